@@ -1,0 +1,96 @@
+"""Tell whether a world model responds to actions, responds correctly, and helps a controller choose.
+
+Importing the package registers the ``wamprobe/`` environments. Every other name loads on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+if TYPE_CHECKING:
+    from wamprobe_gym.core.context import Context
+    from wamprobe_gym.core.errors import ModelError, WamprobeError
+    from wamprobe_gym.core.log import BranchLog
+    from wamprobe_gym.core.model import ActionPredictorAdapter, ModelCapabilities, Prediction, WAMAdapter
+    from wamprobe_gym.core.snapshot import Snapshot
+    from wamprobe_gym.core.task import TaskSpec
+    from wamprobe_gym.models.step_function import from_step
+    from wamprobe_gym.snapshots.check import check_snapshot
+    from wamprobe_gym.snapshots.stack import restore, snapshot
+    from wamprobe_gym.studies.closed_loop import evaluate_closed_loop
+    from wamprobe_gym.studies.evaluate import baselines, evaluate
+    from wamprobe_gym.studies.record import record
+    from wamprobe_gym.studies.result import Result
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ActionPredictorAdapter",
+    "BranchLog",
+    "Context",
+    "ModelCapabilities",
+    "ModelError",
+    "Prediction",
+    "Result",
+    "Snapshot",
+    "TaskSpec",
+    "WAMAdapter",
+    "WamprobeError",
+    "baselines",
+    "check_snapshot",
+    "evaluate",
+    "evaluate_closed_loop",
+    "from_step",
+    "record",
+    "restore",
+    "snapshot",
+]
+
+_EXPORTS = {
+    "core.context": ["Context"],
+    "core.errors": ["ModelError", "WamprobeError"],
+    "core.log": ["BranchLog"],
+    "core.model": ["ActionPredictorAdapter", "ModelCapabilities", "Prediction", "WAMAdapter"],
+    "core.snapshot": ["Snapshot"],
+    "core.task": ["TaskSpec"],
+    "models.step_function": ["from_step"],
+    "snapshots.check": ["check_snapshot"],
+    "snapshots.stack": ["restore", "snapshot"],
+    "studies.closed_loop": ["evaluate_closed_loop"],
+    "studies.evaluate": ["baselines", "evaluate"],
+    "studies.record": ["record"],
+    "studies.result": ["Result"],
+}
+_SUBPACKAGES = ("models", "planners", "studies", "wrappers")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"{__name__}.{name}")
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_SUBPACKAGES, "__version__"])
+
+
+def _register() -> None:
+    for name, time_limit in (
+        ("PointMass", 30),
+        ("BlockPush", 50),
+        ("GripperCatch", 40),
+        ("OccludedObject", 20),
+    ):
+        gymnasium.register(
+            f"wamprobe/{name}-v0",
+            entry_point=f"wamprobe_gym.envs.planar.env:{name}Env",
+            vector_entry_point=f"wamprobe_gym.envs.planar.vector:{name}VectorEnv",
+            max_episode_steps=time_limit,
+        )
+
+
+_register()

@@ -1,0 +1,4 @@
+from wamprobe_gym.cli import main
+
+if __name__ == "__main__":
+    main()

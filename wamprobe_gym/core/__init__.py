@@ -1,0 +1,1 @@
+"""Records with their file formats, protocols, errors and seeding."""

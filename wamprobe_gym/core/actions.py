@@ -1,0 +1,86 @@
+"""Checking and sampling actions, for Box and Discrete spaces alike."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.errors import WamprobeError
+
+ActionSpace: TypeAlias = spaces.Box | spaces.Discrete
+"""A Discrete action has no trailing axis: where Box actions are `[K, H, A]`, Discrete ones are `[K, H]`."""
+
+
+def require_supported(space: spaces.Space[Any]) -> ActionSpace:
+    if isinstance(space, spaces.Discrete) or (isinstance(space, spaces.Box) and len(space.shape) == 1):
+        return space
+    raise WamprobeError(f"actions must be a one-dimensional Box or Discrete, not {space}")
+
+
+def action_shape(space: ActionSpace) -> tuple[int, ...]:
+    return tuple(space.shape or ())
+
+
+def checked_actions(actions: Any, space: ActionSpace, axes: str) -> Array:
+    """`actions` as float64 or int64, with one leading axis for each letter of `axes`."""
+    tail = action_shape(space)
+    expected = f"[{', '.join([*axes, *map(str, tail)])}]"
+    try:
+        array = np.array(actions, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise WamprobeError(f"actions must be numbers of shape {expected}: {error}") from error
+    if not tail and array.ndim == len(axes) + 1 and array.shape[-1] == 1:
+        array = array[..., 0]
+    if array.ndim != len(axes) + len(tail) or array.shape[len(axes) :] != tail or not array.size:
+        raise WamprobeError(f"actions must have shape {expected}, not {list(array.shape)}")
+    if not np.isfinite(array).all():
+        where = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise WamprobeError(f"actions must be finite, but hold {array[tuple(where)]} at index {where}")
+    if isinstance(space, spaces.Box):
+        return array
+    low, high = int(space.start), int(space.start + space.n - 1)
+    if (array != np.round(array)).any() or array.min() < low or array.max() > high:
+        raise WamprobeError(f"actions must be whole numbers from {low} to {high}")
+    return array.astype(np.int64)
+
+
+def bounds(space: spaces.Box) -> tuple[Array, Array]:
+    """The range to sample from: the space's own, or a width of 2 where it is unbounded."""
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2.0, -1.0))
+    return low, np.where(np.isfinite(high), high, low + 2.0)
+
+
+def neutral_action(space: ActionSpace, noop: Array | None) -> Array:
+    """What pads a history before its episode began: the no-op, or else the middle of the space."""
+    if noop is not None:
+        return noop
+    return np.array(space.start) if isinstance(space, spaces.Discrete) else sum(bounds(space)) / np.array(2.0)
+
+
+def random_actions(space: ActionSpace, keys: Array, *shape: int) -> Array:
+    """Uniform actions `[len(keys), *shape, A]`."""
+    if isinstance(space, spaces.Discrete):
+        return np.asarray(space.start + seeding.uniform(keys, *shape) * space.n // 1, dtype=np.int64)
+    low, high = bounds(space)
+    actions: Array = low + (high - low) * seeding.uniform(keys, *shape, len(low))
+    return actions
+
+
+def is_noop(actions: Array, noop: Array | None) -> Array:
+    """Which of the branches `[N, K, H, A]` do nothing throughout."""
+    if noop is None:
+        return np.zeros(actions.shape[:2], dtype=bool)
+    return np.asarray((actions == noop).reshape(*actions.shape[:2], -1).all(axis=-1))
+
+
+def branch_keys(actions: Array) -> Array:
+    """A hash `[N, K]` of each branch's actions. Sorting by it orders branches by content alone."""
+    # Adding zero turns -0.0 into 0.0.
+    bits = (
+        np.ascontiguousarray(actions + 0.0, dtype=np.float64).reshape(*actions.shape[:2], -1).view(np.uint64)
+    )
+    position = seeding.derive(np.arange(bits.shape[-1]), "position")
+    return np.asarray(seeding.mix(bits + position).sum(axis=-1, dtype=np.uint64))

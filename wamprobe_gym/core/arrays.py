@@ -1,0 +1,62 @@
+"""Array types, and helpers for nests of arrays such as Dict observations."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Nest: TypeAlias = Any
+"""An array, None, or a dict or tuple of nests."""
+Rows: TypeAlias = slice | Array
+
+
+def map_nest(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
+    """Apply `function` to the corresponding leaves of nests of one shape. None stays None."""
+    if nest is None:
+        return None
+    if isinstance(nest, Mapping):
+        return {key: map_nest(function, nest[key], *(other[key] for other in others)) for key in nest}
+    if isinstance(nest, tuple):
+        return tuple(map_nest(function, *parts) for parts in zip(nest, *others, strict=True))
+    return function(nest, *others)
+
+
+def leaves(nest: Nest, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(nest, Mapping | tuple):
+        for key, part in nest.items() if isinstance(nest, Mapping) else enumerate(nest):
+            yield from leaves(part, (*path, str(key)))
+    elif nest is not None:
+        yield path, nest
+
+
+def stack_nests(nests: Sequence[Nest], axis: int = 0) -> Nest:
+    return map_nest(lambda *parts: np.stack(parts, axis), *nests)
+
+
+def concatenate_nests(nests: Sequence[Nest]) -> Nest:
+    return map_nest(lambda *parts: np.concatenate(parts), *nests)
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def sealed_copy(array: Array) -> Array:
+    """A read-only copy. Unlike a view, it can't be followed back to the array it was cut from."""
+    copy = np.array(array, order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+def length(vectors: Array) -> Array:
+    """Euclidean length along the last axis."""
+    result: Array = np.sqrt(np.einsum("...d,...d->...", vectors, vectors))
+    return result
+
+
+def batches(total: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]

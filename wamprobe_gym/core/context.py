@@ -1,0 +1,58 @@
+"""What a model is allowed to know."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+from wamprobe_gym.core.arrays import Array, Nest, Rows, map_nest, sealed_copy
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Context:
+    """The past and the goal of B situations, and nothing of their future. All arrays are read-only.
+
+    Histories run from oldest to newest, T entries long. Before an episode's start they repeat its first
+    entry, with no-op actions. For a model with frame skip s the entries are s steps apart, and `actions`
+    holds all (T − 1) × s actions between them.
+
+    Attributes:
+        ids: `[B]` opaque strings.
+        states: `[B, T, D]`, with 0 in the fields that the task hides.
+        observations: `[B, T, ...]` as the wrapped env gives them; a dict of such arrays for a Dict space.
+        actions: `[B, T − 1, A]`, or `[B, T − 1]` for Discrete actions.
+        elapsed: `[B]` steps since each episode's start.
+        goal: `[B, G]`; G is 0 where the task has no goal vector.
+        instruction: `[B]` strings.
+        frames: `[B, T, height, width, 3]` if the model asks for `"frames"`, in its declared layout.
+        goal_image: `[B, height, width, 3]` if the model asks for `"goal_image"`.
+    """
+
+    ids: Array
+    states: Array
+    observations: Nest
+    actions: Array
+    elapsed: Array
+    goal: Array
+    instruction: Array
+    frames: Array | None = None
+    goal_image: Array | None = None
+
+    def __post_init__(self) -> None:
+        for entry in fields(self):
+            object.__setattr__(self, entry.name, map_nest(sealed_copy, getattr(self, entry.name)))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        """The situations at a slice or an array of indices."""
+        return replace(self, **map_nest(lambda array: array[rows], vars(self)))
+
+    @property
+    def state(self) -> Array:
+        """The present state, `[B, D]`."""
+        return self.states[:, -1]
+
+    @property
+    def observation(self) -> Nest:
+        """The present observation, `[B, ...]`."""
+        return map_nest(lambda history: history[:, -1], self.observations)

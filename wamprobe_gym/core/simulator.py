@@ -1,0 +1,116 @@
+"""The one batched interface through which suites, forks, oracles and closed loop reach any environment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from wamprobe_gym.core.actions import ActionSpace
+from wamprobe_gym.core.arrays import Array, Nest
+from wamprobe_gym.core.starts import Starts
+from wamprobe_gym.core.task import TaskSpec, judge
+
+MAX_CONTEXTS = 1_000_000
+
+
+@dataclass(frozen=True)
+class View:
+    """How frames are drawn: each camera at `size` (height, width), side by side."""
+
+    size: tuple[int, int] = (64, 64)
+    cameras: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.size[0], self.size[1] * max(len(self.cameras), 1), 3
+
+
+class Futures(NamedTuple):
+    """Simulated branches. After termination a branch holds its last state, with reward 0."""
+
+    states: Array  # [B, K, H, D]
+    rewards: Array  # [B, K, H]
+    terminated: Array  # [B, K, H], true from the terminating step on
+    observations: Nest = None  # [B, K, H, ...], on request
+
+    def returns(self, task: TaskSpec, goal: Array) -> Array:
+        if task.score is None:
+            return np.asarray(self.rewards.sum(axis=-1))
+        return judge(task.score, self.states[..., -1, :], goal).astype(np.float64)
+
+
+class Transition(NamedTuple):
+    starts: Starts
+    rewards: Array  # [B]
+    terminated: Array
+    truncated: Array
+    success: Array  # 1 or 0; NaN where the task doesn't say
+
+
+class Simulator(Protocol):
+    task: TaskSpec
+    action_space: ActionSpace
+    time_limit: int | None
+    vectorised: bool
+    """True where all rows advance together as arrays, and the state and goal decide the future."""
+
+    def reset(self, seeds: Array, history: int, options: Mapping[str, Array] | None = None) -> Starts:
+        """Row i is what `env.reset(seed=seeds[i], options={name: values[i]})` gives."""
+        ...
+
+    def advance(self, starts: Starts, actions: Array) -> Transition:
+        """One real step `actions[B, A]` from each start, time limit included."""
+        ...
+
+    def rollout(
+        self, starts: Starts, actions: Array, *, noise: Array | None = None, observe: bool = False
+    ) -> Futures:
+        """Fork `actions[B, K, H, A]` from each start, ignoring the time limit.
+
+        `noise[B]` reseeds the env's generator, alike for a row's branches; None keeps the snapshot's.
+        """
+        ...
+
+    def draw(self, starts: Starts, states: Array, view: View) -> Array:
+        """Frames `[B, ..., height, width, 3]` of `states[B, ..., D]` in the scene of each start."""
+        ...
+
+
+@dataclass(frozen=True, eq=False)
+class Probes:
+    """Contexts with their candidate actions, before the futures are simulated."""
+
+    starts: Starts
+    actions: Array  # [B, K, H, A]
+    phases: Array  # [B] strings
+    episodes: Array  # [B] integers; contexts that share one are resampled together
+
+
+class SuiteRequest(NamedTuple):
+    indices: Array
+    seed: int
+    horizon: int
+    history: int
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A way to choose contexts and candidates. Context i must not depend on which others are requested."""
+
+    build: Callable[[Simulator, SuiteRequest], Probes]
+    horizon: int | None = None  # None takes the task's
+    default_contexts: int = 200
+    max_contexts: int = MAX_CONTEXTS
+    env_kwargs: Callable[[int], Mapping[str, Any]] = field(default=lambda horizon: {})
+    """For a horizon, the constructor arguments that the suite needs of an env made from its id."""
+
+
+def play(simulator: Simulator, starts: Starts, actions: Array, steps: Array) -> Starts:
+    """Advance each start by its first `steps[B]` of `actions[B, L, A]`."""
+    for step in range(int(steps.max())):
+        rows = np.flatnonzero(steps > step)
+        starts = starts.with_rows(rows, simulator.advance(starts[rows], actions[rows, step]).starts)
+    return starts

@@ -1,0 +1,143 @@
+"""Everything that the evaluators know of a task."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array, sealed_copy
+from wamprobe_gym.core.errors import WamprobeError, one_line, require_choice, require_count
+
+if TYPE_CHECKING:
+    from wamprobe_gym.core.model import ActionPredictorAdapter
+    from wamprobe_gym.core.simulator import Suite
+
+StateFunction = Callable[[Array, Array], Array]
+MAX_HORIZON = 1000
+MAX_HISTORY = 256
+DEFAULT_RESOLUTION = 1e-5
+FLAGS = "flags"
+
+
+@dataclass(frozen=True, eq=False)
+class TaskSpec:
+    """A task's state layout and how to judge it. Only `fields` is required.
+
+    The functions are pure and take `states[..., D]` with a `goal[..., G]` that broadcasts against them, so
+    that they judge predicted and true states alike.
+
+    Attributes:
+        fields: A name for each of the state's D numbers.
+        groups: Named parts of the state, as indices. Errors are reported per group. `"object"` also gets the
+            phantom and missed motion metrics; `"flags"` holds no positions and raises no findings.
+        secondary: Groups that stay out of whole-state metrics and findings, such as velocities.
+        resolution: For each group, for the whole `"state"` and for `"returns"`, the difference below which
+            two values count as equal. The default is 1e-5.
+        visible: `states -> bool[..., D]`, the fields that a model may see. The others reach it as 0.
+        noop: The action that does nothing.
+        horizon: The default number of steps in a branch.
+        history: How many steps of history a model gets unless it asks for another number.
+        candidates: `horizon -> actions[K, H, A]`, the branches of a fork that names none.
+        score: Higher is better. A branch's return is the score of its last state; with no `score`, it is the
+            summed reward.
+        success: Whether a state solves the task.
+        guidance: A shaping term that sampling planners add to the score. It never enters a metric.
+        solved: `(states, goal) -> states` with the task done, which is drawn as the goal image.
+        instruction: The task in words.
+        policy: Proposes action chunks. Where simulating is costly, closed loop chooses among these.
+        suites: The built-in ways to choose contexts and candidates, by name.
+    """
+
+    fields: Sequence[str]
+    _: KW_ONLY
+    groups: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    secondary: Sequence[str] = ()
+    resolution: Mapping[str, float] = field(default_factory=dict)
+    visible: Callable[[Array], Array] | None = None
+    noop: Any = None
+    horizon: int = 5
+    history: int = 1
+    candidates: Callable[[int], Array] | None = None
+    score: StateFunction | None = None
+    success: StateFunction | None = None
+    guidance: StateFunction | None = None
+    solved: StateFunction | None = None
+    instruction: str = ""
+    policy: ActionPredictorAdapter | None = None
+    suites: Mapping[str, Suite] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        fields = tuple(self.fields)
+        if isinstance(self.fields, str) or not fields or len(set(fields)) != len(fields):
+            raise WamprobeError("a TaskSpec's fields must be a list of distinct names, one for each number")
+        groups = {
+            name: tuple(require_count(f"an index of group {name!r}", i, len(fields) - 1, 0) for i in indices)
+            for name, indices in self.groups.items()
+        }
+        for name, indices in groups.items():
+            if not indices or name in ("", "state", "returns", "frames", "latents"):
+                raise WamprobeError(f"group {name!r} is empty or has a reserved name")
+        for name in self.secondary:
+            require_choice("secondary group", name, groups)
+        for name, value in self.resolution.items():
+            require_choice("resolution key", name, [*groups, "state", "returns"])
+            if not 0 <= value < np.inf:
+                raise WamprobeError(f"the resolution of {name!r} must be finite and not negative")
+        require_count("horizon", self.horizon, MAX_HORIZON)
+        require_count("history", self.history, MAX_HISTORY)
+
+        primary = [
+            self.resolution.get(name, DEFAULT_RESOLUTION) for name in groups if name not in self.secondary
+        ]
+        defaults = dict.fromkeys([*groups, "returns"], DEFAULT_RESOLUTION)
+        defaults["state"] = min(primary, default=DEFAULT_RESOLUTION)
+        normalised = {
+            "fields": fields,
+            "groups": groups,
+            "secondary": tuple(self.secondary),
+            "resolution": defaults | {name: float(value) for name, value in self.resolution.items()},
+            "noop": None if self.noop is None else sealed_copy(np.asarray(self.noop)),
+        }
+        for name, normal_form in normalised.items():
+            object.__setattr__(self, name, normal_form)
+        if not whole_state(self):
+            raise WamprobeError("every field is in a secondary group, which leaves no state to judge")
+
+
+def whole_state(task: TaskSpec, *, flags: bool = True) -> tuple[int, ...]:
+    """The indices that whole-state metrics compare; without `flags`, the positions among them."""
+    left_out = [*task.secondary, *([] if flags else [FLAGS])]
+    excluded = {index for name in left_out for index in task.groups.get(name, ())}
+    return tuple(index for index in range(len(task.fields)) if index not in excluded)
+
+
+def position_groups(task: TaskSpec) -> list[str]:
+    return [name for name in task.groups if name != FLAGS and name not in task.secondary]
+
+
+def conceal(task: TaskSpec, states: Array) -> Array:
+    """`states` as a model may see them."""
+    return states if task.visible is None else np.where(task.visible(states), states, 0.0)
+
+
+def judge(function: StateFunction, states: Array, goal: Array) -> Array:
+    """Apply one of a task's functions to `states[N, ..., D]`, each row with its own `goal[N, G]`."""
+    goal = goal.reshape(len(goal), *[1] * (states.ndim - 2), goal.shape[-1])
+    name = getattr(function, "__name__", "function")
+    try:
+        values = np.asarray(function(states, goal))
+    except Exception as error:
+        raise WamprobeError(
+            f"the task's {name} failed on states of shape {list(states.shape)}: {one_line(error)}"
+        ) from error
+    if values.shape != states.shape[:-1]:
+        raise WamprobeError(
+            f"the task's {name} must give one value for each state, shape {list(states.shape[:-1])}, not "
+            f"{list(values.shape)}; index fields as states[..., i]"
+        )
+    if not np.isfinite(values).all():
+        raise WamprobeError(f"the task's {name} gave a value that is not finite")
+    return values

@@ -1,0 +1,1 @@
+"""The environments, and the simulators that drive any environment in batches."""

@@ -1,0 +1,1 @@
+"""Tasks in the plane, whose dynamics are pure functions."""

@@ -1,0 +1,1 @@
+"""Metrics, statistics and findings: arrays in, tables out."""

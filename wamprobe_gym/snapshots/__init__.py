@@ -1,0 +1,1 @@
+"""Snapshot and restore over a whole wrapper stack."""

@@ -1,0 +1,67 @@
+"""Saving a layer by copying its attributes."""
+
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from wamprobe_gym.snapshots.layers import Env
+from wamprobe_gym.storage.packing import NotPlainData, pack
+
+_FIXTURES = frozenset(
+    {
+        *("env", "spec", "metadata", "render_mode", "_metadata", "_cached_spec", "_saved_kwargs"),
+        *("_np_random", "_np_random_seed", "_snapshot_description", "_ezpickle_args", "_ezpickle_kwargs"),
+        *("_action_space", "_observation_space", "task_spec", "snapshot_settings"),
+        # Drawing surfaces, by the names that Gymnasium's envs and its tutorial give them.
+        *("screen", "surf", "clock", "window", "window_surface"),
+        # Scratch space that FrameStackObservation fills from its queue.
+        "stacked_obs",
+    }
+)
+_UNCHANGING = (gym.Space, FunctionType, BuiltinFunctionType, MethodType, partial, type)
+# Gymnasium's small envs also hold large transition tables and sprites, which never change.
+_GYMNASIUM_FAMILIES = ("gymnasium.envs.classic_control", "gymnasium.envs.toy_text")
+_GYMNASIUM_CONSTANTS = frozenset({"P", "desc", "initial_state_distrib", "_cliff"})
+
+
+def _candidates(layer: Env) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in vars(layer).items()
+        if name not in _FIXTURES and not isinstance(value, _UNCHANGING)
+    }
+
+
+def _is_sprite(name: str) -> bool:
+    return name.endswith(("_img", "_imgs", "_images", "_horiz", "_vert"))
+
+
+def save_attributes(layer: Env) -> tuple[dict[str, Any], list[str]]:
+    """The layer's plain-data attributes, and the names of those that aren't plain data."""
+    is_gymnasium = any(kind.__module__.startswith(_GYMNASIUM_FAMILIES) for kind in type(layer).__mro__)
+    saved: dict[str, Any] = {}
+    opaque = []
+    for name, value in _candidates(layer).items():
+        if is_gymnasium and (name in _GYMNASIUM_CONSTANTS or _is_sprite(name)):
+            continue
+        content = vars(value) if isinstance(value, RunningMeanStd) else value
+        try:
+            if not (content is None or type(content) in (bool, int, float, str)):
+                pack(content)
+            saved[name] = content
+        except NotPlainData:
+            opaque.append(name)
+    return saved, opaque
+
+
+def load_attributes(layer: Env, saved: dict[str, Any]) -> None:
+    attributes = vars(layer)
+    for name, content in saved.items():
+        present = attributes.get(name)
+        if isinstance(present, RunningMeanStd):
+            vars(present).update(content)
+        elif not type(present).__module__.startswith("pygame"):
+            attributes[name] = content

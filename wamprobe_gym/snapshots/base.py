@@ -1,0 +1,119 @@
+"""Saving the base env: by its own hooks, its physics, its attributes, or replay."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from wamprobe_gym.core.errors import SnapshotError
+from wamprobe_gym.snapshots.attributes import load_attributes, save_attributes
+from wamprobe_gym.snapshots.layers import Env, layers_of
+from wamprobe_gym.snapshots.physics import load_physics, save_physics
+from wamprobe_gym.snapshots.replay import Journal
+
+
+def has_hooks(layer: Env) -> bool:
+    return hasattr(layer, "snapshot_state") and hasattr(layer, "restore_state")
+
+
+def _is_mujoco(base: Env) -> bool:
+    # By name, because importing the class would need MuJoCo.
+    return any(kind.__module__ == "gymnasium.envs.mujoco.mujoco_env" for kind in type(base).__mro__)
+
+
+def journal_of(env: Env) -> Journal | None:
+    return next((layer for layer in layers_of(env) if isinstance(layer, Journal)), None)
+
+
+def needs_replay(base: Env) -> bool:
+    return not (has_hooks(base) or _is_mujoco(base)) and bool(save_attributes(base)[1])
+
+
+def add_journal(env: Env) -> Env:
+    """Slip a journal under the wrappers. Returns the top of the stack, which is new only for a bare env."""
+    base, *wrappers = layers_of(env)
+    if not wrappers:
+        return Journal(base)
+    assert isinstance(wrappers[0], gym.Wrapper)
+    wrappers[0].env = Journal(base)
+    return env
+
+
+def reset_restorably(
+    wrapper: gym.Wrapper[Any, Any, Any, Any], seed: int | None, options: dict[str, Any] | None
+) -> tuple[Any, dict[str, Any]]:
+    """Reset what `wrapper` wraps, adding a journal if the env turns out to need one.
+
+    Some envs build their simulator in `reset`, so that only a reset shows it.
+    """
+    if journal_of(wrapper) is None:
+        if not needs_replay(wrapper.unwrapped):
+            opening = wrapper.env.reset(seed=seed, options=options)
+            if not needs_replay(wrapper.unwrapped):
+                return opening
+        add_journal(wrapper)
+    return wrapper.env.reset(seed=seed, options=options)
+
+
+def save_base(base: Any, journal: Journal | None) -> dict[str, Any]:
+    saved: dict[str, Any] = {"generator": base.np_random, "seed": base.np_random_seed}
+    if has_hooks(base):
+        return saved | {"hook": base.snapshot_state()}
+    if journal is not None:
+        return saved | {"replay": journal.snapshot_state()}
+    attributes, opaque = save_attributes(base)
+    if _is_mujoco(base):
+        attributes.pop("fullpath", None)
+        return saved | {"attributes": attributes, "physics": save_physics(base.model, base.data)}
+    if opaque:
+        raise SnapshotError(
+            f"can't copy the state of {type(base).__name__} (its attribute {opaque[0]!r} isn't plain data): wrap "
+            "it in CounterfactualWrapper before reset, so that it is restored by replay, or give it "
+            "snapshot_state() and restore_state(state)"
+        )
+    return saved | {"attributes": attributes}
+
+
+def load_base(base: Any, journal: Journal | None, saved: dict[str, Any]) -> None:
+    if "hook" in saved:
+        base.restore_state(saved["hook"])
+    if "replay" in saved:
+        if journal is None:
+            raise SnapshotError("this snapshot is restored by replay: wrap the env in CounterfactualWrapper")
+        journal.replay(saved["replay"])
+    if "attributes" in saved:
+        load_attributes(base, saved["attributes"])
+    if "physics" in saved:
+        load_physics(base.model, base.data, saved["physics"])
+    # In place, since the env may hold other references to its generator; assigning `np_random` would
+    # also lose the seed.
+    bits, saved_bits = base.np_random.bit_generator, saved["generator"].bit_generator
+    if type(bits) is type(saved_bits):
+        bits.state = saved_bits.state
+    else:
+        base._np_random = saved["generator"]
+    base._np_random_seed = saved["seed"]
+
+
+def reseed(env: Env, seed: int) -> None:
+    """Give the env other noise from here on, and change nothing else."""
+    bits = env.unwrapped.np_random.bit_generator
+    bits.state = type(bits)(seed).state
+    if (journal := journal_of(env)) is not None:
+        journal.note_reseed()
+
+
+def base_observation(base: Any, journal: Journal | None) -> Any:
+    """The base env's present observation; None where it has no way to tell."""
+    if journal is not None:
+        return journal.observation
+    for name in ("observe", "_get_obs", "_get_ob"):
+        if callable(getter := getattr(base, name, None)):
+            try:
+                return getter()
+            except TypeError:
+                return None
+    module = type(base).__module__
+    if module.startswith("gymnasium.envs.classic_control"):
+        return np.array(base.state, dtype=np.float32)
+    return int(base.s) if module.startswith("gymnasium.envs.toy_text") else None

@@ -1,0 +1,102 @@
+"""The snapshot contract, as a checker."""
+
+import pickle
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import wrappers
+
+from wamprobe_gym.core.errors import SnapshotError, require_count
+from wamprobe_gym.snapshots.base import reset_restorably
+from wamprobe_gym.snapshots.forking import off_screen, require_unfilmed
+from wamprobe_gym.snapshots.layers import Env, layers_of
+from wamprobe_gym.snapshots.stack import load_snapshot, restore, snapshot
+
+_OUTCOME = ("observation", "reward", "terminated", "truncated", "info")
+
+
+def differences(first: Any, second: Any, path: str) -> Iterator[str]:
+    """Describe each place where two nested values differ."""
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        if first.keys() != second.keys():
+            yield f"{path} has the keys {list(second)} instead of {list(first)}"
+        for key in first:
+            if key in second:
+                yield from differences(first[key], second[key], f"{path}[{key!r}]" if path else str(key))
+    elif isinstance(first, tuple | list) and isinstance(second, tuple | list) and len(first) == len(second):
+        for index, pair in enumerate(zip(first, second, strict=True)):
+            yield from differences(*pair, f"{path}[{index}]")
+    elif (expected := np.asarray(first)).shape != (found := np.asarray(second)).shape:
+        yield f"{path} has the shape {found.shape} instead of {expected.shape}"
+    elif expected.dtype != object and (unequal := (expected != found) & ~_both_nan(expected, found)).any():
+        index = tuple(np.argwhere(unequal)[0].tolist())
+        place = f"{path}{list(index)}" if index else path
+        yield f"{place} is {found.item(index)!r} instead of {expected.item(index)!r}"
+
+
+def _both_nan(first: Any, second: Any) -> Any:
+    return (first != first) & (second != second)
+
+
+def _run(env: Env, actions: list[Any]) -> list[dict[str, Any]]:
+    clocks = [
+        layer._stats_key for layer in layers_of(env) if isinstance(layer, wrappers.RecordEpisodeStatistics)
+    ]
+    trace = []
+    for action in actions:
+        outcome: dict[str, Any] = dict(zip(_OUTCOME, deepcopy(env.step(action)), strict=True))
+        outcome["state"] = deepcopy(getattr(env.unwrapped, "state", None))
+        for key in clocks:
+            outcome["info"].get(key, {}).pop("t", None)
+        trace.append(outcome)
+        if outcome["terminated"] or outcome["truncated"]:
+            break
+    return trace
+
+
+def _require_same(expected: Any, found: Any, path: str, when: str) -> None:
+    if difference := next(differences(expected, found, path), None):
+        raise SnapshotError(
+            f"the env doesn't restore exactly: {when}, {difference}; it keeps state that its snapshot lacks"
+        )
+
+
+def check_snapshot(env: Env, *, seed: int = 0, steps: int = 8) -> None:
+    """Check that a restored `env` continues bit for bit, and raise on the first thing that diverges.
+
+    It plays a few random actions, takes a snapshot and plays `steps` more. It then restores and replays them:
+    at once, after other actions, and after a reset. The env is reset in the process.
+    """
+    require_count("steps", steps, 100_000)
+    require_unfilmed(env)
+    space = deepcopy(env.action_space)
+    space.seed(seed)
+    holder: gym.Wrapper[Any, Any, Any, Any] = gym.Wrapper(env)
+
+    def random_actions(count: int) -> list[Any]:
+        return [space.sample() for _ in range(count)]
+
+    with off_screen(env):
+        observation, _ = reset_restorably(holder, seed, None)
+        env = holder.env
+        last = _run(env, random_actions(3))[-1]
+        ended = last["terminated"] or last["truncated"]
+        observation = env.reset(seed=seed)[0] if ended else last["observation"]
+        saved = pickle.loads(pickle.dumps(snapshot(env)))
+        actions = random_actions(steps)
+        expected = _run(env, actions)
+
+        for occasion in ("a restore", "other actions and a restore", "another reset and a restore"):
+            if occasion.startswith("other"):
+                load_snapshot(env, saved)
+                _run(env, random_actions(steps))
+            elif occasion.startswith("another"):
+                env.reset(seed=seed + 1)
+                _run(env, random_actions(2))
+            if (restored := restore(env, saved)) is not None:
+                _require_same(observation, restored, "observation", f"right after {occasion}")
+            for step, pair in enumerate(zip(expected, _run(env, actions), strict=False), start=1):
+                _require_same(*pair, "", f"at step {step} after {occasion}")

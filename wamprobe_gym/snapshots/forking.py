@@ -1,0 +1,42 @@
+"""Stepping an env so that nothing outside the snapshot keeps a trace."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gymnasium import wrappers
+
+from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.snapshots.layers import FILMING, Env, layers_of
+
+
+def require_unfilmed(env: Env) -> None:
+    for layer in layers_of(env):
+        if isinstance(layer, FILMING):
+            name = type(layer).__name__
+            raise WamprobeError(
+                f"{name} would show forked steps: put it outside, as in {name}(CounterfactualWrapper(env))"
+            )
+
+
+def lift_time_limit(env: Env) -> None:
+    """Let a branch run past the episode's time limit. The next restore brings the limit back."""
+    for layer in layers_of(env):
+        if isinstance(layer, wrappers.TimeLimit):
+            layer._max_episode_steps = sys.maxsize
+        elif isinstance(layer, wrappers.Autoreset):
+            layer.autoreset = False
+
+
+@contextmanager
+def off_screen(env: Env) -> Iterator[None]:
+    """Keep an env in `human` mode from drawing each step."""
+    base = env.unwrapped
+    mode = base.render_mode
+    if mode == "human":
+        base.render_mode = None
+    try:
+        yield
+    finally:
+        if mode == "human":
+            base.render_mode = mode

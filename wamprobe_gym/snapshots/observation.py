@@ -1,0 +1,47 @@
+"""Rebuilding the present observation through the wrappers, without stepping."""
+
+from copy import deepcopy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import wrappers
+from gymnasium.vector.utils import concatenate
+
+from wamprobe_gym.snapshots.base import base_observation, journal_of
+from wamprobe_gym.snapshots.layers import Env, layers_of
+
+
+def _through(layer: Any, inner: Any) -> Any:
+    if callable(getattr(layer, "observe", None)):
+        return layer.observe()
+    if isinstance(layer, wrappers.FrameStackObservation):
+        return concatenate(layer.env.observation_space, layer.obs_queue, layer.stacked_obs)
+    if isinstance(layer, wrappers.MaxAndSkipObservation):
+        # Its buffer outlives a reset, so only the step count tells whether the buffer was ever shown.
+        clocks = [each for each in layers_of(layer) if isinstance(each, wrappers.TimeLimit)]
+        if not clocks:
+            return None
+        return np.max(layer._obs_buffer, axis=0) if clocks[0]._elapsed_steps else inner
+    if inner is None or (isinstance(layer, wrappers.DelayObservation) and layer.delay):
+        return None
+    if isinstance(layer, wrappers.NormalizeObservation):
+        updating, layer.update_running_mean = layer.update_running_mean, False
+        observation = layer.observation(inner)
+        layer.update_running_mean = updating
+        return observation
+    if isinstance(layer, gym.ObservationWrapper):
+        return layer.observation(inner)
+    return inner if layer._observation_space is None else None
+
+
+def present_observation(env: Env) -> Any:
+    """What `reset` or `step` last returned; None where a layer has thrown it away.
+
+    An unknown observation wrapper may change its own state when asked. The caller checks for that.
+    """
+    base, *stack = layers_of(env)
+    observation = base_observation(base, journal_of(env))
+    for layer in stack:
+        observation = _through(layer, observation)
+    return deepcopy(observation)

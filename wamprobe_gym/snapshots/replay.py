@@ -1,0 +1,58 @@
+"""Restoring an env that gives no access to its state, by reseeding it and replaying its actions."""
+
+from copy import deepcopy
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+
+from wamprobe_gym.core.errors import SnapshotError
+from wamprobe_gym.snapshots.layers import Env
+
+
+class Journal(gym.Wrapper[Any, Any, Any, Any]):
+    """Sits directly on the base env and notes what would bring a fresh one to the present."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self.opening: dict[str, Any] | None = None
+        self.actions: list[Any] = []
+        self.reseeds: dict[int, Any] = {}
+        self.observation: Any = None
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        return self.env.spec
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        generator = None if seed is not None else deepcopy(self.env.np_random)
+        self.observation, info = self.env.reset(seed=seed, options=options)
+        self.opening = {"seed": seed, "options": deepcopy(options), "generator": generator}
+        self.actions, self.reseeds = [], {}
+        return self.observation, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        outcome = self.env.step(action)
+        self.actions.append(deepcopy(action))
+        self.observation = outcome[0]
+        return outcome
+
+    def note_reseed(self) -> None:
+        self.reseeds[len(self.actions)] = deepcopy(self.env.np_random)
+
+    def snapshot_state(self) -> dict[str, Any]:
+        if self.opening is None:
+            raise SnapshotError("this env is restored by replaying its episode: reset it after wrapping it")
+        return {"opening": self.opening, "actions": self.actions, "reseeds": self.reseeds}
+
+    def replay(self, state: dict[str, Any]) -> None:
+        opening = state["opening"]
+        if opening["generator"] is not None:
+            self.env._np_random = opening["generator"]
+        self.reset(seed=opening["seed"], options=opening["options"])
+        for index, action in enumerate(state["actions"]):
+            if index in state["reseeds"]:
+                self.env._np_random = state["reseeds"][index]
+                self.note_reseed()
+            self.step(action)

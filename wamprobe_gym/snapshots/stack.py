@@ -1,0 +1,79 @@
+"""`snapshot` and `restore`."""
+
+from itertools import zip_longest
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import wrappers
+
+from wamprobe_gym.core.errors import SnapshotError
+from wamprobe_gym.core.snapshot import Snapshot
+from wamprobe_gym.snapshots.attributes import load_attributes, save_attributes
+from wamprobe_gym.snapshots.base import has_hooks, journal_of, load_base, save_base
+from wamprobe_gym.snapshots.layers import Env, describe, layers_of, stateful_layers
+from wamprobe_gym.snapshots.observation import present_observation
+from wamprobe_gym.snapshots.replay import Journal
+from wamprobe_gym.storage.packing import NotPlainData, pack, unpack
+
+
+def _saved_layers(env: Env) -> list[Any]:
+    return [layer for layer in stateful_layers(env) if not isinstance(layer, Journal)]
+
+
+def _never_reset(env: Env) -> bool:
+    return any(isinstance(layer, wrappers.OrderEnforcing) and not layer.has_reset for layer in layers_of(env))
+
+
+def snapshot(env: Env) -> Snapshot:
+    """Capture all that decides the future of `env` and its wrappers.
+
+    An env or wrapper that keeps state outside its plain-data attributes provides `snapshot_state()`, which
+    returns plain data, and `restore_state(state)`.
+    """
+    if _never_reset(env):
+        raise SnapshotError("reset the env before taking a snapshot")
+    base, *stack = layers = _saved_layers(env)
+    states = [save_base(base, journal_of(env))]
+    states += [layer.snapshot_state() if has_hooks(layer) else save_attributes(layer)[0] for layer in stack]
+    try:
+        return Snapshot(tuple(map(describe, layers)), pack(states))
+    except NotPlainData as error:
+        raise SnapshotError(f"a snapshot holds only plain data, but the env's state has {error}") from error
+
+
+def load_snapshot(env: Env, saved: Snapshot) -> None:
+    """`restore`, without the cost of rebuilding the observation."""
+    if not isinstance(saved, Snapshot):
+        raise SnapshotError(f"expected a Snapshot, not a {type(saved).__name__}")
+    base, *stack = layers = _saved_layers(env)
+    for theirs, ours in zip_longest(saved.layers, map(describe, layers), fillvalue="no further wrapper"):
+        if theirs != ours:
+            raise SnapshotError(f"the snapshot is of another env: it has {theirs} where this env has {ours}")
+    base_state, *states = unpack(saved.data)
+    if _never_reset(env):
+        env.reset(seed=0)
+    load_base(base, journal_of(env), base_state)
+    for layer, state in zip(stack, states, strict=True):
+        if has_hooks(layer):
+            layer.restore_state(state)
+        else:
+            load_attributes(layer, state)
+
+
+def restore(env: Env, snapshot: Snapshot) -> Any:
+    """Put `env`, or an equal env, back to where the snapshot was taken, and return the observation there.
+
+    The observation is None where no layer kept it, as under a bare `DelayObservation`; the restore is exact
+    all the same. Under `CounterfactualWrapper` it is always there.
+    """
+    load_snapshot(env, snapshot)
+    observation = present_observation(env)
+    if any(isinstance(layer, gym.ObservationWrapper) for layer in layers_of(env)) and _moved(env, snapshot):
+        # A wrapper drew noise or counted the call, so this isn't the observation that was seen.
+        load_snapshot(env, snapshot)
+        return env.observe() if hasattr(env, "observe") else None
+    return observation
+
+
+def _moved(env: Env, saved: Snapshot) -> bool:
+    return snapshot(env).data != saved.data

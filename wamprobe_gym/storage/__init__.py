@@ -1,0 +1,1 @@
+"""Atomic, checksummed files and the content-addressed cache. Knows no domain type."""

@@ -1,0 +1,116 @@
+"""Versioned, self-checksummed JSON documents, and text files however they were saved."""
+
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Self, TextIO
+
+import orjson
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from wamprobe_gym.storage.archives import sha256
+from wamprobe_gym.storage.atomic import explained
+from wamprobe_gym.storage.errors import StorageError
+
+MAX_DOCUMENT_BYTES = 256 * 2**20
+MAX_LINE_CHARACTERS = 64 * 2**20
+
+
+def open_text(path: Path) -> TextIO:
+    """Open UTF-8 with or without a byte-order mark, UTF-16 with one, or Windows-1252; any line ending."""
+    with explained("read", path):
+        with path.open("rb") as file:
+            head = file.read(2**20)
+        encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        try:
+            codecs.getincrementaldecoder(encoding)().decode(head)
+        except UnicodeError:
+            encoding = "cp1252"
+        return path.open(encoding=encoding, errors="replace")
+
+
+def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
+    with open_text(path) as file:
+        if (size := path.stat().st_size) > limit:
+            raise StorageError(f"{path} has {size:,} bytes; the limit is {limit:,}")
+        return file.read()
+
+
+def parse_json(text: str, label: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise StorageError(f"{label} is not valid JSON: {error}") from error
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), str(path))
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object of a JSON Lines file with its line number. Blank lines are passed over."""
+    with open_text(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), start=1):
+            if len(line) == MAX_LINE_CHARACTERS:
+                raise StorageError(f"{path}, line {number}, is over {MAX_LINE_CHARACTERS:,} characters long")
+            if text := line.strip().lstrip("\ufeff"):
+                if not isinstance(record := parse_json(text, f"{path}, line {number},"), dict):
+                    raise StorageError(f"{path}, line {number}, is not a JSON object")
+                yield number, record
+
+
+def json_bytes(value: Any, *, indent: bool = False) -> bytes:
+    """One JSON value and a newline. NaN becomes null."""
+    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+    return orjson.dumps(value, option=options | (orjson.OPT_INDENT_2 if indent else 0))
+
+
+def content_sha256(value: Any) -> str:
+    """A checksum of what a JSON value says, whatever its spacing or key order."""
+    return sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS | orjson.OPT_SERIALIZE_NUMPY))
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    return f"{'.'.join(map(str, problem['loc'])) or 'top level'}: {problem['msg']}"
+
+
+class Part(BaseModel):
+    """A piece of a document."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, protected_namespaces=())
+
+
+class Document(Part):
+    """A JSON object that names its format and version and carries a checksum of the rest."""
+
+    FORMAT: ClassVar[str]
+    VERSION: ClassVar[int] = 1
+
+    format: str = ""
+    version: int = 0
+    sha256: str = ""
+
+    def to_bytes(self, *, indent: bool = True) -> bytes:
+        body = self.model_dump(exclude={"sha256"}) | {"format": self.FORMAT, "version": self.VERSION}
+        return json_bytes(body | {"sha256": content_sha256(body)}, indent=indent)
+
+    @classmethod
+    def parse(cls, body: Any, label: str) -> Self:
+        if not isinstance(body, dict) or body.get("format") != cls.FORMAT:
+            raise StorageError(f"{label} is not in the format {cls.FORMAT}")
+        if isinstance(version := body.get("version"), int) and version > cls.VERSION:
+            raise StorageError(
+                f"{label} has format version {version}, and this release reads up to {cls.VERSION}: "
+                "upgrade wamprobe-gym"
+            )
+        if body.get("sha256") != content_sha256({key: body[key] for key in body if key != "sha256"}):
+            raise StorageError(f"{label} doesn't match its checksum: it was altered or damaged")
+        try:
+            return cls.model_validate(body)
+        except ValidationError as error:
+            raise StorageError(f"{label} is malformed at {first_problem(error)}") from error
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.parse(read_json(path), str(path))
