@@ -91,6 +91,8 @@ def _register() -> None:
             vector_entry_point=f"wamprobe_gym.envs.planar.vector:{name}VectorEnv",
             max_episode_steps=time_limit,
         )
+    # The longest of the step limits that LIBERO's suites are commonly run with.
+    gymnasium.register("wamprobe/LiberoCFMini-v0", "wamprobe_gym.envs.libero.env:LiberoEnv", max_episode_steps=520)
 
 
 _register()
