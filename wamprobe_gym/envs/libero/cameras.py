@@ -1,0 +1,84 @@
+"""Drawing a scene in any pose, from LIBERO's two cameras."""
+
+import atexit
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.envs.libero.gl import GLContext, no_gl
+from wamprobe_gym.envs.libero.scene import Scene
+
+_MODEL_CAMERAS = {"agentview": "agentview", "wrist": "robot0_eye_in_hand"}
+_MAX_GEOMS = 2000
+
+
+def _release(gl: GLContext, resources: Any) -> None:
+    with gl.current():
+        resources.free()
+    gl.free()
+
+
+class Cameras:
+    def __init__(self, scene: Scene, *, fast: bool) -> None:
+        self._scene = scene
+        model = scene.model
+        self._view, self._options = mujoco.MjvScene(model, maxgeom=_MAX_GEOMS), mujoco.MjvOption()
+        self._options.geomgroup[0] = False  # the collision shapes
+        if fast:
+            model.vis.quality.offsamples = 0
+            self._view.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        self._camera = mujoco.MjvCamera()
+        self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+
+        self._gl = GLContext(model.vis.global_.offwidth, model.vis.global_.offheight)
+        try:
+            with self._gl.current():
+                self._resources = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        except (mujoco.FatalError, RuntimeError) as error:
+            self._gl.free()
+            raise no_gl(self._gl.backend, error) from error
+        self._finalizer = weakref.finalize(self, _release, self._gl, self._resources)
+        # Exit handlers run newest first, so this one precedes the one that shuts the display down.
+        atexit.register(self._finalizer)
+
+    def close(self) -> None:
+        atexit.unregister(self._finalizer)
+        self._finalizer()
+
+    def draw(self, poses: Sequence[Array], size: tuple[int, int], cameras: Sequence[str]) -> Array:
+        """Upright frames `[pose, camera, height, width, 3]` for each `qpos` in `poses`."""
+        model, data, resources = self._scene.model, self._scene.data, self._resources
+        height, width = size
+        frames = np.empty((len(poses), len(cameras), height, width, 3), dtype=np.uint8)
+        viewport, present = mujoco.MjrRect(0, 0, width, height), data.qpos.copy()
+        try:
+            with self._gl.current():
+                if width > resources.offWidth or height > resources.offHeight:
+                    larger = max(width, resources.offWidth), max(height, resources.offHeight)
+                    mujoco.mjr_resizeOffscreen(*larger, resources)
+                mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, resources)
+                for qpos, views in zip(poses, frames, strict=True):
+                    self._pose(qpos)
+                    for name, frame in zip(cameras, views, strict=True):
+                        self._camera.fixedcamid = model.camera(_MODEL_CAMERAS[name]).id
+                        everything = mujoco.mjtCatBit.mjCAT_ALL
+                        mujoco.mjv_updateScene(
+                            model, data, self._options, None, self._camera, everything, self._view
+                        )
+                        mujoco.mjr_render(viewport, self._view, resources)
+                        mujoco.mjr_readPixels(frame, None, viewport, resources)
+        finally:
+            data.qpos[:] = present
+        return np.ascontiguousarray(frames[:, :, ::-1])
+
+    def _pose(self, qpos: Array) -> None:
+        model, data = self._scene.model, self._scene.data
+        data.qpos[:] = qpos
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        mujoco.mj_camlight(model, data)
+        self._scene.stock._post_process()  # lights a stove's burner by the angle of its knob

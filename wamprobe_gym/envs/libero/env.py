@@ -1,0 +1,220 @@
+"""LIBERO as a Gymnasium environment."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from wamprobe_gym.core.actions import checked_actions
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
+from wamprobe_gym.core.model import MAX_IMAGE_SIDE
+from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.envs.libero.controls import RATE
+from wamprobe_gym.envs.libero.files import load_task_files
+from wamprobe_gym.envs.libero.install import load_libero
+from wamprobe_gym.envs.libero.spec import completed
+from wamprobe_gym.envs.libero.tasks import DEFAULT_TASK, PINNED_TASKS, find_task
+
+if TYPE_CHECKING:
+    from wamprobe_gym.envs.libero.world import World
+    from wamprobe_gym.envs.planar.canvas import Window
+
+CAMERAS = ("agentview", "wrist")
+_SEED_LIMIT = 2**32  # of NumPy's global generator, which LIBERO's placement draws from
+
+
+class LiberoEnv(gym.Env[Any, Any]):
+    """A LIBERO task on its own simulator, with exact snapshots.
+
+    | | |
+    |---|---|
+    | Action | 7 values clipped to [-1, 1], at 20 Hz: translation (3), rotation (3), gripper (−1 opens, +1 closes) |
+    | No-op | all zeros, which leaves the gripper's command as it is |
+    | State | the effector's pose, the fingers, the arm's joints, each object's pose, articulated joints, and velocities; `task_spec.fields` names them |
+    | Goal | the position and quaternion of each fixture, which the seed places |
+    | Start | one of the task's 50 init states, then 30 steps with the gripper opening; `options={"init_state": i}` names it, or else the seed draws it |
+    | Success | LIBERO's own test, in `info["is_success"]` |
+    | Score | for the four pinned tasks: dense, and 1 on success |
+    | Instruction | `info["instruction"]` |
+    | Time limit, branch horizon | 520, 8 |
+
+    Args:
+        task: `"spatial-task0"`, `"object-task0"`, `"goal-task0"` or `"long-horizon-task0"`; or any LIBERO task
+            as `"libero_90/12"`, which then has no score, expert or challenge suite.
+        obs_type: `"state"` (a flat float64 Box: the state, then the goal), `"pixels"` (a Dict of the upright
+            images `"agentview"` and `"wrist"`) or `"pixels_state"` (that Dict, with `"state"`).
+        reward_type: `"sparse"` (1 while the task is solved) or `"dense"` (the change in score).
+        terminate_on_success: Whether success ends the episode.
+        image_size: The side of each camera's image, and of `render()`'s.
+        render_quality: `"stock"` gives LIBERO's images; `"fast"` leaves out anti-aliasing and reflections.
+        stepper: `"fast"` (the compiled controller) or `"robosuite"` (robosuite's own step, the reference).
+        render_mode: `"rgb_array"` or `"human"`, from the agent view.
+    """  # noqa: E501
+
+    metadata = {"render_modes": ["human", "rgb_array"], "render_fps": RATE}  # noqa: RUF012
+
+    def __init__(
+        self,
+        task: str = DEFAULT_TASK,
+        *,
+        obs_type: str = "state",
+        reward_type: str = "sparse",
+        terminate_on_success: bool = True,
+        image_size: int = 256,
+        render_quality: str = "stock",
+        stepper: str = "fast",
+        render_mode: str | None = None,
+    ) -> None:
+        chosen = find_task(task)
+        require_choice("obs_type", obs_type, ("state", "pixels", "pixels_state"))
+        require_choice("reward_type", reward_type, ("sparse", "dense"))
+        require_choice("render_quality", render_quality, ("stock", "fast"))
+        require_choice("stepper", stepper, ("fast", "robosuite"))
+        if render_mode is not None:
+            require_choice("render_mode", render_mode, self.metadata["render_modes"])
+        if not isinstance(terminate_on_success, bool | np.bool_):
+            raise WamprobeError(f"terminate_on_success must be True or False, not {terminate_on_success!r}")
+        if reward_type == "dense" and chosen.key not in PINNED_TASKS:
+            raise WamprobeError(f"{chosen.key} has no dense reward; only {', '.join(PINNED_TASKS)} have one")
+        self._side = require_count("image_size", image_size, MAX_IMAGE_SIDE, 8)
+        self._obs_type, self._dense = obs_type, reward_type == "dense"
+        self._terminate_on_success = bool(terminate_on_success)
+        self.render_mode = render_mode
+        self.snapshot_settings = {"task": chosen.key, "stepper": stepper}
+
+        files = load_task_files(chosen)
+        load_libero()
+        from wamprobe_gym.envs.libero.world import World
+
+        self._world: World = World(files, fast_step=stepper == "fast", fast_render=render_quality == "fast")
+        self._init_states = len(files.init_states)
+        self._window: Window | None = None
+        self._has_reset = False
+        if obs_type != "state" or render_mode is not None:
+            self._world.cameras()  # so that a lack of GL shows now, and not in the middle of a run
+
+        self.task_spec = completed(
+            replace(self._world.layout.describe(), instruction=files.instruction), chosen
+        )
+        self.action_space = self._action_box = spaces.Box(-1.0, 1.0, (7,), np.float32)
+        size = len(self._world.state) + len(self._world.fixtures)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (size,), np.float64)
+        if obs_type != "state":
+            parts: dict[str, spaces.Space[Any]] = {
+                name: spaces.Box(0, 255, (self._side, self._side, 3), np.uint8) for name in CAMERAS
+            }
+            if obs_type == "pixels_state":
+                parts["state"] = self.observation_space
+            self.observation_space = spaces.Dict(parts)
+
+    @staticmethod
+    def complete_task(stored: TaskSpec, task: str = DEFAULT_TASK, **_: Any) -> TaskSpec:
+        """The task of a stored log, with the functions that a file can't hold. It needs no simulator."""
+        return completed(stored, find_task(task))
+
+    def _running(self) -> World:
+        if not self._has_reset:
+            raise gym.error.ResetNeeded("reset the env first")
+        return self._world
+
+    @property
+    def state(self) -> Array:
+        """A copy of the state at the end of the last step, float64 `[D]`."""
+        return self._running().state.copy()
+
+    @property
+    def goal(self) -> Array:
+        """A copy of the fixtures' poses, float64 `[G]`."""
+        return self._running().fixtures.copy()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        for name in options or {}:
+            require_choice("reset option", name, ["init_state"])
+        if (named := (options or {}).get("init_state")) is not None:
+            named = require_count("init_state", named, self._init_states - 1, lowest=0)
+        super().reset(seed=seed)
+        drawn_state, drawn_seed = self.np_random.integers([self._init_states, _SEED_LIMIT]).tolist()
+        placement = seed if seed is not None and seed < _SEED_LIMIT else drawn_seed
+        self._world.reset(drawn_state if named is None else named, placement)
+        self._has_reset = True
+        return self._shown()
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        world = self._running()
+        before = world.state
+        world.step(checked_actions(action, self._action_box, "").clip(-1.0, 1.0))
+        reward = float(world.success)
+        if self._dense:
+            assert self.task_spec.score is not None
+            earlier, later = self.task_spec.score(np.stack([before, world.state]), world.fixtures)
+            reward = float(later - earlier)
+        observation, info = self._shown()
+        return observation, reward, world.success and self._terminate_on_success, False, info
+
+    def _shown(self) -> tuple[Any, dict[str, Any]]:
+        if self.render_mode == "human":
+            self.render()
+        return self.observe(), {"is_success": self._world.success, "instruction": self.task_spec.instruction}
+
+    def observe(self) -> Any:
+        world = self._running()
+        flat = np.concatenate([world.state, world.fixtures])
+        if self._obs_type == "state":
+            return flat
+        images = dict(
+            zip(CAMERAS, world.draw(world.state[None], (self._side, self._side), CAMERAS)[0], strict=True)
+        )
+        return images if self._obs_type == "pixels" else {**images, "state": flat}
+
+    def snapshot_state(self) -> Any:
+        return self._running().save()
+
+    def restore_state(self, state: Any) -> None:
+        self._world.load(state)
+        self._has_reset = True
+
+    def draw_states(self, states: Array, size: tuple[int, int], cameras: tuple[str, ...] = ()) -> Array:
+        """Upright frames `[..., height, width × cameras, 3]` of `states[..., D]`, among the present fixtures.
+
+        The arm is drawn from its joints, not from the effector's fields. No cameras means the agent view.
+        """
+        world = self._running()
+        states = np.asarray(states, dtype=np.float64)
+        if states.shape[-1:] != world.state.shape or not np.isfinite(states).all():
+            raise WamprobeError(
+                f"states to draw must be finite and of shape [..., {len(world.state)}]; these have the "
+                f"shape {list(states.shape)}"
+            )
+        height, width = (require_count("a side of size", side, MAX_IMAGE_SIDE) for side in size)
+        cameras = tuple(cameras) or CAMERAS[:1]
+        for name in cameras:
+            require_choice("camera", name, CAMERAS)
+        frames = world.draw(states.reshape(-1, len(world.state)), (height, width), cameras)
+        return frames.swapaxes(1, 2).reshape(*states.shape[:-1], height, width * len(cameras), 3)
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            gym.logger.warn("render() needs a render_mode, as in gym.make(..., render_mode='rgb_array')")
+            return None
+        frame = self.draw_states(self.state, (self._side, self._side))
+        if self.render_mode == "rgb_array":
+            return frame
+        if self._window is None:
+            from wamprobe_gym.envs.planar.canvas import Window
+
+            self._window = Window(self.task_spec.instruction, self._side, RATE)
+        self._window.show(frame)
+        return None
+
+    def close(self) -> None:
+        self._world.close()
+        if self._window is not None:
+            self._window.close()
+            self._window = None

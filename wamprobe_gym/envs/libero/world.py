@@ -1,0 +1,102 @@
+"""A running LIBERO simulation: the env's one door to the modules that import the simulator."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.errors import SnapshotError, WamprobeError
+from wamprobe_gym.envs.libero.cameras import Cameras
+from wamprobe_gym.envs.libero.controls import SETTLING_STEPS, WAIT_OPEN
+from wamprobe_gym.envs.libero.files import TaskFiles
+from wamprobe_gym.envs.libero.layout import StateLayout
+from wamprobe_gym.envs.libero.scene import Scene
+from wamprobe_gym.envs.libero.steppers import FastStepper, RobosuiteStepper, Stepper
+
+_UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
+
+
+class _Moment(NamedTuple):
+    physics: Array
+    fixtures: Array
+    state: Array
+    success: bool
+
+
+class World:
+    def __init__(self, files: TaskFiles, *, fast_step: bool, fast_render: bool) -> None:
+        self.scene = Scene(files.problem)
+        self.layout = StateLayout(self.scene)
+        self._init_states = files.init_states
+        self._stepper: Stepper = FastStepper(self.scene) if fast_step else RobosuiteStepper(self.scene)
+        if fast_step:
+            # LIBERO's own walks the contacts in Python, which takes as long as the physics.
+            self.scene.stock.check_contact = self.scene.touching
+        self._fast_render = fast_render
+        self._cameras: Cameras | None = None
+        # The last settled start of each init state. Where no fixture moves with the seed, it always fits.
+        self._settled: dict[int, _Moment] = {}
+        self.fixtures = np.zeros(7 * len(self.scene.fixtures))
+        self.state, self.success = self.layout.read(), False
+        self._sizes = len(self.scene.save()), len(self.state)
+
+    def reset(self, init_state: int, seed: int) -> None:
+        fixtures = self.scene.sample_fixture_poses(seed)
+        known = self._settled.get(init_state)
+        if known is not None and np.array_equal(known.fixtures, fixtures):
+            self._resume(known)
+            return
+        self.fixtures = fixtures
+        self.scene.place_fixtures(fixtures)
+        self.scene.begin(self._init_states[init_state])
+        self._stepper.first_step()
+        for _ in range(SETTLING_STEPS - 1):
+            self._stepper.step(WAIT_OPEN)
+        self._look()
+        self._settled[init_state] = self._moment()
+
+    def step(self, action: Array) -> None:
+        before = self.scene.save()
+        self._stepper.step(action)
+        # MuJoCo answers a blow-up by starting again from the model's default pose.
+        if self.scene.data.warning.number[_UNSTABLE].any():
+            self.scene.data.warning.number[:] = 0
+            self.scene.load(before)
+            raise WamprobeError(f"the simulation became unstable under the action {action.tolist()}")
+        self._look()
+
+    def _look(self) -> None:
+        self.state = self.layout.read()
+        self.success = bool(self.scene.stock._check_success())
+
+    def _moment(self) -> _Moment:
+        return _Moment(self.scene.save(), self.fixtures.copy(), self.state.copy(), self.success)
+
+    def _resume(self, moment: _Moment) -> None:
+        self.scene.place_fixtures(moment.fixtures)
+        self.scene.load(moment.physics)
+        self.fixtures, self.state, self.success = moment.fixtures.copy(), moment.state.copy(), moment.success
+
+    def save(self) -> dict[str, Any]:
+        return self._moment()._asdict()
+
+    def load(self, saved: dict[str, Any]) -> None:
+        moment = _Moment(**saved)
+        if (len(moment.physics), len(moment.state)) != self._sizes:
+            raise SnapshotError("the snapshot is of another LIBERO scene, or of another MuJoCo version")
+        self._resume(moment)
+
+    def cameras(self) -> Cameras:
+        if self._cameras is None:
+            self._cameras = Cameras(self.scene, fast=self._fast_render)
+        return self._cameras
+
+    def draw(self, states: Array, size: tuple[int, int], cameras: Sequence[str]) -> Array:
+        return self.cameras().draw([self.layout.qpos(state) for state in states], size, cameras)
+
+    def close(self) -> None:
+        if self._cameras is not None:
+            self._cameras.close()
+        self._cameras = None
