@@ -1,0 +1,1 @@
+"""Models in another process, over openpi's wire format."""
