@@ -8,6 +8,7 @@ from gymnasium import spaces
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.task import TaskSpec
 
 ActionSpace: TypeAlias = spaces.Box | spaces.Discrete
 """A Discrete action has no trailing axis: where Box actions are `[K, H, A]`, Discrete ones are `[K, H]`."""
@@ -28,7 +29,7 @@ def checked_actions(actions: Any, space: ActionSpace, axes: str) -> Array:
     tail = action_shape(space)
     expected = f"[{', '.join([*axes, *map(str, tail)])}]"
     try:
-        array = np.array(actions, dtype=np.float64)
+        array = np.asarray(actions, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise WamprobeError(f"actions must be numbers of shape {expected}: {error}") from error
     if not tail and array.ndim == len(axes) + 1 and array.shape[-1] == 1:
@@ -53,6 +54,32 @@ def bounds(space: spaces.Box) -> tuple[Array, Array]:
     return low, np.where(np.isfinite(high), high, low + 2.0)
 
 
+def clipped(actions: Array, space: ActionSpace) -> Array:
+    """Clip `actions` to the space, in place."""
+    if isinstance(space, spaces.Discrete):
+        return actions
+    # Plain numbers are much faster than short arrays that must be broadcast.
+    low, high = (float(side[0]) if (side == side[0]).all() else side for side in (space.low, space.high))
+    return np.asarray(actions.clip(low, high, out=actions))
+
+
+def constant_actions(space: ActionSpace, noop: Array | None) -> Array:
+    """Every Discrete action; or the neutral one, and it pushed to each bound along each axis in turn."""
+    if isinstance(space, spaces.Discrete):
+        return np.asarray(space.start + np.arange(space.n))
+    neutral = neutral_action(space, noop)
+    pushed = [
+        np.where(axis, side, neutral) for axis in np.eye(len(neutral), dtype=bool) for side in bounds(space)
+    ]
+    return np.stack([neutral, *pushed])
+
+
+def default_candidates(task: TaskSpec, space: ActionSpace, horizon: int) -> Array:
+    if task.candidates is not None:
+        return checked_actions(task.candidates(horizon), space, "KH")
+    return np.repeat(constant_actions(space, task.noop)[:, None], horizon, axis=1)
+
+
 def neutral_action(space: ActionSpace, noop: Array | None) -> Array:
     """What pads a history before its episode began: the no-op, or else the middle of the space."""
     if noop is not None:
@@ -73,7 +100,10 @@ def is_noop(actions: Array, noop: Array | None) -> Array:
     """Which of the branches `[N, K, H, A]` do nothing throughout."""
     if noop is None:
         return np.zeros(actions.shape[:2], dtype=bool)
-    return np.asarray((actions == noop).reshape(*actions.shape[:2], -1).all(axis=-1))
+    flat = actions.reshape(*actions.shape[:2], -1)
+    found = flat[..., 0] == noop.flat[0]
+    found[found] = (actions[found] == noop).reshape(-1, flat.shape[-1]).all(axis=-1)
+    return np.asarray(found)
 
 
 def branch_keys(actions: Array) -> Array:

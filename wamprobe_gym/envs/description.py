@@ -1,6 +1,8 @@
 """Reading a task, a state and a goal off any environment."""
 
 from dataclasses import replace
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import gymnasium as gym
@@ -37,11 +39,9 @@ class StateReader:
     def __init__(self, env: Env, task: TaskSpec | None = None) -> None:
         self._base: Any = env.unwrapped
         own = getattr(self._base, "task_spec", None)
-        self._has_own_state = own is not None and hasattr(self._base, "state")
-        self._parts = [] if self._has_own_state else _numeric_parts(env.observation_space)
-        size = (
-            len(own.fields) if own and self._has_own_state else sum(spaces.flatdim(s) for _, s in self._parts)
-        )
+        self._describes_itself = own is not None
+        self._parts = _numeric_parts(env.observation_space)
+        size = len(own.fields) if own else sum(spaces.flatdim(space) for _, space in self._parts)
         if not 0 < size <= MAX_STATE_SIZE:
             raise WamprobeError(
                 f"the observations of {type(self._base).__name__} give a state of {size} numbers, and 1 to "
@@ -74,19 +74,21 @@ class StateReader:
             noop=np.zeros(actions.shape or ()) if has_zero else None,
         )
 
+    def _flattened(self, observation: Any) -> Array:
+        pieces = [spaces.flatten(space, reduce(getitem, path, observation)) for path, space in self._parts]
+        return np.concatenate(pieces or [[]], dtype=np.float64)
+
     def state(self, observation: Any) -> Array:
-        if self._has_own_state:
-            return np.array(self._base.state, dtype=np.float64)
-        pieces = []
-        for path, space in self._parts:
-            value = observation
-            for key in path:
-                value = value[key]
-            pieces.append(spaces.flatten(space, value))
-        return np.concatenate(pieces, dtype=np.float64)
+        own = getattr(self._base, "state", None) if self._describes_itself else None
+        state = self._flattened(observation) if own is None else np.array(own, dtype=np.float64)
+        if state.shape != (len(self.task.fields),):
+            raise WamprobeError(
+                f"the TaskSpec names {len(self.task.fields)} fields, but the state has shape {state.shape}"
+            )
+        return state
 
     def goal(self) -> Array:
-        goal = getattr(self._base, "goal", None) if self._has_own_state else None
+        goal = getattr(self._base, "goal", None) if self._describes_itself else None
         return np.zeros(0) if goal is None else np.array(goal, dtype=np.float64).ravel()
 
 

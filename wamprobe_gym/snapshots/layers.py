@@ -29,9 +29,9 @@ def stateful_layers(env: Env) -> list[Env]:
     return [layer for layer in layers_of(env) if not isinstance(layer, _BYSTANDERS)]
 
 
-def _is_setting(value: Any) -> bool:
+def is_setting(value: Any) -> bool:
     if isinstance(value, tuple | list):
-        return all(map(_is_setting, value))
+        return all(map(is_setting, value))
     return value is None or isinstance(value, bool | int | float | str)
 
 
@@ -49,7 +49,7 @@ def describe(layer: Env) -> str:
         settings = sorted(
             f"{name}={value!r}"
             for name, value in _settings(layer).items()
-            if name != "render_mode" and _is_setting(value)
+            if name != "render_mode" and is_setting(value)
         )
         kind = type(layer)
         # Gymnasium's wrappers and ours go by their public names, which outlive a move between modules.

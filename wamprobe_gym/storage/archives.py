@@ -5,7 +5,7 @@ import io
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
@@ -69,13 +69,16 @@ def read_header(member: IO[bytes], size: int, label: str) -> tuple[tuple[int, ..
     return shape, fortran, dtype
 
 
-def read_archive(source: Path | bytes, label: str) -> dict[str, NDArray[Any]]:
+def read_archive(
+    source: Path | bytes, label: str, wanted: Callable[[str], bool] = bool
+) -> dict[str, NDArray[Any]]:
     arrays: dict[str, NDArray[Any]] = {}
     with opened(source, label) as archive:
         if (total := sum(entry.file_size for entry in archive.infolist())) > MAX_UNPACKED_BYTES:
             raise StorageError(f"{label} unpacks to {total:,} bytes; the limit is {MAX_UNPACKED_BYTES:,}")
         for entry in archive.infolist():
-            name = entry.filename.removesuffix(".npy")
+            if not wanted(name := entry.filename.removesuffix(".npy")):
+                continue
             with archive.open(entry) as member:
                 shape, fortran, dtype = read_header(member, entry.file_size, f"{name!r} in {label}")
                 arrays[name] = np.frombuffer(member.read(), dtype).reshape(

@@ -1,0 +1,234 @@
+"""The branch log on disk: a manifest, and shards that keep the model's inputs apart from the truth."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field
+
+from wamprobe_gym.core.actions import ActionSpace, action_shape
+from wamprobe_gym.core.arrays import Array, Nest, leaves
+from wamprobe_gym.core.errors import StorageError
+from wamprobe_gym.core.log import BranchLog
+from wamprobe_gym.core.origin import Origin, completed_task
+from wamprobe_gym.core.simulator import MAX_CONTEXTS, View
+from wamprobe_gym.core.snapshot import Snapshot
+from wamprobe_gym.core.starts import Starts
+from wamprobe_gym.core.task import TaskSpec, conceal
+from wamprobe_gym.storage.documents import Document, Part
+
+MANIFEST = "manifest.json"
+FRAME_ARRAYS = ("frames", "goal_image", "future_frames")
+
+
+class TaskDescription(Part):
+    """The data of a `TaskSpec`."""
+
+    fields: list[str]
+    groups: dict[str, list[int]]
+    secondary: list[str]
+    resolution: dict[str, float]
+    noop: list[float] | int | None
+    horizon: int
+    history: int
+    instruction: str
+
+    @classmethod
+    def of(cls, task: TaskSpec) -> "TaskDescription":
+        values = {name: getattr(task, name) for name in cls.model_fields}
+        return cls(**values | {"noop": None if task.noop is None else task.noop.tolist()})
+
+
+class SpaceDescription(Part):
+    """A Box's bounds, null where there is none, or a Discrete space's first and last action."""
+
+    discrete: bool
+    low: list[float | None] = Field(min_length=1)
+    high: list[float | None] = Field(min_length=1)
+
+    @classmethod
+    def of(cls, space: ActionSpace) -> "SpaceDescription":
+        if isinstance(space, spaces.Discrete):
+            return cls(discrete=True, low=[int(space.start)], high=[int(space.start + space.n - 1)])
+        low, high = (
+            [v if np.isfinite(v) else None for v in side.tolist()] for side in (space.low, space.high)
+        )
+        return cls(discrete=False, low=low, high=high)
+
+    def space(self) -> ActionSpace:
+        low = np.array([-np.inf if value is None else value for value in self.low])
+        high = np.array([np.inf if value is None else value for value in self.high])
+        if self.discrete:
+            return spaces.Discrete(int(high[0] - low[0]) + 1, start=int(low[0]))
+        return spaces.Box(low, high, dtype=np.float64)
+
+
+class LogHeader(Part):
+    """What all shards of a log share."""
+
+    origin: Origin
+    task: TaskDescription
+    own_task: bool  # the task is the env's, so its functions can be looked up by the env's id
+    scored: bool
+    action_space: SpaceDescription
+    observation_layout: Any  # array names, nested as the observation is; a list stands for a tuple
+
+    @classmethod
+    def of(cls, log: BranchLog) -> "LogHeader":
+        own_score = getattr(log.task.score, "func", log.task.score)
+        return cls(
+            origin=log._origin,
+            task=TaskDescription.of(log.task),
+            own_task=getattr(own_score, "__module__", "").startswith("wamprobe_gym."),
+            scored=log._scored,
+            action_space=SpaceDescription.of(log._action_space),
+            observation_layout=_layout(log._starts.observations, "observations"),
+        )
+
+    def task_spec(self) -> TaskSpec:
+        stored = TaskSpec(**self.task.model_dump())
+        if not self.own_task:
+            return stored
+        complete = completed_task(stored, self.origin)
+        # What the log was judged by stays as it was recorded; only the functions come from today's code.
+        return TaskSpec(
+            **vars(complete) | {name: getattr(stored, name) for name in TaskDescription.model_fields}
+        )
+
+
+class StoredFile(Part):
+    path: str
+    bytes: int
+    sha256: str
+
+
+class Shard(Part):
+    contexts: int = Field(ge=1, le=MAX_CONTEXTS)
+    inputs: StoredFile
+    truth: StoredFile
+
+
+class StoredView(Part):
+    image_size: tuple[int, int]
+    cameras: list[str]
+
+    def view(self) -> View:
+        return View(self.image_size, tuple(self.cameras))
+
+
+class LogManifest(Document):
+    """`manifest.json` of a branch log."""
+
+    FORMAT: ClassVar[str] = "wamprobe-gym/branch-log"
+
+    header: LogHeader
+    fingerprint: str
+    frames: StoredView | None
+    shards: list[Shard] = Field(min_length=1)
+
+
+def _layout(nest: Nest, name: str) -> Any:
+    if isinstance(nest, Mapping):
+        return {str(key): _layout(part, f"{name}.{key}") for key, part in nest.items()}
+    return (
+        [_layout(part, f"{name}.{index}") for index, part in enumerate(nest)]
+        if isinstance(nest, tuple)
+        else name
+    )
+
+
+def _filled(layout: Any, arrays: Mapping[str, Array]) -> Nest:
+    if isinstance(layout, dict):
+        return {key: _filled(part, arrays) for key, part in layout.items()}
+    return tuple(_filled(part, arrays) for part in layout) if isinstance(layout, list) else arrays[layout]
+
+
+def shard_arrays(log: BranchLog) -> tuple[dict[str, Array], dict[str, Array]]:
+    """What a model may see, and the rest."""
+    starts = log._starts
+    inputs = {
+        "ids": log.ids,
+        "states": conceal(log.task, starts.states),
+        **{".".join(("observations", *path)): array for path, array in leaves(starts.observations)},
+        "past_actions": starts.actions,
+        "elapsed": starts.elapsed,
+        "goal": starts.goal,
+        "instruction": np.full(len(log), log.task.instruction),
+        "actions": log.actions,
+    }
+    truth = {
+        "phases": log.phases,
+        "episodes": log.episodes,
+        "past_states": starts.states,
+        "future_states": log.all_states,
+        "rewards": log.all_rewards,
+        "terminated": log.all_terminated,
+        "returns": log.all_returns,
+    }
+    if starts.snapshots is not None:
+        truth["snapshot_sizes"] = np.array(
+            [len(snapshot.data) for snapshot in starts.snapshots], dtype=np.int64
+        )
+        truth["snapshot_bytes"] = np.frombuffer(
+            b"".join(snapshot.data for snapshot in starts.snapshots), np.uint8
+        )
+    return inputs, truth
+
+
+def _require_shapes(arrays: Mapping[str, Array], size: int, space: ActionSpace) -> None:
+    (count, draws, *branches, _), held = arrays["future_states"].shape, arrays["past_states"].shape[1]
+    action = action_shape(space)
+    expected = {
+        **dict.fromkeys(("ids", "phases", "episodes"), ((count,), "U")),
+        "elapsed": ((count,), "i"),
+        "goal": ((count, arrays["goal"].shape[-1]), "f"),
+        "past_states": ((count, held, size), "f"),
+        "past_actions": ((count, held - 1, *action), "fi"),
+        "actions": ((count, *branches, *action), "fi"),
+        "future_states": ((count, draws, *branches, size), "f"),
+        "rewards": ((count, draws, *branches), "f"),
+        "terminated": ((count, draws, *branches), "b"),
+        "returns": ((count, draws, branches[0]), "f"),
+    }
+    for name, (shape, kinds) in expected.items():
+        array = arrays[name]
+        if array.shape != shape or array.dtype.kind not in kinds:
+            raise ValueError(f"{name} is {array.dtype} {list(array.shape)}, not {list(shape)}")
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise ValueError(f"{name} is not finite")
+
+
+def log_from_arrays(arrays: Mapping[str, Array], header: LogHeader, task: TaskSpec, label: str) -> BranchLog:
+    try:
+        space = header.action_space.space()
+        _require_shapes(arrays, len(task.fields), space)
+        snapshots = None
+        if "snapshot_sizes" in arrays:
+            pieces = np.split(arrays["snapshot_bytes"], np.cumsum(arrays["snapshot_sizes"])[:-1])
+            snapshots = np.array([Snapshot(tuple(header.origin.layers), piece.tobytes()) for piece in pieces])
+        observations = _filled(header.observation_layout, arrays)
+    except (LookupError, ValueError, TypeError) as error:
+        raise StorageError(f"{label} doesn't hold the arrays of a branch log: {error!r}") from error
+    return BranchLog(
+        task=task,
+        ids=arrays["ids"],
+        phases=arrays["phases"],
+        episodes=arrays["episodes"],
+        actions=arrays["actions"],
+        all_states=arrays["future_states"],
+        all_rewards=arrays["rewards"],
+        all_terminated=arrays["terminated"],
+        all_returns=arrays["returns"],
+        _starts=Starts(
+            arrays["past_states"],
+            observations,
+            arrays["past_actions"],
+            arrays["goal"],
+            arrays["elapsed"],
+            snapshots,
+        ),
+        _action_space=space,
+        _origin=header.origin,
+        _scored=header.scored,
+    )

@@ -1,0 +1,146 @@
+"""Writing a log folder: shards gather in a staging folder, which takes the target's place at the end."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import batches
+from wamprobe_gym.core.errors import StorageError, WamprobeError
+from wamprobe_gym.core.log import BranchLog, content_digests, fingerprint_of, scene_of
+from wamprobe_gym.core.log_format import (
+    MANIFEST,
+    LogHeader,
+    LogManifest,
+    Shard,
+    StoredFile,
+    StoredView,
+    shard_arrays,
+)
+from wamprobe_gym.core.simulator import Simulator, View
+from wamprobe_gym.storage.archives import archive_bytes, resolve_inside, sha256, verify_file
+from wamprobe_gym.storage.atomic import explained, require_writable_folder, write_file
+from wamprobe_gym.storage.documents import Document
+
+_SHARD_CONTEXTS = 512
+_SHARD_FRAME_BYTES = 32 * 2**20
+
+
+class Receipt(Document):
+    """Proof that one piece of an unfinished log is on disk."""
+
+    FORMAT: ClassVar[str] = "wamprobe-gym/log-receipt"
+
+    recipe: str | None
+    header: LogHeader
+    shards: list[Shard]
+    digests: list[str]
+
+
+class LogWriter:
+    """Pieces may be written in any order, by any process. Those of the same `recipe` survive an interruption."""
+
+    def __init__(self, target: Path, view: View | None = None, recipe: str | None = None) -> None:
+        self.target, self.view, self.recipe = target.resolve(), view, recipe
+        self._require_replaceable()
+        require_writable_folder(self.target.parent)
+        self._staging = self.target.with_name(f".{self.target.name}.partial")
+
+    def _require_replaceable(self) -> None:
+        if not self.target.exists():
+            return
+        if not self.target.is_dir():
+            raise StorageError(f"can't write a log to {self.target}: it is a file")
+        present = {path for path in self.target.rglob("*") if not path.is_dir()}
+        with suppress(StorageError):
+            shards = LogManifest.read(self.target / MANIFEST).shards
+            present -= {self.target / file.path for shard in shards for file in (shard.inputs, shard.truth)}
+            present.discard(self.target / MANIFEST)
+        if present:
+            raise StorageError(
+                f"can't write a log to {self.target}: it holds other files, such as {min(present).name}"
+            )
+
+    def _receipt_path(self, piece: int) -> Path:
+        return self._staging / "receipts" / f"{piece:06d}.json"
+
+    def finished_piece(self, piece: int) -> Receipt | None:
+        with suppress(StorageError):
+            receipt = Receipt.read(self._receipt_path(piece))
+            if self.recipe is not None and receipt.recipe == self.recipe:
+                for file in (file for shard in receipt.shards for file in (shard.inputs, shard.truth)):
+                    verify_file(resolve_inside(self._staging / "log", file.path), file.bytes, file.sha256)
+                return receipt
+        return None
+
+    def _store(self, name: str, data: bytes) -> StoredFile:
+        write_file(self._staging / "log" / name, data)
+        return StoredFile(path=name, bytes=len(data), sha256=sha256(data))
+
+    def _write_shard(self, name: str, log: BranchLog, simulator: Simulator | None) -> Shard:
+        inputs, truth = shard_arrays(log)
+        if self.view is not None:
+            scene = scene_of(log, simulator)
+            inputs["frames"] = scene.history_frames(self.view, np.arange(log._starts.states.shape[1]))
+            if log.task.solved is not None:
+                inputs["goal_image"] = scene.goal_image(self.view)
+            truth["future_frames"] = scene.future_frames(
+                self.view, log.states, np.arange(log.states.shape[2])
+            )
+        return Shard(
+            contexts=len(log),
+            inputs=self._store(f"inputs/{name}.npz", archive_bytes(inputs, compress=True)),
+            truth=self._store(f"truth/{name}.npz", archive_bytes(truth, compress=True)),
+        )
+
+    def write_piece(self, piece: int, log: BranchLog, simulator: Simulator | None = None) -> Receipt:
+        size = len(log)
+        if self.view is not None:
+            size = max(_SHARD_FRAME_BYTES // int(np.prod([*log.states.shape[1:3], *self.view.shape])), 1)
+        shards = [
+            self._write_shard(f"{piece:06d}-{index:03d}", log[rows], simulator)
+            for index, rows in enumerate(batches(len(log), size))
+        ]
+        digests = content_digests(log).tolist()
+        receipt = Receipt(recipe=self.recipe, header=LogHeader.of(log), shards=shards, digests=digests)
+        write_file(self._receipt_path(piece), receipt.to_bytes(indent=False))
+        return receipt
+
+    def finish(self, receipts: Sequence[Receipt]) -> None:
+        manifest = LogManifest(
+            header=receipts[0].header,
+            fingerprint=fingerprint_of(np.concatenate([receipt.digests for receipt in receipts])),
+            frames=self.view and StoredView(image_size=self.view.size, cameras=list(self.view.cameras)),
+            shards=[shard for receipt in receipts for shard in receipt.shards],
+        )
+        new, old = self._staging / "log", self._staging / "replaced"
+        listed = {new / file.path for shard in manifest.shards for file in (shard.inputs, shard.truth)}
+        with explained("write", self.target):
+            for leftover in set(new.glob("*/*")) - listed:
+                leftover.unlink()
+            write_file(new / MANIFEST, manifest.to_bytes())
+            self._require_replaceable()
+            if self.target.exists():
+                shutil.rmtree(old, ignore_errors=True)
+                self.target.rename(old)
+            new.rename(self.target)
+        self.discard()
+
+    def discard(self) -> None:
+        shutil.rmtree(self._staging, ignore_errors=True)
+
+
+def save_log(log: BranchLog, target: Path) -> None:
+    if not len(log):
+        raise WamprobeError("the log has no contexts to save")
+    writer = LogWriter(target, None if log._footage is None else log._footage.view)
+    try:
+        pieces = enumerate(batches(len(log), _SHARD_CONTEXTS))
+        receipts = [writer.write_piece(piece, log[rows]) for piece, rows in pieces]
+    except BaseException:
+        writer.discard()
+        raise
+    writer.finish(receipts)

@@ -1,0 +1,142 @@
+"""A run on disk: `summary.json`, which holds all that a report shows, and the rows of `results.jsonl`."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from wamprobe_gym.storage.documents import Document, Part
+
+SUMMARY, RESULTS, LATENCY = "summary.json", "results.jsonl", "latency.json"
+RunKind = Literal["open_loop", "closed_loop", "action_chunks"]
+Number = float | None
+
+
+class ModelEntry(Part):
+    model_id: str
+    baseline: bool = False
+    judged_on: str = "states"  # the output behind its unsuffixed metrics
+    revision: str | None = None
+
+
+class Skip(Part):
+    model_id: str
+    metric: str
+    reason: str
+
+
+class Interval(Part):
+    model_id: str
+    metric: str
+    estimate: Number
+    lower: Number
+    upper: Number
+    contexts: int
+
+
+class BudgetInterval(Interval):
+    candidates: int
+
+
+class Correlation(Part):
+    metric: str
+    spearman: Number
+    p_value: Number
+    models: int
+
+
+class Slice(Part):
+    """A model's metrics within one phase, or at one step of the horizon."""
+
+    model_id: str
+    at: int | str
+    contexts: int
+    metrics: dict[str, Number]
+
+
+class FindingEntry(Part):
+    model_id: str
+    finding: str
+    metric: str
+    message: str
+
+
+class Panel(Part):
+    """Branches in two dimensions: each path is a list of [x, y], from the start."""
+
+    title: str
+    axes: tuple[str, str]
+    true: list[list[tuple[float, float]]]
+    predicted: list[list[tuple[float, float]]]
+
+
+class Example(Part):
+    model_id: str
+    kind: Literal["worst", "typical"]
+    context_id: str
+    metric: str
+    value: float
+    panels: list[Panel] = Field(default_factory=list)
+    filmstrip_png: str | None = Field(default=None, pattern=r"^[A-Za-z0-9+/=]*$")
+
+
+class Latency(Part):
+    model_id: str
+    calls: int
+    mean_seconds: Number
+    median_seconds: Number
+    p95_seconds: Number
+    peak_memory_bytes: int | None = None
+
+
+class LatencyDocument(Document):
+    """`latency.json`: seconds per context for each decision. It varies between runs, so it stands apart."""
+
+    FORMAT: ClassVar[str] = "wamprobe-gym/latency"
+
+    results_sha256: str
+    models: list[Latency]
+
+
+class RunRecord(Part):
+    """What a run holds that can't be worked out again from its rows."""
+
+    kind: RunKind
+    settings: dict[str, Any]
+    libraries: dict[str, str]
+    models: list[ModelEntry]
+    position_groups: list[str] = Field(default_factory=list)
+    skipped: list[Skip] = Field(default_factory=list)
+    by_step: list[Slice] = Field(default_factory=list)
+    examples: list[Example] = Field(default_factory=list)
+    budget_sweep: list[BudgetInterval] = Field(default_factory=list)
+    offline_correlation: list[Correlation] = Field(default_factory=list)
+    resamples: int
+    bootstrap_seed: int
+
+
+class RunSummary(Document):
+    """`summary.json` of a run."""
+
+    FORMAT: ClassVar[str] = "wamprobe-gym/run"
+
+    contexts: int
+    fingerprint: str | None  # null where the run came from WAMProbe 0.1
+    results_sha256: str
+    findings: list[FindingEntry]
+    verdicts: dict[str, dict[str, Literal["fails", "no fault found", "not tested"]]]
+    notes: list[str]
+    intervals: list[Interval]
+    by_phase: list[Slice]
+    run: RunRecord
+
+
+class ResultRow(Part):
+    """One line of `results.jsonl`."""
+
+    model_id: str
+    context_id: str
+    episode: str
+    phase: str
+    content: str  # a hash of the context's content
+    metrics: dict[str, Number]
+    pooled: dict[str, list[float]]  # the terms that each pooled metric sums over contexts

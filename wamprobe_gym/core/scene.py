@@ -1,0 +1,96 @@
+"""A batch of situations with the means to show them to a model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import numpy as np
+
+from wamprobe_gym.core.actions import ActionSpace, neutral_action
+from wamprobe_gym.core.arrays import Array, Rows
+from wamprobe_gym.core.context import Context
+from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.simulator import Futures, Simulator, View
+from wamprobe_gym.core.starts import Starts
+from wamprobe_gym.core.task import TaskSpec
+
+
+class Footage(Protocol):
+    """Frames that were stored with a log."""
+
+    @property
+    def view(self) -> View: ...
+
+    def read(self, name: str, ids: Array) -> Array:
+        """`"frames"`, `"goal_image"` or `"future_frames"` of the given contexts."""
+        ...
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """True situations. Frames come from storage or the simulator, and only when asked for."""
+
+    starts: Starts
+    ids: Array
+    task: TaskSpec
+    action_space: ActionSpace
+    simulator: Simulator | None = None
+    footage: Footage | None = None
+    is_random: bool = False
+    _recent: dict[bytes, Futures] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: Rows) -> Scene:
+        if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
+            return self
+        return replace(self, starts=self.starts[rows], ids=self.ids[rows])
+
+    def context(self, history: int | None = None, skip: int = 1) -> Context:
+        padding = neutral_action(self.action_space, self.task.noop)
+        return self.starts.context(self.task, self.ids, padding, history or self.task.history, skip)
+
+    def require_simulator(self, purpose: str) -> Simulator:
+        if self.simulator is None:
+            stored = "no frames" if self.footage is None else f"frames only as {self.footage.view}"
+            raise WamprobeError(
+                f"{purpose} needs the simulator, which isn't available, and the log holds {stored}"
+            )
+        return self.simulator
+
+    def _stored(self, name: str, view: View) -> Array | None:
+        return (
+            self.footage.read(name, self.ids)
+            if self.footage is not None and self.footage.view == view
+            else None
+        )
+
+    def draw(self, states: Array, view: View) -> Array:
+        return self.require_simulator(f"drawing {view}").draw(self.starts, states, view)
+
+    def history_frames(self, view: View, window: Array) -> Array:
+        stored = self._stored("frames", view)
+        return self.draw(self.starts.states[:, window], view) if stored is None else stored[:, window]
+
+    def goal_image(self, view: View) -> Array:
+        if (stored := self._stored("goal_image", view)) is not None:
+            return stored
+        if self.task.solved is None:
+            raise WamprobeError("this task has no goal image: its TaskSpec has no `solved` function")
+        return self.draw(np.asarray(self.task.solved(self.starts.state, self.starts.goal)), view)
+
+    def future_frames(self, view: View, states: Array, steps: Array) -> Array:
+        """Frames of the logged `states[N, K, H, D]` at `steps`."""
+        stored = self._stored("future_frames", view)
+        return self.draw(states[:, :, steps], view) if stored is None else stored[:, :, steps]
+
+    def simulate(self, actions: Array, seeds: Array) -> Futures:
+        """What an oracle does. It never has the episode's own noise, and several baselines share one rollout."""
+        key = f"{actions.shape}".encode() + actions.tobytes() + (seeds.tobytes() if self.is_random else b"")
+        if key not in self._recent:
+            self._recent[key] = self.require_simulator("simulating").rollout(
+                self.starts, actions, noise=seeds
+            )
+        return self._recent[key]

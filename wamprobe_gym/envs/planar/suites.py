@@ -1,0 +1,150 @@
+"""The `reference` and `challenge` suites of the planar tasks."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.simulator import Probes, Simulator, Suite, SuiteRequest, play
+from wamprobe_gym.envs.planar.world import ARRAYS, CalibratedWorld, Columns, World, assemble, between, columns
+
+_EPISODE_STEPS = 16
+_EPISODE_NOISE = 0.5
+_NEAR_MISSES = 2
+_RANDOM_CANDIDATES = 3
+
+
+def suites_of(world: World) -> dict[str, Suite]:
+    challenge = {"challenge": Suite(partial(_challenge, world))}
+    if not isinstance(world, CalibratedWorld):
+        return challenge
+    reference = Suite(
+        partial(_reference, world), default_contexts=12, env_kwargs=partial(_wide_enough, world)
+    )
+    return {"reference": reference} | challenge
+
+
+def constant_candidates(world: World, horizon: int) -> Array:
+    return np.repeat(np.array(world.constant_candidates)[:, None], horizon, axis=1)
+
+
+def _wide_enough(world: CalibratedWorld, horizon: int) -> dict[str, Any]:
+    reach = world.reference_reach(horizon)
+    return {"arena": round(reach + world.speed, 6)} if reach > world.default_arena else {}
+
+
+def _reference(world: CalibratedWorld, simulator: Simulator, request: SuiteRequest) -> Probes:
+    keys = seeding.derive(request.indices, "reference", request.seed)
+    candidates = constant_candidates(world, request.horizon)
+    best = candidates[1 + request.indices % (len(candidates) - 1), 0]
+    layout = world.reference_layout(columns(seeding.uniform(keys, 2)), columns(best), request.horizon)
+    state, goal = (assemble(part, keys.shape) for part in layout)
+    starts = simulator.reset(seeding.seeds(keys, 1)[:, 0], request.history, {"state": state, "goal": goal})
+    actions = np.repeat(candidates[None], len(keys), axis=0)
+    return Probes(starts, actions, np.full(len(keys), "start"), request.indices)
+
+
+def _expert_rollout(world: World, state: Array, goal: Array, noise: Array) -> tuple[Array, Array]:
+    """States `[N, L + 1, D]` and actions `[N, L, A]` of the expert, disturbed by `noise[N, L, 2]`."""
+    states, actions = [state], []
+    for push in noise.swapaxes(0, 1):
+        action = assemble(world.expert(columns(states[-1]), columns(goal)), state.shape[:1])
+        action[:, :2] += push
+        actions.append(action.clip(-1.0, 1.0))
+        states.append(assemble(world.step(ARRAYS, columns(states[-1]), columns(action)), state.shape[:1]))
+    return np.stack(states, axis=1), np.stack(actions, axis=1)
+
+
+def _plan_matters(world: World, state: Columns, goal: Columns) -> Array:
+    """Whether the expert's plan clearly beats both its mirror image and doing nothing. If not, there is little to rank."""
+    good = mirrored = idle = state
+    for _ in range(world.horizon):
+        action = world.expert(good, goal)
+        good = world.step(ARRAYS, good, action)
+        mirrored = world.step(
+            ARRAYS, mirrored, [part * sign for part, sign in zip(action, world.mirror, strict=True)]
+        )
+        idle = world.step(ARRAYS, idle, [0.0] * world.action_size)
+    best, *others = (world.score(ARRAYS, end, goal) for end in (good, mirrored, idle))
+    return np.asarray(best > np.maximum(*others) + world.speed)
+
+
+class _Moment(NamedTuple):
+    """A moment of a noisy expert episode, how to get there, and the expert's plan from there."""
+
+    first_state: Array
+    goal: Array
+    actions: Array
+    steps: Array
+    phase: Array
+    plan: Array
+
+
+def _moment(world: World, keys: Array, wanted_phase: Array, horizon: int) -> _Moment:
+    rows = np.arange(len(keys))
+    first, goal = world.random_starts(seeding.uniform(seeding.derive(keys, "layout"), world.layout_draws))
+    noise = _EPISODE_NOISE * seeding.normal(keys, _EPISODE_STEPS - 1, 2)
+    # Half the episodes head for another goal, so that the way on isn't always the way they came.
+    _, elsewhere = world.random_starts(seeding.uniform(seeding.derive(keys, "detour"), world.layout_draws))
+    aim = np.where(seeding.uniform(seeding.derive(keys, "aim"), 1) < 0.5, goal, elsewhere)
+    states, actions = _expert_rollout(world, first, aim, noise)
+    now, goals = columns(states), columns(goal[:, None])
+    phases = world.phase(now, goals)
+    fair = (phases >= 0) & ~np.logical_or.accumulate(world.success(ARRAYS, now, goals), axis=1)
+    # Where a task hides things, the second state is the first whose history shows a velocity.
+    fair[:, 0] &= world.history == 1
+    at_stake = _plan_matters(world, now, goals)
+    preference = 8.0 * fair + 4.0 * at_stake + 2.0 * (phases == wanted_phase[:, None])
+    steps = (preference + seeding.uniform(seeding.derive(keys, "moment"), _EPISODE_STEPS)).argmax(axis=1)
+    _, plan = _expert_rollout(world, states[rows, steps], goal, np.zeros((len(keys), horizon, 2)))
+    return _Moment(first, goal, actions, steps, phases[rows, steps], plan)
+
+
+def _near_misses(plans: Array, keys: Array) -> Array:
+    """Each of `plans[N, P, H, A]`, turned a little off course. Turning keeps the length, which would be a hint."""
+    draws = between(
+        seeding.uniform(seeding.derive(keys, "misses"), plans.shape[1], _NEAR_MISSES, 1), -1.0, 1.0
+    )
+    angle = np.sign(draws) * between(np.abs(draws), 0.1, 0.8)
+    misses = np.repeat(plans[:, :, None], _NEAR_MISSES, axis=2)
+    turned = (misses[..., 0] + 1j * misses[..., 1]) * np.exp(1j * angle)
+    misses[..., 0], misses[..., 1] = turned.real, turned.imag
+    return misses.reshape(len(plans), -1, *plans.shape[2:])
+
+
+def _wandering(keys: Array, horizon: int, action_size: int) -> Array:
+    """Random time-varying actions of varied size. A gripper opens now and then, but ends closed."""
+    size = between(seeding.uniform(seeding.derive(keys, "size"), _RANDOM_CANDIDATES, 1, 1), 0.2, 1.0)
+    heading = seeding.normal(seeding.derive(keys, "heading"), _RANDOM_CANDIDATES, 1, action_size)
+    swerve = seeding.normal(seeding.derive(keys, "swerve"), _RANDOM_CANDIDATES, horizon, action_size)
+    actions: Array = size * 0.7 * (heading + swerve)
+    actions[..., 2:] = np.where(swerve[..., 2:] > -0.9, 1.0, -1.0)
+    actions[..., -1, 2:] = 1.0
+    return actions
+
+
+def _challenge(world: World, simulator: Simulator, request: SuiteRequest) -> Probes:
+    keys = seeding.derive(request.indices, "challenge", request.seed)
+    wanted_phase = request.indices % len(world.phases)
+    # The decoys are the plan turned by a quarter (where direction matters to the task, the plan for another
+    # situation), and the mirror images of both. Each of the four is as likely as the others to be the good one, so the candidates alone don't give it away.
+    own, other = (
+        _moment(world, seeding.derive(keys, name), wanted_phase, request.horizon) for name in ("own", "other")
+    )
+    decoy = own.plan[..., ::-1] * [-1.0, 1.0] if world.isotropic else other.plan
+    plans = np.stack([own.plan, decoy, own.plan * world.mirror, decoy * world.mirror], axis=1)
+    # Full speed would mark a plan among its near misses.
+    plans[..., :2] *= between(seeding.uniform(seeding.derive(keys, "pace"), 4, 1, 1), 0.92, 1.0)
+    wandering = _wandering(keys, request.horizon, world.action_size)
+    actions = np.concatenate(
+        [np.zeros_like(plans[:, :1]), plans, _near_misses(plans, keys), wandering], axis=1
+    )
+    order = seeding.uniform(seeding.derive(keys, "order"), actions.shape[1]).argsort(axis=1)
+    actions = np.take_along_axis(actions.clip(-1.0, 1.0), order[..., None, None], axis=1)
+
+    options = {"state": own.first_state, "goal": own.goal}
+    starts = simulator.reset(seeding.seeds(keys, 1)[:, 0], request.history, options)
+    starts = play(simulator, starts, own.actions, own.steps)
+    return Probes(starts, actions, np.array(world.phases)[own.phase], request.indices)

@@ -1,0 +1,128 @@
+"""The planar tasks as native vector environments, behind `gym.make_vec`."""
+
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from wamprobe_gym.core.actions import checked_actions
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
+from wamprobe_gym.envs.planar.blockpush import BlockPush
+from wamprobe_gym.envs.planar.grippercatch import GripperCatch
+from wamprobe_gym.envs.planar.occluded import OccludedObject
+from wamprobe_gym.envs.planar.pointmass import PointMass
+from wamprobe_gym.envs.planar.spec import RENDER_SIDE, Observer, action_space_of, chosen_starts, task_spec_of
+from wamprobe_gym.envs.planar.world import ARRAYS, World, columns
+
+
+class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
+    """`num_envs` copies that advance as arrays. An episode that ended restarts on the next step."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+    world_type: ClassVar[type[World]]
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        max_episode_steps: int | None = None,
+        obs_type: str = "state",
+        image_size: int = 64,
+        arena: float | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        if render_mode is not None:
+            require_choice("render_mode", render_mode, self.metadata["render_modes"])
+        self.num_envs = require_count("num_envs", num_envs, 10_000_000)
+        self.render_mode = render_mode
+        self._time_limit = max_episode_steps or np.inf
+        self._world = self.world_type(arena)
+        self._observer = Observer(self._world, obs_type, image_size)
+        self.task_spec = task_spec_of(self._world)
+        self.single_action_space = self._action_box = action_space_of(self._world)
+        self.single_observation_space = self._observer.space
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        # One row per field, so that every operation runs over contiguous memory.
+        self._state = np.zeros((len(self._world.fields), num_envs))
+        self._goal = np.zeros((self._world.goal_size, num_envs))
+        self._score = np.zeros(num_envs)
+        self._elapsed = np.zeros(num_envs, dtype=np.int64)
+        self._ended: Array | None = None
+
+    @property
+    def state(self) -> Array:
+        """A copy of the true states, `[num_envs, D]`."""
+        return self._state.T.copy()
+
+    @property
+    def goal(self) -> Array:
+        """A copy of the goals, `[num_envs, G]`."""
+        return self._goal.T.copy()
+
+    def _restart(self, rows: Array, options: dict[str, Any] | None = None) -> None:
+        uniform = self.np_random.random((int(rows.sum()), self._world.layout_draws))
+        state, goal = chosen_starts(self._world, uniform, options)
+        self._state[:, rows], self._goal[:, rows], self._elapsed[rows] = state.T, goal.T, 0
+
+    def _outcome(self) -> tuple[Any, dict[str, Any]]:
+        self._score = self._world.score(ARRAYS, self._state, self._goal)
+        success = self._world.success(ARRAYS, self._state, self._goal)
+        info = {"is_success": success, "_is_success": np.ones(self.num_envs, dtype=bool)}
+        return self._observer(self._state.T, self._goal.T), info
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        options = dict(options or {})
+        rows = np.asarray(options.pop("reset_mask", np.ones(self.num_envs)), dtype=bool)
+        self._restart(rows, options)
+        self._ended = self._elapsed >= self._time_limit
+        return self._outcome()
+
+    def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
+        if self._ended is None:
+            raise gym.error.ResetNeeded("reset the env first")
+        actions = checked_actions(actions, self._action_box, "N")
+        if len(actions) != self.num_envs:
+            raise WamprobeError(
+                f"actions must have {self.num_envs} rows, one for each env, not {len(actions)}"
+            )
+        state = np.empty_like(self._state)
+        for field, values in enumerate(self._world.step(ARRAYS, self._state, columns(actions))):
+            state[field] = values
+        self._state, before, restarted = state, self._score, self._ended
+        self._elapsed += 1
+        if restarted.any():
+            self._restart(restarted)
+        observation, info = self._outcome()
+        reward = self._score - before
+        reward[restarted] = 0.0
+        self._ended = self._elapsed >= self._time_limit
+        return observation, reward, np.zeros(self.num_envs, dtype=bool), self._ended.copy(), info
+
+    def render(self) -> tuple[Any, ...] | None:
+        from wamprobe_gym.envs.planar.canvas import draw
+
+        if self.render_mode is None:
+            return None
+        return tuple(draw(self._world, self.state, self.goal, (RENDER_SIDE, RENDER_SIDE)))
+
+
+class PointMassVectorEnv(PlanarVectorEnv):
+    world_type = PointMass
+
+
+class BlockPushVectorEnv(PlanarVectorEnv):
+    world_type = BlockPush
+
+
+class GripperCatchVectorEnv(PlanarVectorEnv):
+    world_type = GripperCatch
+
+
+class OccludedObjectVectorEnv(PlanarVectorEnv):
+    world_type = OccludedObject

@@ -1,0 +1,114 @@
+"""Choosing the simulator for an env, and forking through it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from gymnasium import wrappers
+
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.actions import random_actions
+from wamprobe_gym.core.arrays import Array, stack_nests
+from wamprobe_gym.core.errors import SnapshotError
+from wamprobe_gym.core.origin import Origin
+from wamprobe_gym.core.simulator import Futures, Simulator
+from wamprobe_gym.core.snapshot import Snapshot
+from wamprobe_gym.core.starts import Starts
+from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.versions import library_versions
+from wamprobe_gym.envs.description import StateReader, time_limit_of
+from wamprobe_gym.envs.planar.env import PlanarEnv
+from wamprobe_gym.envs.planar.simulator import ArraySimulator
+from wamprobe_gym.envs.stepping import SteppingSimulator
+from wamprobe_gym.snapshots.layers import Env, describe, is_setting, layers_of, stateful_layers
+from wamprobe_gym.snapshots.replay import Journal
+from wamprobe_gym.storage.packing import pack
+
+DEFAULT_DRAWS = 64
+_FROM_MAKE = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)
+# Wrappers that change neither actions, observations nor rewards.
+_TRANSPARENT = (*_FROM_MAKE, wrappers.RecordEpisodeStatistics, wrappers.RenderCollection, Journal)
+
+
+def is_transparent(layer: Env) -> bool:
+    return type(layer) in _TRANSPARENT or vars(type(layer)).get("_is_transparent", False)
+
+
+def _runs_as_arrays(env: Env) -> bool:
+    base, *stack = layers_of(env)
+    # A subclass may step differently, so only our own classes count.
+    return type(base).__module__ == PlanarEnv.__module__ and all(map(is_transparent, stack))
+
+
+def simulator_for(env: Env, task: TaskSpec | None = None) -> Simulator:
+    if _runs_as_arrays(env) and isinstance(base := env.unwrapped, PlanarEnv):
+        return ArraySimulator(base, StateReader(env, task).task, time_limit_of(env))
+    return SteppingSimulator(env, task)
+
+
+@contextmanager
+def borrowed(simulator: Simulator) -> Iterator[Snapshot | None]:
+    """Simulate with an env that is in mid-episode, and leave it as it was. Yields its snapshot, if one is needed."""
+    if isinstance(simulator, SteppingSimulator):
+        with simulator.borrowed() as present:
+            yield present
+    else:
+        yield None
+
+
+def is_random(simulator: Simulator, start: Starts) -> bool:
+    """Whether the env's generator affects its steps, going by random actions from one start."""
+    if not isinstance(simulator, SteppingSimulator):
+        return False
+    keys = seeding.derive(np.arange(1), "randomness")
+    actions = random_actions(simulator.action_space, keys, 8, 8)
+    simulator.rollout(start, actions[:, :1], noise=np.zeros(1))
+    bits = simulator.env.unwrapped.np_random.bit_generator
+    if pack(bits.state) == pack(type(bits)(0).state):
+        return False
+    first, *others = (simulator.rollout(start, actions, noise=noise) for noise in seeding.seeds(keys, 8).T)
+    return not all(_same(first, other) for other in others)
+
+
+def _same(first: Futures, second: Futures) -> bool:
+    return np.array_equal(first.states, second.states) and np.array_equal(first.rewards, second.rewards)
+
+
+def require_repeatable(simulator: Simulator, start: Starts, actions: Array) -> None:
+    """Run the first branch of `actions[1, K, H, A]` before and after the last, which must make no difference."""
+    if not simulator.vectorised:
+        first, _, again = (simulator.rollout(start, actions[:, [branch]]) for branch in (0, -1, 0))
+        if not _same(first, again):
+            raise SnapshotError(
+                "forks of this env aren't exact: the same actions from one snapshot gave two futures; "
+                "wp.check_snapshot(env) names what diverges"
+            )
+
+
+def fork(simulator: Simulator, starts: Starts, actions: Array, ids: Array, draws: int) -> Futures:
+    """Futures with a draw axis, `[B, R, K, H, ...]`. The first draw has the noise that the episode itself would."""
+    noises = [None, *seeding.seeds(seeding.derive(seeding.text_keys(ids), "draws"), draws - 1).T]
+    futures = [simulator.rollout(starts, actions, noise=noise) for noise in noises]
+    return Futures(*stack_nests([tuple(each) for each in futures], axis=1))
+
+
+def origin_of(env: Env, suite: str, seed: int | None) -> Origin:
+    base, *stack = layers_of(env)
+    spec = base.spec
+    kwargs = (
+        {} if spec is None else {name: value for name, value in spec.kwargs.items() if name != "render_mode"}
+    )
+    is_plain = all(map(is_setting, kwargs.values()))
+    as_made = all(type(layer) in (*_FROM_MAKE, Journal) for layer in stack)
+    layers = [describe(layer) for layer in stateful_layers(env) if not isinstance(layer, Journal)]
+    return Origin(
+        env_id=None if spec is None else spec.id,
+        env_kwargs=json.loads(json.dumps(kwargs)) if is_plain else {},
+        time_limit=time_limit_of(env),
+        layers=layers,
+        remakeable=spec is not None and is_plain and (as_made or _runs_as_arrays(env)),
+        suite=suite,
+        seed=seed,
+        libraries=library_versions(layers[0]),
+    )
