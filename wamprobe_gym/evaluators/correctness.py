@@ -1,0 +1,146 @@
+"""Is the response correct?"""
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array, length
+from wamprobe_gym.core.task import TaskSpec, whole_state
+from wamprobe_gym.evaluators.catalog import Terms, mean_terms, pooled_terms, ratio
+from wamprobe_gym.evaluators.paths import Paths
+
+# An object moves if its effect exceeds this share of the context's mean effect on positions.
+MOTION_SHARE = 0.1
+_ENERGY_PAIRINGS = 8
+
+
+def _beyond_chance(errors: Array, variance: Array, predicted: Paths, true: Paths) -> Array:
+    """Errors, less what an exact sampler would make in a random env. The model's own noise excuses nothing."""
+    if true.count == 1:
+        return errors
+    sampling = variance * (1 / true.count + (predicted.count > 1) / predicted.count)
+    return np.asarray(np.sqrt(np.maximum(errors**2 - 4 * sampling, 0.0)))
+
+
+def _mean_over_actions(values: Array, is_noop: Array) -> Array:
+    """The mean of `values[N, K, ...]` over the branches that aren't the no-op."""
+    acting = (~is_noop).reshape(*is_noop.shape, *[1] * (values.ndim - 2))
+    return np.asarray((values * acting).sum(axis=1) / np.maximum(acting.sum(axis=1), 1))
+
+
+def _errors(predicted: Paths, true: Paths) -> Terms:
+    parts, layout = true.parts, true.layout
+    errors = parts.size(predicted.mean - true.mean)
+    running = (np.arange(errors.shape[2]) < layout.lengths[..., None])[..., None]
+    average = (errors * running).sum(axis=1).cumsum(axis=1) / running.sum(axis=1).cumsum(axis=1)
+
+    drift = _beyond_chance(errors, true.variance, predicted, true)
+    drift = np.einsum("nk,nkhp->nhp", layout.reference, drift * (drift > parts.resolution))
+    stability = np.maximum(
+        1 - ratio(drift, _mean_over_actions(true.effect_sizes, layout.is_noop), parts.resolution), 0
+    )
+    stability[~layout.is_noop.any(axis=1)] = np.nan
+    return (
+        parts.named("state_ade", mean_terms(average))
+        | parts.named("state_fde", mean_terms(errors.mean(axis=1)))
+        | parts.named("noop_stability", mean_terms(stability))
+    )
+
+
+def _direction(predicted: Paths, true: Paths, start: Array) -> Terms:
+    parts, resolution = true.parts, true.parts.resolution[0]
+    ours, theirs = (side.mean - start[:, None, None] for side in (predicted, true))
+    our_size, true_size = parts.size(ours)[..., 0], parts.size(theirs)[..., 0]
+    moves = true_size > true.threshold(true.variance)[..., 0]
+    counted = moves & (our_size > resolution)
+    cosine = parts.total(ours * theirs)[..., 0] * counted / np.where(counted, our_size * true_size, 1.0)
+    return {"counterfactual_direction_accuracy": mean_terms(ratio(cosine.sum(axis=1), moves.sum(axis=1)))}
+
+
+def _effects(predicted: Paths, true: Paths) -> Terms:
+    parts = true.parts
+    errors = _beyond_chance(
+        parts.size(predicted.effects - true.effects), true.effect_variance, predicted, true
+    )
+    errors = errors * (errors > parts.resolution)
+    # Taking out the draws' variance keeps noise in the truth from shrinking the slope.
+    sizes = parts.size(true.effects)
+    real = (sizes > parts.resolution) & (true.effect_sizes > 0).any(axis=1, keepdims=True)
+    squares = (sizes**2 - true.effect_variance / true.count) * real
+    products = parts.total(predicted.effects * true.effects) * real
+    error_terms = pooled_terms(errors.sum(axis=1), (sizes * real).sum(axis=1))
+    gain_terms = pooled_terms(products.sum(axis=1), squares.sum(axis=1))
+    return parts.named("effect_error", error_terms) | parts.named("effect_gain", gain_terms)
+
+
+def _object_motion(predicted: Paths, true: Paths, task: TaskSpec) -> Terms:
+    column, is_noop = true.parts.names.index("object"), true.layout.is_noop
+    typical = _mean_over_actions(length(true.effects[..., list(whole_state(task, flags=False))]), is_noop)
+    threshold = np.maximum(MOTION_SHARE * typical, task.resolution["object"])[:, None]
+    ours, theirs = predicted.effect_sizes[..., column], true.effect_sizes[..., column]
+    still, moved = (theirs == 0) & ~is_noop[..., None], theirs > threshold
+    # Half the threshold, so that a slight error on a slight motion isn't called a miss.
+    missed = moved & (true.parts.size(predicted.effects)[..., column] <= threshold / 2)
+    return {
+        "phantom_motion": pooled_terms((still & (ours > threshold)).sum(axis=1), still.sum(axis=1)),
+        "missed_motion": pooled_terms(missed.sum(axis=1), moved.sum(axis=1)),
+    }
+
+
+def _timing(predicted: Paths, true: Paths, task: TaskSpec) -> Terms:
+    """Judged on the effector where there is one: an object's motion also starts and stops with contact."""
+    part = "effector" if "effector" in task.groups else "state"
+    fields = list(task.groups.get(part) or whole_state(task, flags=False) or whole_state(task))
+    ours, now = predicted.effects[..., fields], true.effects[..., fields]
+    horizon, resolution = now.shape[2], task.resolution[part]
+    # In a random env the true effects are estimates, and a fit on them would mistake their noise for lag.
+    running = (np.arange(horizon) < true.layout.effect_lengths[..., None]) & (true.count == 1)
+    before = np.concatenate([np.zeros_like(now[:, :, :1]), now[:, :, :-1]], axis=2)
+
+    def so_far(values: Array) -> Array:
+        return np.asarray((values * running).sum(axis=1).cumsum(axis=1))
+
+    real = length(now) > resolution
+    pairs = ((ours, now), (ours, before), (now, before), (before, before), (now, now))
+    lag = pooled_terms(*(so_far(np.einsum("...d,...d->...", *pair) * real) for pair in pairs))
+
+    def turning(effects: Array) -> Array:
+        turns = length(
+            np.diff(effects, n=2, axis=2, prepend=np.zeros_like(effects[:, :, :1].repeat(2, axis=2)))
+        )
+        return so_far(turns * (turns > resolution) * (np.arange(horizon) > 0))
+
+    return {"response_lag": lag, "steering_response": pooled_terms(turning(ours), turning(now))}
+
+
+def _sampling(predicted: Paths, true: Paths) -> Terms:
+    def mean_distance(first: Paths, second: Paths, shifts: range) -> Array:
+        index = np.arange(max(first.count, second.count))
+        own = first.samples[:, index % first.count]
+        pairings = (
+            true.parts.size(own - second.samples[:, (index + shift) % second.count]) for shift in shifts
+        )
+        return np.asarray(sum(distances[..., 0].mean(axis=(1, 2)) for distances in pairings) / len(shifts))
+
+    energy = mean_distance(predicted, true, range(min(predicted.count, true.count, _ENERGY_PAIRINGS)))
+    spread = np.zeros_like(energy)
+    if predicted.count > 1:
+        # Shifts up to half the count reach every pair, and all but the last reach each pair once.
+        shifts = range(1, min((predicted.count + 1) // 2, _ENERGY_PAIRINGS))
+        within = mean_distance(predicted, predicted, shifts) * len(shifts) if shifts else 0.0
+        weight = float(len(shifts))
+        if predicted.count % 2 == 0:
+            half = predicted.count // 2
+            within, weight = (
+                within + mean_distance(predicted, predicted, range(half, half + 1)) / 2,
+                weight + 0.5,
+            )
+        energy = energy - within / weight / 2
+        spread = np.sqrt(predicted.variance[..., 0]).mean(axis=1)
+    return {"energy_score": mean_terms(energy), "sample_spread": mean_terms(spread)}
+
+
+def state_correctness(predicted: Paths, true: Paths, start: Array, task: TaskSpec) -> Terms:
+    terms = _errors(predicted, true) | _direction(predicted, true, start) | _effects(predicted, true)
+    terms |= _timing(predicted, true, task) | _sampling(predicted, true)
+    if "object" in task.groups:
+        terms |= _object_motion(predicted, true, task)
+    return {name: values[:, true.layout.steps] for name, values in terms.items()}

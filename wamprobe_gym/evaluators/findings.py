@@ -1,0 +1,212 @@
+"""Findings: general rules that turn intervals into sentences about what a model gets wrong."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from wamprobe_gym.evaluators.catalog import CORRECT, MATTERS, USEFUL
+from wamprobe_gym.evaluators.statistics import Estimate
+
+MIN_CONTEXTS = 10
+Estimates = Mapping[str, Estimate]
+
+
+class Finding(NamedTuple):
+    finding: str
+    metric: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Raised when the whole interval of `metric` lies below `below` or above `above`."""
+
+    finding: str
+    question: str
+    metric: str
+    sentence: str  # may use {part} and {value}
+    below: float = -math.inf
+    above: float = math.inf
+    per_part: bool = False
+    spaces: Sequence[str] = ("states",)
+    applies: Callable[[Estimates, str], bool] = lambda estimates, suffix: True
+
+
+def _lies(estimates: Estimates, metric: str, *, below: float = -math.inf, above: float = math.inf) -> bool:
+    found = estimates.get(metric)
+    return (
+        found is not None and found.contexts >= MIN_CONTEXTS and (found.upper < below or found.lower > above)
+    )
+
+
+def _not_reversed(estimates: Estimates, suffix: str) -> bool:
+    return not _lies(estimates, f"effect_gain{suffix}", below=-0.2)
+
+
+def _responds(estimates: Estimates, suffix: str) -> bool:
+    return _not_reversed(estimates, suffix) and not _lies(estimates, "action_dependence", below=0.2)
+
+
+def _effector_follows(estimates: Estimates, suffix: str) -> bool:
+    """Timing means something only where the response is roughly there."""
+    return _lies(
+        estimates, "effect_gain_effector" if "effect_gain_effector" in estimates else "effect_gain", above=0.6
+    )
+
+
+_ANY_SPACE = ("states", "frames", "latents")
+RULES = (
+    Rule(
+        "collapsed",
+        MATTERS,
+        "encoder_separation",
+        "Its encoder has collapsed: it tells apart only {value:.0%} of true futures that look different, so small "
+        "latent errors prove nothing.",
+        below=0.5,
+        spaces=("latents",),
+    ),
+    Rule(
+        "ignores_action",
+        MATTERS,
+        "action_dependence",
+        "It predicts nearly the same future for {part} whatever the action: its futures differ by {value:.0%} of "
+        "what the true ones do.",
+        below=0.2,
+        per_part=True,
+        spaces=_ANY_SPACE,
+    ),
+    Rule(
+        "wrong_future",
+        CORRECT,
+        "branch_retrieval_skill",
+        "What it predicts for {part} resembles that action's true future hardly more than other actions': matching "
+        "them scores {value:.2f}, where 0 is chance and 1 is perfect.",
+        below=0.25,
+        per_part=True,
+        spaces=("frames", "latents"),
+    ),
+    Rule(
+        "reversed",
+        CORRECT,
+        "effect_gain",
+        "It moves {part} the opposite way: predicted effects are {value:.2f} times the true ones.",
+        below=-0.2,
+        per_part=True,
+    ),
+    Rule(
+        "wrong_direction",
+        CORRECT,
+        "counterfactual_direction_accuracy",
+        "Its motion points the wrong way: the cosine with the true motion averages {value:.2f}, where 1 is right.",
+        below=0.5,
+        applies=_responds,
+    ),
+    Rule(
+        "phantom_motion",
+        CORRECT,
+        "phantom_motion",
+        "It moves the object in {value:.0%} of the branches where the action has no effect on it.",
+        above=0.1,
+    ),
+    Rule(
+        "missed_motion",
+        CORRECT,
+        "missed_motion",
+        "It shows no effect on the object in {value:.0%} of the branches where the action does move it.",
+        above=0.1,
+    ),
+    Rule(
+        "lags",
+        CORRECT,
+        "response_lag",
+        "It responds late: its predictions trail the true motion by {value:.1f} steps.",
+        above=0.5,
+        applies=_effector_follows,
+    ),
+    Rule(
+        "ignores_later_actions",
+        CORRECT,
+        "steering_response",
+        "It carries on as it began: it shows {value:.0%} of the changes of course that later actions cause.",
+        below=0.4,
+        applies=_effector_follows,
+    ),
+    Rule(
+        "wrong_magnitude",
+        CORRECT,
+        "effect_gain",
+        "It gets the size of an action's effect on {part} wrong: {value:.2f} times the true effect.",
+        below=0.8,
+        above=1.25,
+        per_part=True,
+        applies=_not_reversed,
+    ),
+    Rule(
+        "wrong_effect",
+        CORRECT,
+        "effect_error",
+        "It mispredicts what actions do to {part}: the error is {value:.0%} of the true effect.",
+        above=0.25,
+        per_part=True,
+    ),
+    Rule(
+        "drifts",
+        CORRECT,
+        "noop_stability",
+        "When the agent does nothing, it puts {part} in the wrong place: no-op stability is {value:.2f}, where 1 "
+        "is exact and 0 is off by a whole action's effect.",
+        below=0.8,
+        per_part=True,
+    ),
+    Rule(
+        "poor_ranking",
+        USEFUL,
+        "candidate_ranking_pairwise_accuracy",
+        "It often can't tell the better of two actions: it orders {value:.0%} of pairs right, and guessing gets 50%.",
+        below=0.75,
+        spaces=(*_ANY_SPACE, "values"),
+    ),
+    Rule(
+        "optimistic",
+        USEFUL,
+        "relative_optimism",
+        "It expects too much of the action that it picks: the outcome falls short by {value:.0%} of the gap between "
+        "the best and the worst candidate.",
+        above=0.1,
+        spaces=(*_ANY_SPACE, "values"),
+    ),
+)
+QUESTION_OF = {rule.finding: rule.question for rule in RULES}
+
+
+def _parts(rule: Rule, space: str, groups: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """The metric suffixes that a rule looks at, each with its name in a sentence."""
+    if rule.per_part and space == "states" and "states" in rule.spaces:
+        yield from ((f"_{group}", f"the {group}") for group in groups)
+    if space in rule.spaces:
+        yield "", "the whole state" if space == "states" else f"the {space}"
+    yield from ((f"_{other}", f"the {other}") for other in ("latents", "frames") if other in rule.spaces)
+
+
+def findings_of(estimates: Estimates, space: str, groups: Sequence[str]) -> list[Finding]:
+    """`space` is what the model's unsuffixed metrics were computed on; `groups` are the groups of positions."""
+    findings = []
+    for rule in RULES:
+        for suffix, part in _parts(rule, space, groups):
+            metric = rule.metric + suffix
+            if _lies(estimates, metric, below=rule.below, above=rule.above) and rule.applies(
+                estimates, suffix
+            ):
+                sentence = rule.sentence.format(part=part, value=round(estimates[metric].estimate, 2) + 0.0)
+                findings.append(Finding(rule.finding, metric, f"{rule.question} No. {sentence}"))
+    return findings
+
+
+def tested_questions(estimates: Estimates, space: str) -> set[str]:
+    """The questions for which some rule had enough contexts to be raised."""
+    return {
+        rule.question
+        for rule in RULES
+        if space in rule.spaces and _lies(estimates, rule.metric, below=math.inf)
+    }

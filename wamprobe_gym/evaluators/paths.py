@@ -1,0 +1,151 @@
+"""Branches through time, in the forms that the metrics compare."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.task import TaskSpec, whole_state
+
+# A difference within this many standard errors of sampling counts as none.
+NOISE_MARGIN = 3.0
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What true and predicted branches share."""
+
+    lengths: Array  # [N, K] steps until each true branch ends
+    is_noop: Array  # [N, K]
+    steps: Array  # the 0-based steps at which metrics are wanted; the last is the horizon's
+
+    @cached_property
+    def reference(self) -> Array:
+        """`[N, K]` weights of the branch that effects are measured from: the no-op, or else all alike."""
+        members = self.is_noop | ~self.is_noop.any(axis=1, keepdims=True)
+        return np.asarray(members / members.sum(axis=1, keepdims=True))
+
+    @cached_property
+    def effect_lengths(self) -> Array:
+        reference_length = np.where(self.reference > 0, self.lengths, self.lengths.max()).min(
+            axis=1, keepdims=True
+        )
+        return np.asarray(np.minimum(self.lengths, reference_length))
+
+    @cached_property
+    def pairs(self) -> tuple[Array, Array]:
+        first, second = np.triu_indices(self.lengths.shape[1], 1)
+        return first, second
+
+    @cached_property
+    def pair_lengths(self) -> Array:
+        return np.asarray(np.minimum(*(self.lengths[:, side] for side in self.pairs)))
+
+
+def held(sequence: Array, lengths: Array) -> Array:
+    """`sequence[N, ..., K, H, D]` in which each branch stands still after its `lengths[N, K]` steps."""
+    horizon = sequence.shape[-2]
+    if lengths.min() >= horizon:
+        return sequence
+    steps = np.minimum(np.arange(horizon), lengths[..., None] - 1)
+    return np.take_along_axis(
+        sequence, steps.reshape(len(steps), *[1] * (sequence.ndim - 4), *steps.shape[1:], 1), -2
+    )
+
+
+class Parts:
+    """The whole state and each group, judged at once: they make up the last axis of what `total` returns."""
+
+    def __init__(self, task: TaskSpec) -> None:
+        members = {"state": whole_state(task), **task.groups}
+        self.names = list(members)
+        self.resolution = np.array([task.resolution[name] for name in members])
+        self._membership = np.zeros((len(task.fields), len(members)))
+        for column, indices in enumerate(members.values()):
+            self._membership[list(indices), column] = 1.0
+
+    def total(self, by_field: Array) -> Array:
+        flat = by_field.reshape(-1, by_field.shape[-1]) @ self._membership
+        return np.asarray(flat.reshape(*by_field.shape[:-1], len(self.names)))
+
+    def size(self, vectors: Array) -> Array:
+        return np.asarray(np.sqrt(self.total(vectors * vectors)))
+
+    def named(self, metric_id: str, terms: Array) -> dict[str, Array]:
+        """Split `terms[..., parts, m]` into the metric and its group variants."""
+        ids = [metric_id, *(f"{metric_id}_{name}" for name in self.names[1:])]
+        return {name: terms[..., column, :] for column, name in enumerate(ids)}
+
+
+class Paths:
+    """Samples `[N, S, K, H, D]` of the branches: a model's across seeds, or the truth's across draws."""
+
+    def __init__(self, samples: Array, layout: Layout, parts: Parts) -> None:
+        self.layout, self.parts = layout, parts
+        self.count = samples.shape[1]
+        self._raw = samples
+        self._raw_mean = samples[:, 0] if self.count == 1 else samples.mean(axis=1)
+
+    @cached_property
+    def samples(self) -> Array:
+        return held(self._raw, self.layout.lengths)
+
+    @cached_property
+    def mean(self) -> Array:
+        """`[N, K, H, D]`."""
+        return held(self._raw_mean, self.layout.lengths)
+
+    def _effects(self, states: Array) -> Array:
+        reference = np.einsum("nk,n...khd->n...hd", self.layout.reference, states)
+        return held(states - reference[..., None, :, :], self.layout.effect_lengths)
+
+    @cached_property
+    def effects(self) -> Array:
+        """`[N, K, H, D]` each branch minus the reference branch, at the last step that both share."""
+        return self._effects(self._raw_mean)
+
+    def _variance(self, samples: Array) -> Array:
+        """The variance of one sample, summed over each part's fields."""
+        centred = samples - samples.mean(axis=1, keepdims=True)
+        return self.parts.total(np.einsum("ns...,ns...->n...", centred, centred) / (self.count - 1))
+
+    @cached_property
+    def variance(self) -> Array:
+        """`[N, K, H, parts]`."""
+        return self._variance(self.samples) if self.count > 1 else np.zeros((1, 1, self._raw.shape[3], 1))
+
+    @cached_property
+    def effect_variance(self) -> Array:
+        return self._variance(self._effects(self._raw)) if self.count > 1 else self.variance
+
+    def threshold(self, variance: Array) -> Array:
+        """Below this size, a mean over the samples is no more than resolution or sampling noise."""
+        return np.asarray(np.maximum(self.parts.resolution, NOISE_MARGIN * np.sqrt(variance / self.count)))
+
+    @cached_property
+    def effect_sizes(self) -> Array:
+        """`[N, K, H, parts]`, 0 where there is no effect to speak of."""
+        sizes = self.parts.size(self.effects)
+        return np.asarray(sizes * (sizes > self.threshold(self.effect_variance)))
+
+    def _pair_distances(self, step: int) -> Array:
+        first, second = self.layout.pairs
+        ends = self._raw_mean[:, :, step]
+        distances, variance = self.parts.size(ends[:, first] - ends[:, second]), np.zeros(1)
+        if self.count > 1:
+            ends = self._raw[:, :, :, step]
+            variance = self._variance(ends[:, :, first] - ends[:, :, second])
+        return np.asarray(distances * (distances > self.threshold(variance)))
+
+    @cached_property
+    def pair_distances(self) -> Array:
+        """`[N, pairs, wanted steps, parts]` between endpoints, at the last step that both branches share."""
+        shared = np.minimum(self.layout.steps, self.layout.pair_lengths[..., None] - 1)
+        needed = (
+            np.unique(shared) if self.layout.lengths.min() <= self.layout.steps[-1] else self.layout.steps
+        )
+        distances = np.stack([self._pair_distances(step) for step in needed], axis=2)
+        if needed is self.layout.steps:
+            return distances
+        return np.take_along_axis(distances, np.searchsorted(needed, shared)[..., None], axis=2)

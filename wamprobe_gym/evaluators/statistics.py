@@ -1,0 +1,167 @@
+"""Intervals: one bootstrap for every metric and comparison."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from statistics import NormalDist
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array, batches
+from wamprobe_gym.core.errors import require_count
+from wamprobe_gym.evaluators.catalog import Terms, split_id
+
+Key = TypeVar("Key", bound=Hashable)
+DEFAULT_RESAMPLES = 1000
+MAX_RESAMPLES = 100_000
+DECIMALS = 12
+_NORMAL = NormalDist()
+_Z = _NORMAL.inv_cdf(0.975)
+_BLOCK_CELLS = 4_000_000
+
+
+class Estimate(NamedTuple):
+    estimate: float
+    lower: float
+    upper: float
+    contexts: int
+
+
+def require_resamples(resamples: int) -> int:
+    return require_count("resamples", resamples, MAX_RESAMPLES, 20)
+
+
+def shown(values: Array) -> Array:
+    """Rounded, since the last bits depend on how the work was split."""
+    return np.asarray(np.round(values, DECIMALS) + 0.0)
+
+
+def wilson_interval(successes: float, trials: int) -> tuple[float, float]:
+    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
+    half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
+    return max(centre - half, 0.0), min(centre + half, 1.0)
+
+
+def _widened_z(units: int) -> float:
+    """Student's t quantile, times the factor by which a bootstrap understates the standard error."""
+    freedom = units - 1
+    t = _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
+    return t * math.sqrt(units / freedom)
+
+
+def _bca_interval(estimate: float, resampled: Array, left_out: Array, units: int) -> tuple[float, float]:
+    """The bias-corrected and accelerated interval, widened for small samples."""
+    resampled, left_out = resampled[~np.isnan(resampled)], left_out[~np.isnan(left_out)]
+    if units < 2 or not len(resampled) or math.isnan(estimate):
+        return math.nan, math.nan
+    rounding = 1e-11 * max(abs(estimate), 1e-3)
+    if np.ptp(resampled) <= rounding:
+        return estimate, estimate
+    below = ((resampled < estimate - rounding).sum() + (resampled <= estimate + rounding).sum()) / 2
+    bias = _NORMAL.inv_cdf((below + 0.5) / (len(resampled) + 1))
+    influence = left_out.mean() - left_out if len(left_out) else np.zeros(1)
+    influence = influence / (np.abs(influence).max() or 1.0)
+    squares = influence * influence
+    acceleration = float((squares * influence).sum() / (6 * squares.sum() ** 1.5 or 1.0))
+    shifted = (bias + sign * _widened_z(units) for sign in (-1, 1))
+    levels = [_NORMAL.cdf(bias + z / max(1 - acceleration * z, 1e-6)) for z in shifted]
+    lower, upper = np.quantile(resampled, levels)
+    return min(float(lower), estimate), max(float(upper), estimate)
+
+
+class Resampler:
+    """Resamples whole episodes, after putting them in an order given by their content."""
+
+    def __init__(self, episodes: Array, digests: Array, resamples: int, seed: int) -> None:
+        by_content = np.lexsort((episodes, digests))
+        _, first, episode = np.unique(episodes[by_content], return_index=True, return_inverse=True)
+        rank = first.argsort().argsort()[episode]
+        self._order = by_content[rank.argsort(kind="stable")]
+        self._edges = np.flatnonzero(np.diff(np.sort(rank), prepend=-1))
+        self._resamples, self._seed = resamples, seed
+
+    def _by_episode(self, terms: Array) -> Array:
+        ordered = terms[self._order]
+        return ordered if len(self._edges) == len(ordered) else np.add.reduceat(ordered, self._edges, axis=0)
+
+    def total(self, terms: Array) -> Array:
+        return np.asarray(terms[self._order].sum(axis=0))
+
+    def _counts(self) -> Iterator[Array]:
+        """Blocks `[resamples, episodes]` of how often each episode is drawn."""
+        units = len(self._edges)
+        generator = np.random.default_rng(self._seed)
+        for block in batches(self._resamples, max(_BLOCK_CELLS // units, 64)):
+            counts = np.empty((block.stop - block.start, units))
+            for row in counts:
+                row[:] = np.bincount(generator.integers(units, size=units), minlength=units)
+            yield counts
+
+    def _estimate(
+        self, terms: Array, resampled: Array, reduce: Callable[[Array], Array], defined: Array
+    ) -> Estimate:
+        episodes = self._by_episode(terms)
+        total = episodes.sum(axis=0)
+        estimate = float(reduce(total))
+        units = int(np.count_nonzero(self._by_episode(defined * 1.0)))
+        lower, upper = _bca_interval(estimate, reduce(resampled), reduce(total - episodes), units)
+        return _rounded(estimate, lower, upper, int(defined.sum()))
+
+    def estimates(self, tables: Mapping[Key, Terms]) -> dict[Key, dict[str, Estimate]]:
+        """Each metric of each table, with its 95% interval. All use the same resamples."""
+        tables = {key: table for key, table in tables.items() if table}
+        stacked = {
+            key: self._by_episode(np.concatenate(list(table.values()), axis=1))
+            for key, table in tables.items()
+        }
+        sums: dict[Key, list[Array]] = {key: [] for key in tables}
+        for counts in self._counts():
+            for key, columns in stacked.items():
+                sums[key].append(counts @ columns)
+        results: dict[Key, dict[str, Estimate]] = {key: {} for key in tables}
+        for key, table in tables.items():
+            edges = np.cumsum([terms.shape[1] for terms in table.values()])[:-1]
+            for (name, terms), resampled in zip(
+                table.items(), np.split(np.concatenate(sums[key]), edges, axis=1), strict=True
+            ):
+                metric, defined = split_id(name)[0], terms[:, -1] > 0
+                if metric.interval == "bootstrap":
+                    results[key][name] = self._estimate(terms, resampled, metric.reduce, defined)
+                    continue
+                total, count = self.total(terms), int(defined.sum())
+                ends = (
+                    wilson_interval(total[0], count)
+                    if metric.interval == "proportion" and count
+                    else (math.nan,) * 2
+                )
+                results[key][name] = _rounded(float(metric.reduce(total)), *ends, count)
+        return results
+
+    def difference(self, left: Array, right: Array, metric_id: str) -> tuple[float, float, Estimate]:
+        """Both values, and left minus right with its interval, on the contexts that both can be judged on."""
+        metric = split_id(metric_id)[0]
+        defined = (left[:, -1] > 0) & (right[:, -1] > 0)
+        both = np.concatenate([left, right], axis=1) * (1.0 if metric.pooled else defined[:, None])
+
+        def gap(sums: Array) -> Array:
+            return np.asarray(
+                metric.reduce(sums[..., : left.shape[1]]) - metric.reduce(sums[..., left.shape[1] :])
+            )
+
+        episodes = self._by_episode(both)
+        estimate = self._estimate(
+            both, np.concatenate([counts @ episodes for counts in self._counts()]), gap, defined
+        )
+        if metric.interval == "proportion" and estimate.lower == estimate.upper:
+            # Every episode came out the same way, which doesn't make the difference certain.
+            room = wilson_interval(0, estimate.contexts)[1]
+            estimate = estimate._replace(
+                lower=max(estimate.lower - room, -1.0), upper=min(estimate.upper + room, 1.0)
+            )
+        ours, theirs = (float(shown(metric.reduce(half))) for half in np.split(episodes.sum(axis=0), 2))
+        return ours, theirs, estimate
+
+
+def _rounded(estimate: float, lower: float, upper: float, contexts: int) -> Estimate:
+    estimate, lower, upper = shown(np.array([estimate, lower, upper])).tolist()
+    return Estimate(estimate, lower, upper, contexts)
