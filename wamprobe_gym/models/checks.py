@@ -1,0 +1,143 @@
+"""Holding models, and what they return, to the protocol."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.errors import ModelError, WamprobeError, one_line
+from wamprobe_gym.core.model import FUTURE_OUTPUTS, ModelCapabilities, Prediction
+from wamprobe_gym.models.frames import frame_shape, from_model, range_problem
+
+T = TypeVar("T")
+# Past this, squares and cubes in the metrics would overflow.
+_LARGEST = 1e40
+
+
+def capabilities_of(model: Any) -> ModelCapabilities:
+    capabilities = getattr(model, "capabilities", None)
+    if not isinstance(capabilities, ModelCapabilities):
+        raise WamprobeError(
+            f"a {type(model).__name__} is not a model: it needs a `capabilities` attribute that is a "
+            "ModelCapabilities; wp.from_step makes a model of a step function"
+        )
+    if isinstance(model, type):
+        raise WamprobeError(f"{model.__name__} is a class: pass an instance, as in {model.__name__}()")
+    needs = {
+        "predict_future": predicts_futures(capabilities),
+        "predict_action": "actions" in capabilities.outputs,
+    }
+    for method, needed in (needs | {"encode": "latents" in capabilities.outputs}).items():
+        if needed and not callable(getattr(model, method, None)):
+            raise WamprobeError(
+                f"model {capabilities.model_id!r} declares the outputs {list(capabilities.outputs)}, "
+                f"but has no {method} method"
+            )
+    return capabilities
+
+
+def predicts_futures(capabilities: ModelCapabilities) -> bool:
+    return any(output in FUTURE_OUTPUTS for output in capabilities.outputs)
+
+
+def model_list(models: Any) -> list[Any]:
+    """One model or several, checked, as a list."""
+    is_one = hasattr(models, "capabilities") or isinstance(models, str) or not hasattr(models, "__iter__")
+    listed = [models] if is_one else list(models)
+    require_distinct([capabilities_of(model).model_id for model in listed])
+    return listed
+
+
+def require_distinct(ids: Sequence[str]) -> None:
+    if repeated := [name for name, count in Counter(ids).items() if count > 1]:
+        raise WamprobeError(f"duplicate model id {repeated[0]!r}: each model in a run needs its own")
+
+
+def require_divisible(capabilities: ModelCapabilities, horizon: int) -> None:
+    if horizon % capabilities.frame_skip:
+        raise WamprobeError(
+            f"model {capabilities.model_id!r} has frame skip {capabilities.frame_skip}, which doesn't divide the "
+            f"horizon {horizon}; choose a horizon that is a multiple of it"
+        )
+
+
+class Answer:
+    """One call of a model on the contexts `ids`. Whatever goes wrong names both."""
+
+    def __init__(self, capabilities: ModelCapabilities, ids: Array) -> None:
+        self._capabilities, self._ids = capabilities, ids
+
+    def error(self, problem: str, row: int | None = None) -> ModelError:
+        others = f" and {len(self._ids) - 1} more" if row is None and len(self._ids) > 1 else ""
+        return ModelError(
+            f"model {self._capabilities.model_id!r}, on context {self._ids[row or 0]}{others}, {problem}"
+        )
+
+    def call(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        try:
+            return function(*args, **kwargs)
+        except (Exception, SystemExit) as error:
+            cause = f"failed: {error}" if isinstance(error, WamprobeError) else f"raised {one_line(error)}"
+            raise self.error(cause) from error
+
+    def array(
+        self, name: str, value: Any, shape: tuple[int | None, ...], *, open_ended: bool = False
+    ) -> Array:
+        """`value` as numbers of `shape`, in which None is any size; with `open_ended`, more axes may follow."""
+        sizes = ["any" if size is None else str(size) for size in shape] + ["..."] * open_ended
+        expected = f"[{', '.join(sizes)}]"
+        if value is None:
+            raise self.error(f"declares {name} but returned none; expected shape {expected}")
+        try:
+            array = np.asarray(value)
+            if array.dtype.kind not in "biuf":
+                raise TypeError(f"the dtype is {array.dtype}")
+        except Exception as error:
+            raise self.error(
+                f"returned {name} that aren't numbers of shape {expected} ({one_line(error)})"
+            ) from error
+        found = array.shape[: len(shape)] if open_ended else array.shape
+        if (
+            len(found) != len(shape)
+            or not array.size
+            or any(s not in (None, f) for s, f in zip(shape, found, strict=True))
+        ):
+            hint = "; declare its image_size and frame_format" if name == "frames" else ""
+            raise self.error(f"returned {name} of shape {list(array.shape)}; expected {expected}{hint}")
+        if array.dtype.kind == "f" and not -_LARGEST < float(array.min()) <= float(array.max()) < _LARGEST:
+            where = np.argwhere(~(np.abs(array.astype(np.float64)) < _LARGEST))[0].tolist()
+            raise self.error(
+                f"returned {name} with the non-finite or huge value {array[tuple(where)]} at {where[1:]}; "
+                f"expected finite numbers of shape {expected}",
+                where[0] * len(self._ids) // len(array),
+            )
+        return array
+
+    def prediction(self, prediction: Any, branches: int, steps: int, state_size: int) -> dict[str, Array]:
+        """The declared outputs, copied, since a model may reuse its buffers."""
+        if not isinstance(prediction, Prediction):
+            raise self.error(f"returned a {type(prediction).__name__}; expected a Prediction")
+        capabilities, lead = self._capabilities, (len(self._ids), branches, steps)
+        shapes = {
+            "states": (*lead, state_size),
+            "frames": (*lead, *frame_shape(capabilities)),
+            "scores": lead[:2],
+        }
+        outputs = {}
+        for name in (name for name in capabilities.outputs if name in FUTURE_OUTPUTS):
+            array = self.array(
+                name, getattr(prediction, name), shapes.get(name, lead), open_ended=name == "latents"
+            )
+            if name == "frames":
+                if problem := range_problem(array, capabilities.frame_format):
+                    raise self.error(f"returned {problem}")
+                outputs[name] = np.array(from_model(array, capabilities.frame_format))
+            elif name == "terminated":
+                outputs[name] = np.logical_or.accumulate(array >= 0.5, axis=-1)
+            else:
+                outputs[name] = array.astype(np.float64)
+        if "latents" in outputs:
+            outputs["latents"] = outputs["latents"].reshape(*lead, -1)
+        return outputs

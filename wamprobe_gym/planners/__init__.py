@@ -1,0 +1,16 @@
+"""Planners: each searches for an action sequence by asking a model what candidates are worth."""
+
+from wamprobe_gym.planners.choosing import FixedCandidates, PolicyProposals
+from wamprobe_gym.planners.protocol import Plan, Planner, PlanningProblem
+from wamprobe_gym.planners.sampling import CEM, MPPI, RandomShooting
+
+__all__ = [
+    "CEM",
+    "MPPI",
+    "FixedCandidates",
+    "Plan",
+    "Planner",
+    "PlanningProblem",
+    "PolicyProposals",
+    "RandomShooting",
+]

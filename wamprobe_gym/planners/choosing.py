@@ -1,0 +1,56 @@
+"""Planners that let the model choose among given candidates."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.core.actions import checked_actions, default_candidates
+from wamprobe_gym.core.errors import WamprobeError, require_count
+from wamprobe_gym.core.model import ActionPredictorAdapter
+from wamprobe_gym.planners.protocol import Plan, PlanningProblem
+
+
+@dataclass(frozen=True, eq=False)
+class FixedCandidates:
+    """The same candidates at every decision.
+
+    Args:
+        actions: `[K, H, A]`, or `[K, H]` for Discrete actions; None takes the task's candidates.
+    """
+
+    actions: Any = None
+
+    @property
+    def horizon(self) -> int | None:
+        return None if self.actions is None or np.ndim(self.actions) < 2 else int(np.shape(self.actions)[1])
+
+    def plan(self, problem: PlanningProblem) -> Plan:
+        if self.actions is None:
+            actions = default_candidates(problem.task, problem.action_space, problem.horizon)
+        else:
+            actions = checked_actions(self.actions, problem.action_space, "KH")[:, : problem.horizon]
+        return Plan(np.repeat(actions[None], len(problem.seeds), axis=0))
+
+
+@dataclass(frozen=True)
+class PolicyProposals:
+    """A policy proposes, the model imagines each proposal, and the best is taken, as in World-in-World.
+
+    Args:
+        policy: Its chunks must be at least as long as the horizon; None takes the task's own policy.
+        samples: The number of proposals.
+        horizon: None takes the task's.
+    """
+
+    policy: ActionPredictorAdapter | None = None
+    samples: int = 4
+    horizon: int | None = None
+
+    def __post_init__(self) -> None:
+        require_count("samples", self.samples, 10_000)
+
+    def plan(self, problem: PlanningProblem) -> Plan:
+        if (policy := self.policy or problem.task.policy) is None:
+            raise WamprobeError("this task has no policy of its own: pass one to PolicyProposals")
+        return Plan(problem.propose(policy, self.samples))

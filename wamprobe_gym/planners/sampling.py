@@ -1,0 +1,180 @@
+"""Planners that sample their own candidates.
+
+Candidate 0 is always the no-op (the middle of the space where there is none), and candidate 1 the warm start.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from gymnasium import spaces
+
+from wamprobe_gym.core.actions import bounds, clipped, neutral_action
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.errors import WamprobeError, require_count
+from wamprobe_gym.core.task import MAX_HORIZON
+from wamprobe_gym.planners.protocol import Plan, PlanningProblem
+
+MAX_SAMPLES = 100_000
+_STEPS_PER_KNOT = 4
+
+
+@cache
+def _smoothing(horizon: int, size: int) -> Array:
+    """`[knots × A, H × A]`: interpolates a few normal draws into time-correlated noise of unit variance."""
+    knots = np.linspace(0, horizon - 1, min(-(-horizon // _STEPS_PER_KNOT) + 1, horizon))
+    weights = np.stack([np.interp(np.arange(horizon), knots, row) for row in np.eye(len(knots))])
+    return np.kron(weights / np.linalg.norm(weights, axis=0), np.eye(size))
+
+
+class _Sampler:
+    """Draws candidates for each episode from that episode's own generator."""
+
+    def __init__(self, problem: PlanningProblem, count: int) -> None:
+        self._generators = [np.random.default_rng(seed) for seed in problem.seeds.tolist()]
+        self._count, self._horizon = count, problem.horizon
+        self._neutral = neutral_action(problem.action_space, problem.task.noop)
+
+    def _anchored(self, candidates: Array, incumbent: Array) -> Array:
+        candidates[:, 0], candidates[:, 1] = self._neutral, incumbent
+        return candidates
+
+    def around(self, space: spaces.Box, mean: Array, deviation: Array, incumbent: Array) -> Array:
+        """Normal candidates about `mean[B, H, A]`, in pairs of opposite noise."""
+        smoothing, half = _smoothing(*mean.shape[1:]), -(-self._count // 2)
+        knots = np.empty((len(mean), 2 * half, len(smoothing) + 1))
+        for own, generator in zip(knots, self._generators, strict=True):
+            own[:half, :-1] = generator.standard_normal((half, len(smoothing)))
+        np.negative(knots[:, :half, :-1], out=knots[:, half:, :-1])
+        # The constant last knot adds the mean, so that one product makes the candidates.
+        knots[..., -1] = 1.0
+        scaled = smoothing * np.broadcast_to(deviation, mean.shape).reshape(len(mean), 1, -1)
+        flat = knots[:, : self._count] @ np.concatenate([scaled, mean.reshape(len(mean), 1, -1)], axis=1)
+        return self._anchored(
+            clipped(flat.reshape(len(mean), self._count, *mean.shape[1:]), space), incumbent
+        )
+
+    def categorical(self, space: spaces.Discrete, probabilities: Array, incumbent: Array) -> Array:
+        """Candidates from `probabilities[B, H, n]`."""
+        draws = np.stack([generator.random((self._count, self._horizon)) for generator in self._generators])
+        edges = probabilities.cumsum(axis=-1)[:, None, :, :-1]
+        return self._anchored(space.start + (draws[..., None] >= edges).sum(axis=-1), incumbent)
+
+
+def _half_range(space: spaces.Box) -> Array:
+    low, high = bounds(space)
+    return np.asarray((high - low) / 2)
+
+
+def _even_odds(space: spaces.Discrete, problem: PlanningProblem) -> Array:
+    return np.full((*problem.previous.shape, int(space.n)), 1 / space.n)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Sampling:
+    samples: int = 128
+    horizon: int = 12
+
+    def __post_init__(self) -> None:
+        require_count("samples", self.samples, MAX_SAMPLES, 3)
+        require_count("horizon", self.horizon, MAX_HORIZON)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomShooting(_Sampling):
+    """The best of one round of random candidates. Box or Discrete actions.
+
+    Args:
+        samples: The number of candidates.
+        horizon: Their length.
+    """
+
+    def plan(self, problem: PlanningProblem) -> Plan:
+        space, sampler = problem.action_space, _Sampler(problem, self.samples)
+        if isinstance(space, spaces.Discrete):
+            candidates = sampler.categorical(space, _even_odds(space, problem), problem.previous)
+        else:
+            centre = np.broadcast_to(sum(bounds(space)) / 2, problem.previous.shape)
+            candidates = sampler.around(space, centre, 0.8 * _half_range(space), problem.previous)
+        return Plan(candidates, problem.best(candidates, problem.score(candidates, guided=True)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CEM(_Sampling):
+    """The cross-entropy method: sample, keep the best, refit, and repeat. Box or Discrete actions.
+
+    Args:
+        samples: Candidates in each iteration.
+        horizon: Their length.
+        iterations: Model calls for each decision.
+        elite_share: The share of the candidates that the next iteration is fitted to.
+    """
+
+    iterations: int = 4
+    elite_share: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("iterations", self.iterations, 1000)
+        if not 0 < self.elite_share <= 1:
+            raise WamprobeError(f"elite_share must be above 0 and at most 1, not {self.elite_share!r}")
+
+    def plan(self, problem: PlanningProblem) -> Plan:
+        space, sampler = problem.action_space, _Sampler(problem, self.samples)
+        rows, keep = np.arange(len(problem.seeds))[:, None], max(round(self.elite_share * self.samples), 2)
+        if isinstance(space, spaces.Discrete):
+            candidates = sampler.categorical(space, _even_odds(space, problem), problem.previous)
+        else:
+            candidates = sampler.around(space, problem.previous, 0.7 * _half_range(space), problem.previous)
+        for _ in range(self.iterations - 1):
+            scores = problem.score(candidates, guided=True)
+            elites = candidates[rows, np.argpartition(-scores, keep - 1, axis=1)[:, :keep]]
+            best = candidates[rows[:, 0], scores.argmax(axis=1)]
+            # A floor under the spread keeps the search from freezing.
+            if isinstance(space, spaces.Discrete):
+                shares = (elites[..., None] == space.start + np.arange(space.n)).mean(axis=1)
+                candidates = sampler.categorical(space, 0.8 * shares + 0.2 / space.n, best)
+            else:
+                deviation = elites.std(axis=1) + 0.05 * _half_range(space)
+                candidates = sampler.around(space, elites.mean(axis=1), deviation, best)
+        return Plan(candidates, problem.best(candidates, problem.score(candidates, guided=True)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MPPI(_Sampling):
+    """Model-predictive path integral control: the softmax-weighted mean of the candidates. Box actions only.
+
+    Args:
+        samples: Candidates in each iteration.
+        horizon: Their length.
+        iterations: Rounds of averaging; one more model call values the result.
+        temperature: In standard deviations of the candidates' values, so it doesn't depend on their units.
+        noise: The deviation of the candidates, as a share of half the action range.
+    """
+
+    iterations: int = 3
+    temperature: float = 0.15
+    noise: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("iterations", self.iterations, 1000)
+        if not (0 < self.temperature < np.inf and 0 < self.noise < np.inf):
+            raise WamprobeError("temperature and noise must be positive numbers")
+
+    def plan(self, problem: PlanningProblem) -> Plan:
+        space, sampler, mean = problem.action_space, _Sampler(problem, self.samples), problem.previous
+        if isinstance(space, spaces.Discrete):
+            raise WamprobeError(
+                "MPPI averages actions, which Discrete ones don't allow: use CEM or RandomShooting"
+            )
+        for _ in range(self.iterations):
+            candidates = sampler.around(space, mean, self.noise * _half_range(space), mean)
+            scores = problem.score(candidates, guided=True)
+            behind = scores - scores.max(axis=1, keepdims=True)
+            spread = behind.std(axis=1, keepdims=True)
+            weights = np.exp(behind / (self.temperature * np.where(spread > 0, spread, 1.0)))
+            # A model that values everything alike gives no reason to act.
+            weights[spread[:, 0] == 0, 1:] = 0.0
+            mean = np.einsum("bk,bkha->bha", weights / weights.sum(axis=1, keepdims=True), candidates)
+        return Plan(np.concatenate([candidates, mean[:, None]], axis=1), np.full(len(mean), self.samples))

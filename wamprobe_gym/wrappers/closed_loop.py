@@ -1,0 +1,219 @@
+"""Score, execute, observe."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, SupportsFloat
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.scene import Scene
+from wamprobe_gym.core.simulator import Simulator
+from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.envs import simulators
+from wamprobe_gym.envs.description import StateReader, time_limit_of
+from wamprobe_gym.envs.stepping import native_action
+from wamprobe_gym.models.privileged import needs_simulator
+from wamprobe_gym.models.query import uses_frames
+from wamprobe_gym.planners import Planner
+from wamprobe_gym.snapshots.layers import FILMING, Env, layers_of
+from wamprobe_gym.wrappers.controller import Controller, decision_ids, proposal_policy
+from wamprobe_gym.wrappers.counterfactual import CounterfactualWrapper
+from wamprobe_gym.wrappers.history import HistoryWrapper
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """One round of planning.
+
+    Attributes:
+        episode: Counts from 1.
+        step: Steps taken in the episode before this decision.
+        candidates: `[K, H, A]`, the planner's last round.
+        scores: `[K]` the model's values, without guidance.
+        choice: The index of the chosen candidate. A guided planner may pass over the highest score.
+        predicted_states: `[K, H, D]`, if the model predicts states.
+        true_returns: `[K]`, if there is a `CounterfactualWrapper` beneath.
+        observed_states: `[executed steps, D]`, once the choice was executed.
+    """
+
+    episode: int
+    step: int
+    candidates: Array
+    scores: Array
+    choice: int
+    predicted_states: Array | None
+    true_returns: Array | None
+    observed_states: Array | None = None
+
+    @property
+    def actions(self) -> Array:
+        """The chosen candidate, `[H, A]`."""
+        return np.asarray(self.candidates[self.choice])
+
+    @property
+    def regret(self) -> float:
+        """The best true return among the candidates minus that of the choice; NaN without `true_returns`."""
+        true = self.true_returns
+        return np.nan if true is None else float(true.max() - true[self.choice])
+
+
+def _is_passive(layer: Env) -> bool:
+    return isinstance(layer, FILMING) or simulators.is_transparent(layer)
+
+
+class ClosedLoopWrapper(HistoryWrapper):
+    """Let a model steer: score candidates, execute the first steps of the best, observe, and plan again.
+
+    The order is `ClosedLoopWrapper(RecordVideo(CounterfactualWrapper(env)))`; both inner ones are optional.
+    Planning is seeded by `reset(seed=...)`.
+
+    Args:
+        env: Any env with Box or Discrete actions.
+        model: A `WAMAdapter`; or an `ActionPredictorAdapter`, whose chunks are executed as they come.
+        planner: By default `CEM()`, or `PolicyProposals()` where the task has a policy, as LIBERO does.
+        execute_prefix: Steps executed per cycle; by default 1, or the horizon where the task has a policy.
+        horizon: Replaces the planner's. It is cut to the steps left in the episode.
+        task: Replaces the env's own `TaskSpec`.
+
+    Attributes:
+        decisions: Every executed `Decision`, across episodes. Clear it to free memory.
+    """
+
+    _is_transparent = True
+
+    def __init__(
+        self,
+        env: Env,
+        model: Any,
+        planner: Planner | None = None,
+        execute_prefix: int | None = None,
+        *,
+        horizon: int | None = None,
+        task: TaskSpec | None = None,
+    ) -> None:
+        stack = layers_of(env)
+        self._forker = next((layer for layer in stack if isinstance(layer, CounterfactualWrapper)), None)
+        task = task or (self._forker._task if self._forker else StateReader(env).task)
+        self._controller = Controller.of(model, task, planner, horizon, execute_prefix)
+        HistoryWrapper.__init__(self, env, task, self._controller.history)
+        askers = filter(None, (model, proposal_policy(self._controller.planner, task)))
+        self._simulates = any(needs_simulator(asker) or uses_frames(asker.capabilities) for asker in askers)
+        # Imagined steps go in beneath everything that films or logs, so nothing above that may alter a step.
+        watchers = [layer for layer in stack if isinstance(layer, (*FILMING, HistoryWrapper))]
+        self._floor: Any = watchers[0] if watchers else self
+        if watchers and (self._forker or self._simulates):
+            for layer in stack[stack.index(self._floor) :]:
+                if not _is_passive(layer):
+                    raise WamprobeError(
+                        f"{type(layer).__name__} changes steps that forks would miss: put it inside "
+                        f"{type(self._floor).__name__}, as in ClosedLoopWrapper(RecordVideo(CounterfactualWrapper(env)))"
+                    )
+        self.decisions: list[Decision] = []
+        self._time_limit = time_limit_of(env)
+        self._episode = self._seed = self._unseeded_resets = 0
+        self._leftover: Array | None = None
+        self._pending: Decision | None = None
+
+    def _begin_episode(self, observation: Any) -> None:
+        super()._begin_episode(observation)
+        self._episode += 1
+        self._unseeded_resets += 1
+        self._leftover = self._pending = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        opening = super().reset(seed=seed, options=options)
+        if seed is not None:
+            self._seed, self._unseeded_resets = seed % 2**63, 0
+        return opening
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        outcome = super().step(action)
+        self._leftover = self._pending = None
+        return outcome
+
+    def snapshot_state(self) -> dict[str, Any]:
+        return super().snapshot_state() | {"planning": [self._seed, self._unseeded_resets, self._leftover]}
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        super().restore_state(state)
+        self._seed, self._unseeded_resets, self._leftover = state["planning"]
+        self._pending = None
+
+    def plan(self) -> Decision:
+        """Decide what to do now, and execute nothing. The next `cycle` executes this decision."""
+        self._require_running("plan")
+        if self._truncated:
+            raise WamprobeError("the episode is over: reset the env before you plan")
+        if self._pending is not None:
+            return self._pending
+        simulator: Simulator | None = (
+            simulators.simulator_for(self._floor.env, self._task) if self._simulates else None
+        )
+        ids = decision_ids(np.array([self._seed]), self._elapsed + (self._unseeded_resets << 32))
+        left = None if self._time_limit is None else self._time_limit - self._elapsed
+        with ExitStack() as stack:
+            present = None if simulator is None else stack.enter_context(simulators.borrowed(simulator))
+            scene = Scene(
+                self._starts(present), ids, self._task, self._space, simulator, is_random=present is not None
+            )
+            made = self._controller.decide(scene, left, self._leftover)
+        true_returns = (
+            None if self._forker is None else self._forker.fork(made.candidates[0], log=False).returns
+        )
+        predicted = None if made.states is None else made.states[0]
+        self._pending = Decision(
+            self._episode,
+            self._elapsed,
+            made.candidates[0],
+            made.scores[0],
+            int(made.choice[0]),
+            predicted,
+            true_returns,
+        )
+        return self._pending
+
+    def cycle(self) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Plan, and execute the prefix. Returns what the last step did, with the rewards summed."""
+        decision, total, observed = self.plan(), 0.0, []
+        for action in decision.actions[: self._controller.prefix]:
+            observation, reward, terminated, truncated, info = self.step(native_action(self._space, action))
+            total += float(reward)
+            observed.append(self._past[-1][0])
+            if terminated or truncated:
+                break
+        self._leftover = decision.actions[None, len(observed) :]
+        self.decisions.append(replace(decision, observed_states=np.stack(observed)))
+        return observation, total, terminated, truncated, info
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per executed decision, with the predicted beside the observed state after its prefix."""
+        import pandas as pd
+
+        rows, skip = [], self._controller.model.capabilities.frame_skip
+        for decision in self.decisions:
+            assert decision.observed_states is not None
+            steps, true = len(decision.observed_states), decision.true_returns
+            row = {"episode": decision.episode, "step": decision.step, "choice": decision.choice}
+            values = {
+                "predicted_score": decision.scores[decision.choice],
+                "true_return": np.nan if true is None else true[decision.choice],
+                "regret": decision.regret,
+            }
+            predicted = np.full(len(self._task.fields), np.nan)
+            if decision.predicted_states is not None and steps % skip == 0:
+                predicted = decision.predicted_states[decision.choice, steps // skip - 1]
+            for name, expected, seen in zip(
+                self._task.fields, predicted, decision.observed_states[-1], strict=True
+            ):
+                values |= {f"predicted_{name}": expected, f"observed_{name}": seen}
+            rows.append(row | values)
+        return pd.DataFrame(rows)

@@ -1,0 +1,175 @@
+"""Forking an episode into branches that leave no trace."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+
+from wamprobe_gym.core.actions import checked_actions, default_candidates
+from wamprobe_gym.core.arrays import Array, read_only
+from wamprobe_gym.core.errors import WamprobeError, require_count
+from wamprobe_gym.core.log import BranchLog, concatenate_logs, context_ids, new_log
+from wamprobe_gym.core.simulator import Probes
+from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.envs import simulators
+from wamprobe_gym.snapshots.forking import require_unfilmed
+from wamprobe_gym.snapshots.layers import Env, layers_of
+from wamprobe_gym.wrappers.history import HistoryWrapper
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DEFAULT_HISTORY = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Branches:
+    """The true futures of one fork. After termination a branch holds its last state.
+
+    Attributes:
+        actions: `[K, H, A]`.
+        states: `[K, H, D]`.
+        rewards: `[K, H]`.
+        terminated: `[K, H]`, true from the terminating step on.
+        returns: `[K]` the score of the last state or, where the task has no score, the summed reward.
+    """
+
+    actions: Array
+    states: Array
+    rewards: Array
+    terminated: Array
+    returns: Array
+
+
+@dataclass(frozen=True)
+class MixedLog:
+    """Forks that don't share one shape: one `BranchLog` for each shape. `evaluate` takes it whole."""
+
+    parts: tuple[BranchLog, ...]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def __getattr__(self, name: str) -> Any:
+        shapes = [part.actions.shape[1:3] for part in vars(self).get("parts", ())]
+        cause = (
+            f"its forks differ in (branches, steps), {shapes}: use log.parts"
+            if shapes
+            else "nothing was forked yet"
+        )
+        raise AttributeError(f"the log has no {name!r}, because {cause}")
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.concat([part.to_frame() for part in self.parts] or [pd.DataFrame()], ignore_index=True)
+
+
+class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
+    """Run other actions from the present state, then go on as if that never happened.
+
+    Forks stop at termination and ignore the time limit. Wrappers that film must go outside this one.
+
+    Args:
+        env: Any env with Box or Discrete actions.
+        fork_every: Fork the task's candidates before every n-th step of an episode, from its first.
+        task: Replaces the env's own `TaskSpec`.
+        history: Steps of history to log with each fork.
+    """
+
+    _is_transparent = True
+
+    def __init__(
+        self,
+        env: Env,
+        fork_every: int | None = None,
+        *,
+        task: TaskSpec | None = None,
+        history: int = DEFAULT_HISTORY,
+    ) -> None:
+        gym.utils.RecordConstructorArgs.__init__(
+            self, fork_every=fork_every, task=task, history=history, _disable_deepcopy=True
+        )
+        require_unfilmed(env)
+        for layer in layers_of(env):
+            if isinstance(layer, HistoryWrapper):
+                raise WamprobeError(
+                    f"{type(layer).__name__} would see forked steps: use one CounterfactualWrapper, in the order "
+                    "ClosedLoopWrapper(CounterfactualWrapper(env))"
+                )
+        HistoryWrapper.__init__(self, env, task, history)
+        self._fork_every = None if fork_every is None else require_count("fork_every", fork_every, 2**31)
+        self._forks: dict[tuple[int, ...], list[BranchLog]] = {}
+        self._fork_count = self._episodes_begun = self._episode = 0
+        self._draws: int | None = None
+
+    @property
+    def log(self) -> Any:
+        """A `BranchLog` of every fork so far, across episodes. A restore doesn't rewind it.
+
+        If the forks differ in their number of branches or steps, it is instead an object with `len`, `to_frame()`
+        and `parts`, one `BranchLog` for each shape.
+        """
+        for forks in self._forks.values():
+            forks[:] = forks if len(forks) == 1 else [concatenate_logs(forks)]
+        parts = tuple(forks[0] for forks in self._forks.values())
+        return parts[0] if len(parts) == 1 else MixedLog(parts)
+
+    def _begin_episode(self, observation: Any) -> None:
+        super()._begin_episode(observation)
+        self._episodes_begun += 1
+        self._episode = self._episodes_begun
+
+    def snapshot_state(self) -> dict[str, Any]:
+        return super().snapshot_state() | {"episode": self._episode}
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        super().restore_state(state)
+        self._episode = state["episode"]
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        running = self._past and not (self._terminated or self._truncated)
+        if self._fork_every and running and self._elapsed % self._fork_every == 0:
+            checked_actions(action, self._space, "")
+            self.fork()
+        return super().step(action)
+
+    def fork(self, actions: Any = None, *, log: bool = True) -> Branches:
+        """Run each of `actions[K, H, A]` from the present state; omitted, the task's candidates.
+
+        In a random env the branches get the noise that the episode itself would, and the log holds further draws.
+        """
+        if actions is None:
+            actions = default_candidates(self._task, self._space, self._task.horizon)
+        actions = checked_actions(actions, self._space, "KH")[None].copy()
+        self._require_running("fork")
+        simulator = simulators.simulator_for(self.env, self._task)
+        with simulators.borrowed(simulator) as present:
+            starts = self._starts(present)
+            if self._draws is None:
+                simulators.require_repeatable(simulator, starts, actions)
+                self._draws = simulators.DEFAULT_DRAWS if simulators.is_random(simulator, starts) else 1
+            origin = simulators.origin_of(self.env, "forks", None)
+            probes = Probes(starts, actions, np.array(["episode"]), np.array([self._episode]))
+            ids = context_ids(probes, np.array([self._fork_count]), origin)
+            futures = simulators.fork(simulator, starts, actions, ids, self._draws if log else 1)
+        fork = new_log(
+            simulator,
+            origin,
+            probes,
+            ids,
+            futures,
+            None if simulator.vectorised and origin.remakeable else self.env,
+        )
+        if log:
+            self._forks.setdefault(actions.shape, []).append(fork)
+            self._fork_count += 1
+        return Branches(
+            *(
+                read_only(array[0])
+                for array in (actions, fork.states, fork.rewards, fork.terminated, fork.returns)
+            )
+        )

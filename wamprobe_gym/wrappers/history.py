@@ -1,0 +1,102 @@
+"""What both wrappers need: the recent past of the running episode."""
+
+from collections import deque
+from copy import deepcopy
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+
+from wamprobe_gym.core.actions import checked_actions, neutral_action, require_supported
+from wamprobe_gym.core.arrays import map_nest, stack_nests
+from wamprobe_gym.core.errors import WamprobeError, require_count
+from wamprobe_gym.core.snapshot import Snapshot
+from wamprobe_gym.core.starts import Starts
+from wamprobe_gym.core.task import MAX_HISTORY, TaskSpec
+from wamprobe_gym.envs.description import StateReader
+from wamprobe_gym.envs.stepping import object_array
+from wamprobe_gym.snapshots.base import reset_restorably
+from wamprobe_gym.snapshots.layers import Env, layers_of
+
+
+class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
+    """Passes `reset` and `step` through unchanged, and remembers the last few steps."""
+
+    def __init__(self, env: Env, task: TaskSpec | None, history: int) -> None:
+        stack = layers_of(env)
+        super().__init__(env)
+        self._space = require_supported(env.action_space)
+        self._reader = StateReader(env, task)
+        self._task = self._reader.task
+        self._padding = neutral_action(self._space, self._task.noop)
+        self._autoresets = any(isinstance(layer, gym.wrappers.Autoreset) for layer in stack)
+        # Each entry is a state, its observation, and the action that led to it.
+        self._past: deque[Any] = deque(
+            maxlen=max(require_count("history", history, MAX_HISTORY), self._task.history)
+        )
+        self._elapsed = 0
+        self._terminated = self._truncated = False
+        # What they are given doesn't change the episode, so a snapshot fits any wrapper of the same class.
+        self.snapshot_settings: dict[str, Any] = {}
+
+    def _begin_episode(self, observation: Any) -> None:
+        self._past.clear()
+        self._past.append((self._reader.state(observation), deepcopy(observation), self._padding))
+        self._elapsed = 0
+        self._terminated = self._truncated = False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        observation, info = reset_restorably(self, seed, options)
+        self._begin_episode(observation)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        checked = checked_actions(action, self._space, "").copy()
+        outcome = self.env.step(action)
+        if self._autoresets and (self._terminated or self._truncated):
+            self._begin_episode(outcome[0])
+        else:
+            self._past.append((self._reader.state(outcome[0]), deepcopy(outcome[0]), checked))
+            self._elapsed += 1
+            self._terminated, self._truncated = bool(outcome[2]), bool(outcome[3])
+        return outcome
+
+    def observe(self) -> Any:
+        return self._past[-1][1]
+
+    def snapshot_state(self) -> dict[str, Any]:
+        return {
+            "past": list(self._past),
+            "elapsed": self._elapsed,
+            "ended": [self._terminated, self._truncated],
+        }
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        self._past = deque(state["past"], self._past.maxlen)
+        self._elapsed = state["elapsed"]
+        self._terminated, self._truncated = state["ended"]
+
+    def _require_running(self, action: str) -> None:
+        if not self._past:
+            raise WamprobeError(f"reset the env before you {action}")
+        if self._terminated:
+            raise WamprobeError(f"the episode has terminated: reset the env before you {action}")
+        if not np.array_equal(self._reader.state(self.observe()), self._past[-1][0]):
+            raise WamprobeError(
+                f"the env was stepped or restored beneath {type(self).__name__}, whose history is now wrong: "
+                "call step and restore on the outermost wrapper"
+            )
+
+    def _starts(self, snapshot: Snapshot | None) -> Starts:
+        padding = [(*self._past[0][:2], self._padding)] * ((self._past.maxlen or 0) - len(self._past))
+        states, observations, actions = zip(*padding, *self._past, strict=True)
+        return Starts(
+            np.stack(states)[None],
+            map_nest(lambda history: history[None], stack_nests(observations)),
+            np.stack(actions)[None, 1:],
+            self._reader.goal()[None],
+            np.array([self._elapsed]),
+            None if snapshot is None else object_array([snapshot]),
+        )
