@@ -1,0 +1,102 @@
+"""Loading the model that a `--model` flag names."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from wamprobe_gym.core.errors import WamprobeError, one_line
+
+
+class _Reloadable:
+    """Stands for a model, and travels to a worker as its name, so that the worker loads it there."""
+
+    def __init__(self, model: Any, spec: str) -> None:
+        self._model, self._spec = model, spec
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_model, (self._spec,)
+
+
+def _import(source: str) -> ModuleType:
+    is_file = source.endswith(".py")
+    if (folder := str(Path(source).parent if is_file else Path.cwd())) not in sys.path:
+        sys.path.insert(0, folder)
+    if not is_file:
+        return importlib.import_module(source)
+    # Named by its path, so that it neither runs as the main script nor replaces a module of the same name.
+    name = f"_wamprobe_model_{Path(source).stem}_{source.encode().hex()}"
+    spec = importlib.util.spec_from_file_location(name, source)
+    assert spec is not None
+    assert spec.loader is not None
+    if name not in sys.modules:
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _built(found: Any, spec: str) -> Any:
+    """A model as it is, or what a class or function returns when called with no arguments."""
+    if not isinstance(found, type) and (hasattr(found, "capabilities") or not callable(found)):
+        return found
+    try:
+        inspect.signature(found).bind()
+    except TypeError:
+        raise WamprobeError(
+            f"{spec} needs arguments: name a model, or something that builds one from none; "
+            "wp.from_step makes a model of a step function"
+        ) from None
+    return found()
+
+
+def load_model(spec: str) -> Any:
+    from wamprobe_gym.models.checks import capabilities_of
+    from wamprobe_gym.models.privileged import PrivilegedModel
+    from wamprobe_gym.models.wamprobe_bridge import from_wamprobe, is_wamprobe_adapter
+
+    if spec.startswith(("ws://", "wss://")):
+        from wamprobe_gym.models.remote.client import connect
+
+        return connect(spec)
+    source, _, name = spec.rpartition(":")
+    if not source or not name.isidentifier():
+        raise WamprobeError(f"--model takes FILE.py:NAME, MODULE:NAME or ws://HOST:PORT, not {spec!r}")
+    if source.endswith(".py"):
+        if not Path(source).is_file():
+            raise WamprobeError(f"there is no model file {source}")
+        source = str(Path(source).resolve())
+    try:
+        module = _import(source)
+        if not hasattr(module, name):
+            raise WamprobeError(f"{source} defines no {name!r}")
+        model = _built(getattr(module, name), spec)
+    except WamprobeError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise WamprobeError(f"can't load the model {spec}: {one_line(error)}") from error
+    model = from_wamprobe(model) if is_wamprobe_adapter(model) else model
+    capabilities_of(model)
+    return model if isinstance(model, PrivilegedModel) else _Reloadable(model, f"{source}:{name}")
+
+
+@contextmanager
+def loaded_models(specs: Sequence[str] | None) -> Iterator[list[Any]]:
+    with ExitStack() as stack:
+        models = []
+        for spec in specs or ():
+            models.append(load_model(spec))
+            if callable(close := getattr(models[-1], "close", None)):
+                stack.callback(close)
+        yield models

@@ -1,0 +1,181 @@
+"""The open-loop commands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from wamprobe_gym.cli import options as flag
+from wamprobe_gym.cli.control import play_and_publish
+from wamprobe_gym.cli.loading import loaded_models
+from wamprobe_gym.cli.running import publish, working
+from wamprobe_gym.core.errors import WamprobeError, require_choice
+
+if TYPE_CHECKING:
+    from wamprobe_gym.studies.environment import Environment
+    from wamprobe_gym.studies.result import Result
+
+
+def demo(
+    benchmark: flag.Benchmark = "pointmass",
+    suite: flag.SuiteName = None,
+    contexts: flag.Contexts = None,
+    seed: flag.Seed = 7,
+    horizon: flag.Horizon = None,
+    output: flag.Folder = Path("runs/demo"),
+    cache_dir: flag.CacheDir = None,
+    task: flag.Task = None,
+    workers: flag.Workers = 1,
+    scheduler: flag.Scheduler = None,
+) -> None:
+    """Profile the baselines, by default on the reference suite."""
+    from wamprobe_gym.studies.evaluate import profile_with_baselines
+
+    with working(output, workers, scheduler) as executor:
+        envs = list(flag.environments(benchmark, task=task).values())
+        suite = flag.reference_if_any(envs[0]) if suite is None else suite
+        result = profile_with_baselines([], envs, suite, contexts, seed, horizon, cache_dir, executor)
+    publish(result, output)
+
+
+def _score_log(
+    log: Path, models: list[Any], predictions: Sequence[Path], seed: int | None, **settings: Any
+) -> Result:
+    from wamprobe_gym.models.stored import from_predictions
+    from wamprobe_gym.studies.evaluate import baselines, evaluate
+
+    stored = [from_predictions(path, log) for path in predictions]
+    return evaluate([*models, *stored, *baselines(log)], log, seed=seed, **settings)
+
+
+def evaluate(
+    model: flag.Models = None,
+    benchmark: flag.Benchmark = None,
+    env: flag.EnvId = None,
+    suite: flag.SuiteName = None,
+    contexts: flag.Contexts = None,
+    seed: Annotated[int | None, typer.Option(help="By default 7, or the log's.")] = None,
+    horizon: flag.Horizon = None,
+    output: flag.Folder = Path("runs/evaluate"),
+    log: Annotated[Path | None, typer.Option(help="A recorded log folder, instead of a benchmark.")] = None,
+    predictions: Annotated[
+        list[Path] | None, typer.Option(help="An .npz, a folder of them, or a CSV, for --log. Repeatable.")
+    ] = None,
+    closed_loop: Annotated[
+        bool,
+        typer.Option(
+            "--closed-loop", help="Also let the models steer; the open-loop run goes in open-loop/."
+        ),
+    ] = False,
+    episodes: Annotated[
+        int | None, typer.Option(help="Closed-loop episodes; by default 100, or 5 on LIBERO.")
+    ] = None,
+    planner: flag.PlannerName = None,
+    execute_prefix: flag.Prefix = None,
+    budgets: flag.Budgets = None,
+    task: flag.Task = None,
+    env_kwargs: flag.EnvKwargs = None,
+    cache_dir: flag.CacheDir = None,
+    workers: flag.Workers = 1,
+    scheduler: flag.Scheduler = None,
+) -> None:
+    """Profile your models beside the baselines, by default on the challenge suite."""
+    from wamprobe_gym.studies.evaluate import profile_with_baselines
+
+    if not model and not predictions:
+        raise WamprobeError("name a model with --model, or its --predictions with --log")
+    if not closed_loop and any(value is not None for value in (episodes, planner, execute_prefix, budgets)):
+        raise WamprobeError("--episodes, --planner, --execute-prefix and --budgets go with --closed-loop")
+    if log is None and predictions:
+        raise WamprobeError("--predictions needs the --log that they were made for")
+    if log is not None and (
+        closed_loop
+        or any(v is not None for v in (benchmark, env, suite, contexts, horizon, task, env_kwargs))
+    ):
+        raise WamprobeError(
+            "--log settles the env and its contexts, so it goes with no flag for those, nor with --closed-loop"
+        )
+    envs = {} if log is not None else flag.environments(benchmark, env, task, env_kwargs)
+    loop = {"planner": flag.planner_named(planner), "budgets": flag.numbers("--budgets", budgets)}
+    with working(output, workers, scheduler) as executor, loaded_models(model) as models:
+        if log is not None:
+            result = _score_log(log, models, predictions or [], seed, cache_dir=cache_dir, executor=executor)
+        else:
+            seed = 7 if seed is None else seed
+            result = profile_with_baselines(
+                models, list(envs.values()), suite, contexts, seed, horizon, cache_dir, executor
+            )
+        if not closed_loop:
+            return publish(result, output)
+        publish(result, output / "open-loop")
+        loop |= {"episodes": episodes, "seed": seed, "execute_prefix": execute_prefix, "cache_dir": cache_dir}
+        loop |= {
+            "suite": "reference" if suite == "reference" else None,
+            "executor": executor,
+            "offline": result,
+        }
+        for environment, folder in flag.outputs(output, envs):
+            play_and_publish(models, environment, folder, **loop)
+    return None
+
+
+def _evaluate_on(
+    environment: Environment, models: Sequence[Any], executor: Executor | None, **settings: Any
+) -> Result:
+    from wamprobe_gym.studies.evaluate import evaluate
+
+    environment.close()
+    return evaluate(models, environment.given, env_kwargs=environment.kwargs, executor=executor, **settings)
+
+
+def video_control_study(
+    benchmark: flag.Benchmarks = "all",
+    suite: flag.SuiteName = None,
+    contexts: flag.Contexts = None,
+    seed: flag.Seed = 7,
+    output: flag.Folder = Path("runs/video-control"),
+    task: flag.Task = None,
+    workers: flag.Workers = 1,
+) -> None:
+    """Set how frames look against what they control, with frame predictors that are broken in known ways."""
+    from wamprobe_gym.models.pixel_baselines import pixel_baselines
+
+    with working(output, workers) as executor:
+        for environment, folder in flag.outputs(output, flag.study_environments(benchmark, task)):
+            chosen = suite or flag.reference_if_any(environment)
+            publish(
+                _evaluate_on(
+                    environment, pixel_baselines(), executor, suite=chosen, contexts=contexts, seed=seed
+                ),
+                folder,
+            )
+
+
+def gallery(
+    benchmark: Annotated[str, typer.Option(help="pointmass, blockpush or gripper-catch.")] = "blockpush",
+    contexts: flag.Contexts = None,
+    seed: flag.Seed = 7,
+    output: Annotated[Path | None, typer.Option(help="Also write the run to this folder.")] = None,
+) -> None:
+    """Print which findings catch which broken models, as a Markdown table."""
+    from wamprobe_gym.models.gallery import broken_models
+    from wamprobe_gym.reports.content import findings_matrix
+    from wamprobe_gym.studies.evaluate import baselines
+
+    require_choice("benchmark", benchmark, ("pointmass", *flag.MANIPULATION))
+    environment = flag.environments(benchmark)[benchmark]
+    models = [*baselines(environment.given), *broken_models(has_object=benchmark in flag.MANIPULATION)]
+    result = _evaluate_on(environment, models, None, contexts=contexts, seed=seed, by_step=output is not None)
+    if output is not None:
+        result.save(output)
+    table = findings_matrix(result._summary)
+    for row in (
+        table.header,
+        ["---"] * len(table.header),
+        *([cell.text for cell in row] for row in table.rows),
+    ):
+        typer.echo(f"| {' | '.join(row)} |")

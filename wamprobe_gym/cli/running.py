@@ -1,0 +1,118 @@
+"""Around a study on the command line: workers, progress and printing."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError, one_line, require_count
+from wamprobe_gym.storage.atomic import require_writable_folder
+
+if TYPE_CHECKING:
+    from wamprobe_gym.studies.result import Result
+
+_THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def _follow_parent() -> None:
+    """In a worker: leave Ctrl-C to the parent, and end when it does, even if it was killed."""
+    import multiprocessing
+
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def _processes(workers: int) -> Iterator[Executor]:
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    # Workers share the cores, so each gets its part of them unless the user has said otherwise.
+    added = [name for name in _THREAD_SETTINGS if name not in os.environ]
+    os.environ.update(dict.fromkeys(added, str(max((os.cpu_count() or 1) // workers, 1))))
+    # Spawned, since a forked copy of a GL context or a GPU model is broken.
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
+    try:
+        yield pool
+    except BaseException:
+        for process in list(pool._processes.values()):
+            process.terminate()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+        for name in added:
+            del os.environ[name]
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise MissingDependencyError(
+            "--scheduler needs Dask: in the checkout, run pip install '.[dask]'"
+        ) from error
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise WamprobeError(f"can't reach the Dask scheduler at {address}: {one_line(error)}") from error
+    with client:
+        yield client.get_executor(pure=False)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from wamprobe_gym.studies.jobs import progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Working", total=None)
+        token = progress.set(lambda done, total: bar.update(task, completed=done, total=total))
+        try:
+            yield
+        finally:
+            progress.reset(token)
+
+
+@contextmanager
+def working(output: Path, workers: int = 1, scheduler: str | None = None) -> Iterator[Executor | None]:
+    """Check that `output` can be written, show progress on a terminal, and yield the executor, if any."""
+    require_writable_folder(output)
+    require_count("--workers", workers, 1024)
+    if workers > 1 and scheduler is not None:
+        raise WamprobeError("give --workers or --scheduler, not both")
+    with ExitStack() as stack:
+        if sys.stderr.isatty():
+            stack.enter_context(_progress_bar())
+        if scheduler is not None:
+            yield stack.enter_context(_cluster(scheduler))
+        else:
+            yield stack.enter_context(_processes(workers)) if workers > 1 else None
+
+
+def publish(result: Result, folder: Path) -> None:
+    from wamprobe_gym.reports.content import latency_table
+    from wamprobe_gym.reports.terminal import table_text
+
+    paths = result.save(folder)
+    blocks = [repr(result), "\n".join(f"Wrote {path}" for path in sorted(paths))]
+    if result._latency:
+        blocks.insert(1, f"Latency per decision\n{table_text(latency_table(result._latency))}")
+    typer.echo("\n\n".join(blocks) + "\n")

@@ -1,0 +1,39 @@
+"""The `render` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wamprobe_gym.cli import options as flag
+from wamprobe_gym.cli.loading import loaded_models
+
+
+def render(
+    output: Annotated[Path, typer.Option(help="The .mp4 or .gif to write.")],
+    benchmark: flag.Benchmark = "blockpush",
+    kind: Annotated[str, typer.Option(help="episode, branches, prediction or planning.")] = "episode",
+    model: Annotated[
+        str | None, typer.Option(help="Who predicts or steers, as in evaluate; by default the oracle.")
+    ] = None,
+    planner: flag.PlannerName = None,
+    seed: flag.Seed = 7,
+    size: Annotated[int | None, typer.Option(help="The side of each picture, in pixels.")] = None,
+    task: Annotated[str | None, typer.Option(help="The LIBERO task; by default the first.")] = None,
+) -> None:
+    """Write a video of an episode, of branches side by side, of a model's predictions, or of planning."""
+    from wamprobe_gym.studies.videos import render_video
+
+    environment = next(iter(flag.environments(benchmark, task=task).values()))
+    with loaded_models([model] if model else []) as models:
+        path = render_video(
+            environment.given,
+            output,
+            kind,
+            model=models[0] if models else None,
+            planner=flag.planner_named(planner),
+            seed=seed,
+            size=size,
+            env_kwargs=environment.kwargs,
+        )
+    typer.echo(f"Wrote {path}")

@@ -1,0 +1,243 @@
+"""What a report says, as plain text and tables. The terminal, Markdown and HTML all lay out this."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from wamprobe_gym.core.run_format import Interval, Latency, RunSummary
+from wamprobe_gym.evaluators.catalog import in_catalog_order, split_id, title_of
+from wamprobe_gym.evaluators.findings import RULES
+
+_TITLES = {
+    "open_loop": "World model profile",
+    "closed_loop": "Closed-loop control",
+    "action_chunks": "Action chunks",
+}
+_HEADLINES = {
+    "action_dependence": "dependence",
+    "branch_retrieval": "retrieval",
+    "state_fde": "FDE",
+    "effect_error": "effect err",
+    "effect_gain": "gain",
+    "candidate_ranking_pairwise_accuracy": "pairwise",
+    "top1_regret": "regret",
+    "psnr": "PSNR",
+    "ssim": "SSIM",
+    "closed_loop_return": "return",
+    "closed_loop_success": "success",
+    "planning_gap": "gap",
+    "steps_to_success": "steps",
+    "model_calls": "calls",
+}
+
+
+class Cell(NamedTuple):
+    text: str
+    detail: str = ""
+
+
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+class ModelFindings(NamedTuple):
+    model_id: str
+    baseline: bool
+    verdicts: dict[str, str]
+    findings: list[tuple[str, str]]  # each finding once, with its sentence
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "–"
+    if value != 0 and not 1e-4 <= abs(value) < 1e6:
+        return f"{value:.1e}"
+    return f"{value:.{4 if abs(value) < 10 else 2}f}".rstrip("0").rstrip(".")
+
+
+def listed(value: object) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+class Content:
+    def __init__(self, summary: RunSummary, latency: Sequence[Latency] = ()) -> None:
+        self.summary, self.run, self._latency = summary, summary.run, latency
+        self.title = _TITLES[self.run.kind]
+        self.models = [model.model_id for model in self.run.models]
+        self.intervals = {(entry.model_id, entry.metric): entry for entry in summary.intervals}
+        self.metrics = in_catalog_order(entry.metric for entry in summary.intervals)
+
+    @property
+    def subtitle(self) -> str:
+        settings, unit = self.run.settings, "episodes" if self.run.kind == "closed_loop" else "contexts"
+        suite = f"{listed(settings['suite'])} suite, " if "suite" in settings else ""
+        return f"{listed(settings.get('env', ''))}: {suite}{self.summary.contexts:,} {unit}"
+
+    @cached_property
+    def findings(self) -> list[ModelFindings]:
+        """Your models first. A finding that holds for several parts of the state is said once."""
+        result = []
+        for model in (
+            sorted(self.run.models, key=lambda model: model.baseline) if self.summary.verdicts else ()
+        ):
+            own = [entry for entry in self.summary.findings if entry.model_id == model.model_id]
+            sentences = []
+            for name in dict.fromkeys(entry.finding for entry in own):
+                first, *others = (entry for entry in own if entry.finding == name)
+                parts = [f"the {split_id(entry.metric)[1] or 'whole state'}" for entry in others]
+                sentences.append(
+                    (name, first.message + (f" Likewise for {' and '.join(parts)}." if parts else ""))
+                )
+            verdicts: dict[str, str] = dict(self.summary.verdicts[model.model_id])
+            result.append(ModelFindings(model.model_id, model.baseline, verdicts, sentences))
+        return result
+
+    def _cell(self, entry: Interval | None) -> Cell:
+        if entry is None or entry.estimate is None:
+            return Cell("skipped" if entry is None else "undefined")
+        details = (
+            []
+            if entry.lower is None or entry.lower == entry.upper
+            else [f"{figure(entry.lower)} to {figure(entry.upper)}"]
+        )
+        details += [f"n = {entry.contexts:,}"] * (entry.contexts != self.summary.contexts)
+        return Cell(figure(entry.estimate), ", ".join(details))
+
+    def _metric_table(self, title: str, metrics: Iterable[str]) -> Table:
+        rows = [
+            [Cell(title_of(metric), metric), Cell(split_id(metric)[0].ideal)]
+            + [self._cell(self.intervals.get((model, metric))) for model in self.models]
+            for metric in metrics
+        ]
+        return Table(title, ["Metric", "Ideal", *self.models], rows)
+
+    def profile(self) -> list[tuple[Table, Table]]:
+        """For each question, its main table and that of the state's groups."""
+        sections = []
+        for question in dict.fromkeys(split_id(metric)[0].question for metric in self.metrics):
+            own = [metric for metric in self.metrics if split_id(metric)[0].question == question]
+            by_group = [
+                m
+                for m in own
+                if self.run.kind == "open_loop" and split_id(m)[1] not in ("", "frames", "latents")
+            ]
+            main = self._metric_table(question, (metric for metric in own if metric not in by_group))
+            sections.append((main, self._metric_table("By part of the state", by_group)))
+        return sections
+
+    @cached_property
+    def _headlines(self) -> list[str]:
+        if self.run.kind == "action_chunks":
+            return self.metrics
+        return [metric for metric in _HEADLINES if metric in self.metrics] or self.metrics[:6]
+
+    def headline(self) -> Table:
+        def estimate(model: str, metric: str) -> Cell:
+            entry = self.intervals.get((model, metric))
+            return Cell(figure(entry and entry.estimate))
+
+        if self.run.kind == "action_chunks":
+            rows = [
+                [Cell(metric), *(estimate(model, metric) for model in self.models)] for metric in self.metrics
+            ]
+            return Table("", ["metric", *self.models], rows)
+        rows = [
+            [Cell(model), *(estimate(model, metric) for metric in self._headlines)] for model in self.models
+        ]
+        return Table("", ["model", *(_HEADLINES.get(metric, metric) for metric in self._headlines)], rows)
+
+    def extras(self) -> list[Table]:
+        """The tables that only some runs have."""
+        headlines = self._headlines
+        tables = [
+            Table(
+                "By phase",
+                ["Model", "Phase", "Contexts", *map(title_of, headlines)],
+                [
+                    [Cell(entry.model_id), Cell(str(entry.at)), Cell(f"{entry.contexts:,}")]
+                    + [Cell(figure(entry.metrics.get(metric))) for metric in headlines]
+                    for entry in self.summary.by_phase
+                ],
+            ),
+            Table(
+                "Planning budget",
+                ["Model", "Candidates", "Metric", "Estimate"],
+                [
+                    [
+                        Cell(entry.model_id),
+                        Cell(str(entry.candidates)),
+                        Cell(title_of(entry.metric)),
+                        self._cell(entry),
+                    ]
+                    for entry in self.run.budget_sweep
+                ],
+            ),
+            Table(
+                "Do offline metrics predict closed-loop return?",
+                ["Metric", "Spearman across models", "Permutation p", "Models"],
+                [
+                    [
+                        Cell(title_of(entry.metric), entry.metric),
+                        Cell(figure(entry.spearman)),
+                        Cell(figure(entry.p_value)),
+                        Cell(str(entry.models)),
+                    ]
+                    for entry in self.run.offline_correlation
+                ],
+            ),
+            latency_table(self._latency),
+        ]
+        return [table for table in tables if table.rows]
+
+    def skipped(self) -> Table:
+        metrics: dict[tuple[str, str], list[str]] = {}
+        for skip in self.run.skipped:
+            metrics.setdefault((skip.model_id, skip.reason), []).append(skip.metric)
+        models: dict[tuple[str, str], list[str]] = {}
+        for (model_id, reason), names in metrics.items():
+            models.setdefault((", ".join(names), reason), []).append(model_id)
+        rows = [[Cell(", ".join(ids)), Cell(names), Cell(reason)] for (names, reason), ids in models.items()]
+        return Table("Skipped", ["Models", "Metrics", "Reason"], rows)
+
+    def provenance(self) -> Table:
+        run = self.run
+        facts = run.settings | {"bootstrap resamples": run.resamples, "bootstrap seed": run.bootstrap_seed}
+        facts |= run.libraries | {"context fingerprint": self.summary.fingerprint}
+        facts |= {
+            f"revision of {model.model_id}": model.revision for model in run.models if not model.baseline
+        }
+        rows = [
+            [Cell(name.replace("_seed", " seed")), Cell(listed(value))]
+            for name, value in facts.items()
+            if value is not None
+        ]
+        return Table("Versions and seeds", ["Setting", "Value"], rows)
+
+
+def findings_matrix(summary: RunSummary) -> Table:
+    raised = {(entry.model_id, entry.finding) for entry in summary.findings}
+    names = [rule.finding for rule in RULES if "states" in rule.spaces]
+    rows = [
+        [Cell(model.model_id), *(Cell("x" if (model.model_id, name) in raised else " ") for name in names)]
+        for model in summary.run.models
+    ]
+    return Table("", ["model", *(name.replace("_", " ") for name in names)], rows)
+
+
+def latency_table(latency: Sequence[Latency]) -> Table:
+    rows = []
+    for entry in latency:
+        times = (entry.mean_seconds, entry.median_seconds, entry.p95_seconds)
+        memory = (
+            "not reported" if entry.peak_memory_bytes is None else figure(entry.peak_memory_bytes / 2**30)
+        )
+        cells = [
+            entry.model_id,
+            str(entry.calls),
+            *(figure(seconds and 1000 * seconds) for seconds in times),
+            memory,
+        ]
+        rows.append([Cell(text) for text in cells])
+    return Table("Latency", ["model", "timed", "mean ms", "median ms", "95% ms", "peak GiB"], rows)

@@ -1,0 +1,54 @@
+"""`report.md` and the standalone `report.html`."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+
+import jinja2
+
+from wamprobe_gym.core.run_format import Latency, RunSummary
+from wamprobe_gym.evaluators.catalog import QUESTIONS, title_of
+from wamprobe_gym.reports import plots
+from wamprobe_gym.reports.content import Content, figure
+
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "~": "&#126;", "$": "&#36;", "@": "&#64;"}
+# An underscore inside a word is plain text already; a colon or a dot matters only where it would make a link.
+_MARKDOWN_SYNTAX = re.compile(
+    r"[\\`*\[\]|#&<>~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE
+)
+
+
+def _as_markdown_text(value: object) -> str:
+    def escape(match: re.Match[str]) -> str:
+        return "&#58;" if match[0] == ":" else _ENTITIES.get(match[0], f"\\{match[0]}")
+
+    return _MARKDOWN_SYNTAX.sub(escape, " ".join(str(value).split()))
+
+
+@cache
+def _template(name: str) -> jinja2.Template:
+    is_html = ".html" in name
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("wamprobe_gym.reports"),
+        autoescape=is_html,
+        # Every value is escaped on its way out, so that no template can forget to.
+        finalize=None if is_html else _as_markdown_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals |= {"plots": plots, "figure": figure, "title_of": title_of, "questions": QUESTIONS}
+    return environment.get_template(name)
+
+
+def markdown_report(summary: RunSummary, latency: Sequence[Latency] = ()) -> str:
+    return _template("report.md.jinja").render(content=Content(summary, latency))
+
+
+def html_report(summary: RunSummary, latency: Sequence[Latency] = ()) -> str:
+    return _template("report.html.jinja").render(content=Content(summary, latency))
+
+
+def notebook_html(summary: RunSummary) -> str:
+    return _template("notebook.html.jinja").render(content=Content(summary))

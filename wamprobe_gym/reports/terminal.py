@@ -1,0 +1,71 @@
+"""A run as plain text: findings first, then the headline metrics."""
+
+import textwrap
+from collections.abc import Iterator
+
+from wamprobe_gym.core.run_format import RunSummary
+from wamprobe_gym.reports.content import Content, ModelFindings, Table
+
+_WIDTH = 100
+
+
+def table_text(table: Table) -> str:
+    rows = [list(table.header), *([cell.text for cell in row] for row in table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            [
+                row[0].ljust(widths[0]),
+                *(text.rjust(width) for text, width in zip(row[1:], widths[1:], strict=True)),
+            ]
+        )
+        for row in rows
+    )
+
+
+def _wrapped(text: str, indent: str) -> str:
+    return textwrap.fill(
+        text, _WIDTH, initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False
+    )
+
+
+def _model_lines(model: ModelFindings, spelled_out: int) -> Iterator[str]:
+    """The first `spelled_out` findings as sentences, and the rest by name."""
+    untested = [question for question, verdict in model.verdicts.items() if verdict == "not tested"]
+    rest = ", ".join(name for name, _ in model.findings[spelled_out:])
+    if not model.findings:
+        yield f"  {model.model_id}: {'not tested' if len(untested) == len(model.verdicts) else 'no fault found'}"
+    elif not spelled_out:
+        yield _wrapped(f"{model.model_id}: {rest}", "  ")
+    else:
+        yield f"  {model.model_id}:"
+        yield from (
+            _wrapped(f"- {sentence} [{name}]", "    ") for name, sentence in model.findings[:spelled_out]
+        )
+        yield from [_wrapped(f"- Also: {rest}", "    ")] if rest else []
+    if 0 < len(untested) < len(model.verdicts) and spelled_out:
+        yield _wrapped(f"- Not tested: {' '.join(untested)}", "    ")
+
+
+def plain_text(summary: RunSummary) -> str:
+    content = Content(summary)
+    blocks = [f"{content.title} of {content.subtitle}"]
+    if content.findings:
+        # The baselines' faults are known, so they get one sentence each, or none beside your own models.
+        for_baselines = int(all(model.baseline for model in content.findings))
+        lines = (
+            line
+            for model in content.findings
+            for line in _model_lines(model, for_baselines if model.baseline else len(model.findings))
+        )
+        blocks.append("\n".join(["Findings", *lines]))
+    blocks.append(table_text(content.headline()))
+    absent = {
+        skip.model_id: skip.reason for skip in summary.run.skipped if skip.model_id not in content.models
+    }
+    if notes := [
+        *summary.notes,
+        *(f"{model_id} was skipped: {reason}." for model_id, reason in absent.items()),
+    ]:
+        blocks.append("\n".join(_wrapped(f"Note: {note}", "") for note in notes))
+    return "\n\n".join(blocks)

@@ -1,0 +1,109 @@
+"""Laying out video frames with pygame, and writing them as MP4 or GIF. No display and no system ffmpeg."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.errors import StorageError, WamprobeError
+from wamprobe_gym.storage.atomic import staged
+
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+import pygame
+
+Colour = tuple[int, int, int]
+INK, GOOD, BAD, MUTED = (29, 35, 43), (10, 122, 84), (190, 62, 10), (150, 158, 170)
+_GAP, _HEADER, _CAPTION = 10, 44, 28
+
+
+@dataclass
+class Tile:
+    frame: Array
+    caption: str
+    colour: Colour = INK
+    trails: list[tuple[Array, Colour, int]] = field(default_factory=list)  # pixel points, colour, width
+
+
+@cache
+def _font(size: int) -> pygame.font.Font:
+    pygame.font.init()
+    return pygame.font.Font(None, size)
+
+
+def _write(surface: pygame.Surface, text: str, size: int, colour: Colour, area: pygame.Rect) -> None:
+    while size > 12 and _font(size).size(text)[0] > area.width:
+        size -= 1
+    label = _font(size).render(text, True, colour)
+    surface.blit(label, label.get_rect(center=area.center))
+
+
+def _picture(tile: Tile) -> pygame.Surface:
+    picture = pygame.surfarray.make_surface(tile.frame.swapaxes(0, 1))
+    if tile.trails:
+        # Drawn at twice the size and shrunk, for smooth lines.
+        layer = pygame.Surface((2 * picture.get_width(), 2 * picture.get_height()), pygame.SRCALPHA)
+        layer.fill((*MUTED, 0))
+        for points, colour, width in tile.trails:
+            doubled = (2 * points).clip(-30_000, 30_000).tolist()
+            pygame.draw.lines(layer, colour, False, doubled, width)
+            pygame.draw.circle(layer, colour, doubled[-1], width + 1)
+        picture.blit(pygame.transform.smoothscale(layer, picture.get_size()), (0, 0))
+    return picture
+
+
+def compose(title: str, rows: Sequence[Sequence[Tile]]) -> Array:
+    """A titled grid of captioned tiles, with the even sides that H.264 needs."""
+    height, width = rows[0][0].frame.shape[:2]
+    size = (
+        _GAP + max(map(len, rows)) * (width + _GAP),
+        _HEADER + len(rows) * (height + _CAPTION) + _GAP // 2,
+    )
+    sheet = pygame.Surface([side + side % 2 for side in size])
+    sheet.fill((255, 255, 255))
+    _write(sheet, title, 28, INK, pygame.Rect(_GAP, 0, size[0] - 2 * _GAP, _HEADER))
+    for row, tiles in enumerate(rows):
+        for column, tile in enumerate(tiles):
+            left, top = _GAP + column * (width + _GAP), _HEADER + row * (height + _CAPTION)
+            sheet.blit(_picture(tile), (left, top))
+            _write(sheet, tile.caption, 22, tile.colour, pygame.Rect(left, top + height, width, _CAPTION))
+    return np.ascontiguousarray(pygame.surfarray.array3d(sheet).swapaxes(0, 1))
+
+
+def require_video_name(path: Path) -> None:
+    if path.suffix.lower() not in (".mp4", ".gif"):
+        raise WamprobeError(f"a video's name must end in .mp4 or .gif, not {path.name!r}")
+
+
+def write_video(path: Path, frames: Iterable[Array], fps: float) -> None:
+    """Write the frames whole or not at all, and linger on the last for a second."""
+    from PIL import Image
+
+    listed = list(frames)
+    listed += listed[-1:] * round(fps)
+    with staged(path) as (scratch,):
+        if path.suffix.lower() == ".gif":
+            first, *rest = (Image.fromarray(frame) for frame in listed)
+            first.save(scratch, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0)
+            return
+        import imageio_ffmpeg
+
+        height, width = listed[0].shape[:2]
+        writer = imageio_ffmpeg.write_frames(
+            str(scratch.absolute()),
+            (width, height),
+            fps=fps,
+            quality=8,
+            macro_block_size=2,
+            ffmpeg_log_level="error",
+        )
+        writer.send(None)
+        for frame in listed:
+            writer.send(frame)
+        writer.close()
+        # ffmpeg writes this index last, and its exit status isn't passed on.
+        if b"moov" not in scratch.read_bytes():
+            raise StorageError(f"can't write {path}: the encoder stopped early")

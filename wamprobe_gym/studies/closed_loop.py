@@ -1,0 +1,288 @@
+"""`evaluate_closed_loop`, and its two analyses."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.arrays import Array, batches
+from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
+from wamprobe_gym.core.log import row_digests
+from wamprobe_gym.core.run_format import BudgetInterval, Correlation, RunRecord, Skip
+from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.envs.simulators import origin_of
+from wamprobe_gym.evaluators.catalog import Terms, mean_terms
+from wamprobe_gym.evaluators.correlation import spearman_test
+from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, Resampler, require_resamples, shown
+from wamprobe_gym.models.checks import model_list, require_distinct
+from wamprobe_gym.models.controls import RandomActions
+from wamprobe_gym.models.valuation import FrameDistance
+from wamprobe_gym.planners import FixedCandidates, Planner
+from wamprobe_gym.snapshots.layers import Env
+from wamprobe_gym.storage.atomic import StrPath
+from wamprobe_gym.studies.environment import Environment
+from wamprobe_gym.studies.episodes import EpisodePlan
+from wamprobe_gym.studies.evaluate import open_cache
+from wamprobe_gym.studies.lineup import CONTROLS, control_lineup, is_oracle
+from wamprobe_gym.studies.result import Result
+from wamprobe_gym.studies.rows import ContextTable, concatenate_terms, model_entry
+from wamprobe_gym.studies.scoring import judged_on
+from wamprobe_gym.studies.skipping import CLOSED_LOOP_METRICS, NO_FUTURES, OTHER_SCALE
+from wamprobe_gym.studies.summary import interval_fields, number
+from wamprobe_gym.studies.tournament import Tournament, controller_key, episode_ids, latency_of
+from wamprobe_gym.wrappers.controller import Controller
+
+MAX_EPISODES = 100_000
+MAX_STEPS = 100_000
+
+
+def _episode_table(tournament: Tournament, episodes: int, label: str) -> ContextTable:
+    plan, digests = tournament.plan, []
+    for rows in batches(episodes, 1024):
+        starts, seeds = plan.starts(tournament.environment.simulator, np.arange(rows.start, rows.stop), 1)
+        digests.append(row_digests([starts.state, starts.goal, seeds, np.full(len(seeds), plan.steps)]))
+    ids = episode_ids(np.arange(episodes), plan, label)
+    return ContextTable(ids, ids, np.full(episodes, "start"), np.concatenate(digests))
+
+
+def _terms(metrics: Mapping[str, Array]) -> Terms:
+    if np.isnan(metrics["closed_loop_success"]).all():
+        metrics = {name: values for name, values in metrics.items() if "success" not in name}
+    return concatenate_terms([{name: mean_terms(values) for name, values in metrics.items()}])
+
+
+def _skips(controller: Controller, terms: Terms) -> Iterator[Skip]:
+    no_test = "the task has no success test, and its info has no 'is_success'"
+    reasons = {
+        "closed_loop_success": no_test,
+        "steps_to_success": no_test,
+        "planning_gap": "the oracle was left out by controls=",
+        "optimism": OTHER_SCALE if controller.plans else NO_FUTURES,
+        "trace_consistency": "the model doesn't predict states" if controller.plans else NO_FUTURES,
+    }
+    model_id = controller.model.capabilities.model_id
+    return (
+        Skip(model_id=model_id, metric=name, reason=reasons[name])
+        for name in CLOSED_LOOP_METRICS
+        if name not in terms
+    )
+
+
+def _with_budgets(planner: Any, budgets: Sequence[int]) -> dict[int, Any]:
+    if budgets and not (is_dataclass(planner) and hasattr(planner, "samples")):
+        raise WamprobeError(
+            f"budgets need a planner with a `samples` field, which {type(planner).__name__} lacks"
+        )
+    return {budget: replace(planner, samples=budget) for budget in sorted(budgets)}
+
+
+def _budget_sweep(
+    tournament: Tournament,
+    planners: Mapping[int, Any],
+    resampler: Resampler,
+    episodes: int,
+    executor: Executor | None,
+) -> Iterator[BudgetInterval]:
+    entrants = [
+        (budget, replace(each, planner=planner))
+        for each in tournament.controllers
+        if each.plans
+        for budget, planner in planners.items()
+    ]
+    outcomes = replace(tournament, controllers=[controller for _, controller in entrants]).play(
+        episodes, executor
+    )
+    estimates = resampler.estimates(
+        {index: _terms(outcome.metrics) for index, outcome in enumerate(outcomes)}
+    )
+    for index, (budget, controller) in enumerate(entrants):
+        for metric in ("closed_loop_success", "closed_loop_return", "optimism"):
+            if metric in estimates[index]:
+                fields = interval_fields(estimates[index][metric])
+                yield BudgetInterval(
+                    model_id=controller.model.capabilities.model_id,
+                    candidates=budget,
+                    metric=metric,
+                    **fields,
+                )
+
+
+def _offline_correlation(offline: Result, terms: Mapping[str, Terms]) -> Iterator[Correlation]:
+    table = offline.table
+    for metric in table.columns:
+        values = table[metric].dropna()
+        models = [model_id for model_id in values.index if model_id in terms]
+        returns = shown(np.array([terms[model_id]["closed_loop_return"][:, 0].mean() for model_id in models]))
+        spearman, p_value = spearman_test(values[models].to_numpy(), returns)
+        yield Correlation(
+            metric=metric, spearman=number(spearman), p_value=number(p_value), models=len(models)
+        )
+
+
+def _planner_name(planner: Any) -> str:
+    settings = vars(planner) if is_dataclass(planner) else {}
+    plain = [f"{name}={value}" for name, value in settings.items() if isinstance(value, int | float)]
+    return f"{type(planner).__name__}({', '.join(plain)})"
+
+
+def _prepared(
+    environment: Environment, suite: str | None, steps: int | None, horizon: int | None, seed: int
+) -> tuple[Environment, EpisodePlan]:
+    task = environment.simulator.task
+    if suite is not None:
+        require_choice("closed-loop suite", suite, {"reference"} & set(task.suites))
+    layout_horizon = horizon or (suite and task.suites[suite].horizon) or task.horizon
+    steps = steps if steps is not None else layout_horizon if suite else environment.simulator.time_limit
+    if steps is None:
+        raise WamprobeError("the env has no time limit: give the number of steps")
+    require_count("steps", steps, MAX_STEPS)
+    is_random = environment.verify()
+    needs = dict(task.suites[suite].env_kwargs(max(layout_horizon, steps))) if suite else {}
+    if steps > (environment.simulator.time_limit or steps):
+        needs["max_episode_steps"] = steps
+    environment = environment.with_defaults(needs)
+    if steps > (limit := environment.simulator.time_limit or steps):
+        raise WamprobeError(f"steps is {steps}, which is past the env's time limit of {limit}")
+    return environment, EpisodePlan(suite, seed, steps, layout_horizon, is_random)
+
+
+def evaluate_closed_loop(
+    models: Any,
+    env: str | Env,
+    planner: Planner | None = None,
+    episodes: int | None = None,
+    seed: int = 0,
+    *,
+    execute_prefix: int | None = None,
+    horizon: int | None = None,
+    steps: int | None = None,
+    suite: str | None = None,
+    controls: Sequence[str] | None = None,
+    budgets: Sequence[int] = (),
+    offline: Result | None = None,
+    task: TaskSpec | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    resamples: int = DEFAULT_RESAMPLES,
+    frame_distance: FrameDistance | None = None,
+    cache_dir: StrPath | None = None,
+    executor: Executor | None = None,
+) -> Result:
+    """Let each model steer the same episodes, beside controls that show what the planner and luck can do.
+
+    Args:
+        models: `WAMAdapter`s, which plan; or `ActionPredictorAdapter`s, whose chunks are executed as they come.
+        env: An id, or an env with its wrappers, which is reset and stepped in the process.
+        planner: By default `CEM()`; `PolicyProposals()` where the task has a policy, as LIBERO does; and
+            `FixedCandidates()` on the reference suite.
+        episodes: By default 100; or 5 where the task has a policy, since simulating is costly there.
+        seed: Decides the starts, the planner's draws and the bootstrap.
+        execute_prefix: Steps executed per decision; by default 1, or the horizon where the task has a policy.
+        horizon: Replaces the planner's. It is cut to the steps left in the episode.
+        steps: The length of an episode; by default the time limit, or one horizon on the reference suite.
+        suite: `"reference"` starts from that suite's layouts instead of the env's random starts.
+        controls: Which of `"oracle"`, `"no-op"`, `"random"`, `"best-fixed-action"` and `"policy-alone"` to run;
+            by default all that apply. Those left out appear in `skipped`.
+        budgets: Also play with each of these numbers of candidates, for `result.budget_sweep`.
+        offline: The same models' open-loop result, for `result.offline_correlation`.
+        task: Replaces the env's own `TaskSpec`.
+        env_kwargs: Arguments for `gym.make`.
+        resamples: Of the bootstrap.
+        frame_distance: As in `evaluate`, for the distance to a goal image.
+        cache_dir: Keep each finished episode here, so that an interrupted run resumes.
+        executor: Spreads the work over its workers.
+
+    Raises:
+        ModelError: If a model fails. Its `finished` attribute is a table of the episodes completed until then.
+    """
+    listed, seed, cache = model_list(models), seeding.require_seed(seed), open_cache(cache_dir)
+    require_resamples(resamples)
+    if episodes is not None:
+        require_count("episodes", episodes, MAX_EPISODES)
+    if offline is not None and (not isinstance(offline, Result) or offline.kind != "open_loop"):
+        raise WamprobeError("offline must be a result of evaluate")
+    environment, plan = _prepared(Environment.of(env, env_kwargs, task), suite, steps, horizon, seed)
+    with closing(environment):
+        task = environment.simulator.task
+        planner = FixedCandidates() if planner is None and suite else planner
+        episodes = episodes or (100 if task.policy is None else 5)
+        like = Controller.of(
+            RandomActions(environment.simulator.action_space, 1), task, planner, horizon, execute_prefix
+        )
+        planners = _with_budgets(like.planner, budgets)
+        own = [
+            Controller.of(model, task, planner, horizon, execute_prefix, frame_distance) for model in listed
+        ]
+        tournament = Tournament(environment, plan, own, cache)
+        for controller in own if cache is not None else ():
+            if environment.key() is None or controller_key(controller) is None:
+                warnings.warn(
+                    f"episodes of {controller.model.capabilities.model_id!r} are not cached: that needs a revision on "
+                    "the model, its policy and a planner of your own, and one of our or Gymnasium's envs by id",
+                    stacklevel=2,
+                )
+        added, left_out = control_lineup(controls, tournament, like, executor)
+        if not own + added:
+            raise WamprobeError("there are no models and no controls to run")
+        ids = [controller.model.capabilities.model_id for controller in own + added]
+        require_distinct(ids)
+        origin = origin_of(environment.env, suite or "random starts", seed)
+        table = _episode_table(tournament, episodes, origin.label)
+        # Controls that use no model are quick and can't fail, so they go first.
+        order = sorted(
+            own + added, key=lambda each: each.plans or each.model.capabilities.model_id not in CONTROLS
+        )
+        tournament = replace(tournament, controllers=order)
+        played = {
+            each.model.capabilities.model_id: outcome
+            for each, outcome in zip(order, tournament.play(episodes, executor), strict=True)
+        }
+        resampler = Resampler(table.episodes, table.digests, resamples, seed)
+        sweep = list(_budget_sweep(tournament, planners, resampler, episodes, executor)) if planners else []
+
+    metrics = {model_id: played[model_id].metrics for model_id in ids}
+    if oracle := next((each.model.capabilities.model_id for each in order if is_oracle(each.model)), None):
+        best = metrics[oracle]["closed_loop_return"]
+        metrics = {
+            name: own | {"planning_gap": best - own["closed_loop_return"]} for name, own in metrics.items()
+        }
+    terms = {model_id: _terms(values) for model_id, values in metrics.items()}
+    settings = {
+        "env": origin.label,
+        "suite_seed": seed,
+        "steps": plan.steps,
+        "planner": _planner_name(like.planner),
+    }
+    settings |= {"planning horizon": like.horizon, "executed prefix": like.prefix} | (
+        {"suite": suite} if suite else {}
+    )
+    for each in added:
+        if each.model.capabilities.model_id == "best-fixed-action":
+            settings["best fixed action"] = each.model.action.tolist()
+    run = RunRecord(
+        kind="closed_loop",
+        settings=settings,
+        libraries=origin.libraries,
+        models=[model_entry(each.model, judged_on(each.model.capabilities)) for each in own + added],
+        skipped=[
+            *(
+                skip
+                for each, name in zip(own + added, ids, strict=True)
+                for skip in _skips(each, terms[name])
+            ),
+            *left_out,
+        ],
+        budget_sweep=sweep,
+        offline_correlation=[] if offline is None else list(_offline_correlation(offline, terms)),
+        resamples=resamples,
+        bootstrap_seed=seed,
+    )
+    latency = [
+        latency_of(name, played[name].latencies, getattr(each.model, "peak_memory_bytes", None))
+        for each, name in zip(own + added, ids, strict=True)
+    ]
+    return Result(run, table, terms, latency)

@@ -1,0 +1,111 @@
+"""An env as a study holds it: made from its id when first needed, in whichever process needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError, one_line, require_choice
+from wamprobe_gym.core.origin import Origin
+from wamprobe_gym.core.simulator import Simulator
+from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.versions import library_versions
+from wamprobe_gym.envs.simulators import is_random, simulator_for
+from wamprobe_gym.snapshots.check import check_snapshot
+from wamprobe_gym.snapshots.layers import Env, layers_of
+from wamprobe_gym.storage.cache import cache_key
+
+
+def is_ours(env_id: str | None, family: str = "") -> bool:
+    spec = gym.registry.get((env_id or "").removeprefix("wamprobe_gym:"))
+    return spec is not None and str(spec.entry_point).startswith(f"wamprobe_gym.envs.{family}")
+
+
+@dataclass(frozen=True, eq=False)
+class Environment:
+    given: str | Env
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    own_task: TaskSpec | None = None
+
+    @classmethod
+    def of(
+        cls, env: str | Env, kwargs: Mapping[str, Any] | None = None, task: TaskSpec | None = None
+    ) -> Environment:
+        if not isinstance(env, str):
+            layers_of(env)
+            if kwargs:
+                raise WamprobeError("env_kwargs go with an env id, not with an env that is already made")
+        return cls(env, dict(kwargs or {}), task)
+
+    @classmethod
+    def behind(cls, origin: Origin, live: Env | None, task: TaskSpec) -> Environment:
+        """The env of a log. A stored log can only pick among the ids that are already registered."""
+        if live is not None:
+            return cls(live, {}, task)
+        if not origin.remakeable or origin.env_id not in gym.registry:
+            raise MissingDependencyError(
+                f"the env {origin.label} isn't registered, or had wrappers that a log can't name"
+            )
+        return cls(
+            str(origin.env_id), {**origin.env_kwargs, "max_episode_steps": origin.time_limit or -1}, task
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Environment, (self.given, self.kwargs, self.own_task)
+
+    @cached_property
+    def env(self) -> Env:
+        if not isinstance(self.given, str):
+            return self.given
+        if self.given.startswith("wamprobe/"):
+            require_choice("env", self.given, [name for name in gym.registry if name.startswith("wamprobe/")])
+        try:
+            return gym.make(self.given, **{"disable_env_checker": True, **self.kwargs})
+        except WamprobeError:
+            raise
+        except (gym.error.DependencyNotInstalled, ImportError) as error:
+            raise MissingDependencyError(f"can't make the env {self.given!r}: {one_line(error)}") from error
+        except (gym.error.Error, TypeError, ValueError, OSError) as error:
+            raise WamprobeError(f"can't make the env {self.given!r}: {one_line(error)}") from error
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return simulator_for(self.env, self.own_task)
+
+    def with_defaults(self, kwargs: Mapping[str, Any]) -> Environment:
+        """The same env with these arguments, unless the user gave them or made the env."""
+        if not isinstance(self.given, str) or set(kwargs) <= set(self.kwargs):
+            return self
+        self.close()
+        return replace(self, kwargs={**kwargs, **self.kwargs})
+
+    def verify(self) -> bool:
+        """Refuse an env whose forks aren't exact. Returns whether its steps are random."""
+        if (isinstance(self.given, str) and is_ours(self.given)) or self.simulator.vectorised:
+            return False
+        check_snapshot(self.env)
+        return is_random(self.simulator, self.simulator.reset(np.zeros(1), 1))
+
+    def key(self) -> str | None:
+        """All that decides how the env behaves; None where code of the user's may have changed it."""
+        if not isinstance(self.given, str) or self.own_task is not None:
+            return None
+        if not is_ours(self.given) and not type(self.env.unwrapped).__module__.startswith("gymnasium."):
+            return None
+        return cache_key(self.given, repr(sorted(self.kwargs.items())), library_versions("libero mujoco"))
+
+    def close(self) -> None:
+        """Close the env if it was made here. It is made again on the next use."""
+        vars(self).pop("simulator", None)
+        if (env := vars(self).pop("env", None)) is not None and isinstance(self.given, str):
+            env.close()
+
+
+def piece_size(task: TaskSpec, vectorised: bool) -> int:
+    """Contexts in one unit of work: what a worker takes at a time, and what an interruption loses."""
+    return 512 if vectorised else 32 if task.policy is None else 4

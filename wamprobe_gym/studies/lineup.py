@@ -1,0 +1,113 @@
+"""The controls that closed loop sets beside the user's models."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.context import Context
+from wamprobe_gym.core.errors import require_choice
+from wamprobe_gym.core.model import ModelCapabilities
+from wamprobe_gym.core.run_format import Skip
+from wamprobe_gym.models.baselines import SimulatingModel, true_futures
+from wamprobe_gym.models.controls import FixedAction, RandomActions, fixed_action_choices
+from wamprobe_gym.studies.evaluate import environment_baselines
+from wamprobe_gym.studies.skipping import CLOSED_LOOP_METRICS
+from wamprobe_gym.studies.tournament import Tournament
+from wamprobe_gym.wrappers.controller import Controller, proposal_policy
+
+CONTROLS = ("oracle", "no-op", "random", "best-fixed-action", "policy-alone")
+_TUNING_EPISODES, _COSTLY_TUNING_EPISODES = 24, 1
+
+
+def is_oracle(model: Any) -> bool:
+    return isinstance(model, SimulatingModel) and model.futures is true_futures
+
+
+@dataclass(frozen=True)
+class _PolicyAlone:
+    policy: Any
+    is_baseline = True
+
+    @property
+    def capabilities(self) -> ModelCapabilities:
+        own: ModelCapabilities = self.policy.capabilities
+        return replace(
+            own,
+            model_id="policy-alone",
+            outputs=("actions",),
+            settings={**own.settings, "policy": own.model_id},
+        )
+
+    def predict_action(self, context: Context, *, seeds: Array) -> Any:
+        return self.policy.predict_action(context, seeds=seeds)
+
+
+def _best_fixed_action(tournament: Tournament, like: Controller, executor: Executor | None) -> FixedAction:
+    """Chosen on episodes of its own, so that no episode's result depends on which others are played."""
+    simulator, steps = tournament.environment.simulator, tournament.plan.steps
+    choices = [
+        FixedAction("best-fixed-action", action, steps)
+        for action in fixed_action_choices(simulator.action_space, like.task.noop)
+    ]
+    tuning = replace(
+        tournament,
+        plan=replace(tournament.plan, seed=tournament.plan.seed ^ 2**40),
+        controllers=[replace(like, model=choice, prefix=steps) for choice in choices],
+    )
+    outcomes = tuning.play(
+        _TUNING_EPISODES if like.task.policy is None else _COSTLY_TUNING_EPISODES, executor
+    )
+    merits = [
+        tuple(
+            np.nan_to_num(each.metrics[name]).mean().round(9)
+            for name in ("closed_loop_success", "closed_loop_return")
+        )
+        for each in outcomes
+    ]
+    return choices[merits.index(max(merits))]
+
+
+def control_lineup(
+    wanted: Sequence[str] | None, tournament: Tournament, like: Controller, executor: Executor | None
+) -> tuple[list[Controller], list[Skip]]:
+    """The controls to add to the tournament's controllers, set up `like` the given one; and those left out."""
+    wanted = CONTROLS if wanted is None else [wanted] if isinstance(wanted, str) else wanted
+    for name in wanted:
+        require_choice("control", name, CONTROLS)
+    simulator, task, steps = tournament.environment.simulator, like.task, tournament.plan.steps
+    oracle = environment_baselines(tournament.environment, tournament.plan.is_random)[0]
+    policy = proposal_policy(like.planner, task)
+    absent = {name: "it was left out by controls=" for name in CONTROLS if name not in wanted}
+    if task.noop is None:
+        absent["no-op"] = "the task has no no-op"
+    irrelevant = {
+        "policy-alone": policy is None,
+        "oracle": any(is_oracle(each.model) for each in tournament.controllers),
+    }
+
+    # Controls that look at nothing decide once for the whole episode.
+    makers = {
+        "oracle": lambda: Controller.of(oracle, task, like.planner, like.horizon, like.prefix),
+        "no-op": lambda: replace(like, model=FixedAction("no-op", task.noop, steps), prefix=steps),
+        "random": lambda: replace(like, model=RandomActions(simulator.action_space, steps), prefix=steps),
+        "best-fixed-action": lambda: replace(
+            like, model=_best_fixed_action(tournament, like, executor), prefix=steps
+        ),
+        "policy-alone": lambda: replace(like, model=_PolicyAlone(policy)),
+    }
+    relevant = [name for name in CONTROLS if not irrelevant.get(name)]
+    skipped = [
+        Skip(
+            model_id=oracle.capabilities.model_id if name == "oracle" else name,
+            metric=metric,
+            reason=absent[name],
+        )
+        for name in relevant
+        if name in absent
+        for metric in CLOSED_LOOP_METRICS[:2]
+    ]
+    return [makers[name]() for name in relevant if name not in absent], skipped

@@ -1,0 +1,147 @@
+"""How a log is recorded, piece by piece. Any process can record any piece."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_gym.core.actions import checked_actions
+from wamprobe_gym.core.arrays import batches
+from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
+from wamprobe_gym.core.log import BranchLog, context_ids, new_log
+from wamprobe_gym.core.log_format import LogHeader, log_from_arrays, shard_arrays
+from wamprobe_gym.core.seeding import require_seed
+from wamprobe_gym.core.simulator import MAX_CONTEXTS, Probes, Suite, SuiteRequest
+from wamprobe_gym.core.task import MAX_HISTORY, MAX_HORIZON, TaskSpec
+from wamprobe_gym.envs import simulators
+from wamprobe_gym.envs.random_suite import CANDIDATES, RANDOM_SUITE
+from wamprobe_gym.storage.cache import Cache, cache_key
+from wamprobe_gym.studies.environment import Environment, piece_size
+from wamprobe_gym.studies.policy_contexts import policy_probes
+from wamprobe_gym.wrappers.counterfactual import DEFAULT_HISTORY
+
+_PIECE_CELLS = 4_000_000
+
+
+def suites_of(task: TaskSpec) -> dict[str, Suite]:
+    return {**task.suites, "random": RANDOM_SUITE}
+
+
+class RecipePiece(NamedTuple):
+    rows: slice
+    probes: Probes | None  # given where a policy had to be played in order
+
+
+@dataclass(frozen=True)
+class Recipe:
+    environment: Environment
+    suite: str
+    contexts: int
+    seed: int
+    horizon: int
+    history: int
+    draws: int
+    piece_size: int
+
+    @classmethod
+    def of(
+        cls,
+        environment: Environment,
+        suite: str | None = None,
+        contexts: int | None = None,
+        seed: int = 0,
+        horizon: int | None = None,
+        history: int | None = None,
+    ) -> Recipe:
+        # Before the env is made, which can take a while.
+        seed = require_seed(seed)
+        if contexts is not None:
+            require_count("contexts", contexts, MAX_CONTEXTS)
+        simulator = environment.simulator
+        task, suites = simulator.task, suites_of(simulator.task)
+        name = suite if suite is not None else "challenge" if "challenge" in suites else "random"
+        require_choice("suite", name, suites)
+        chosen = suites[name]
+        contexts = require_count("contexts", contexts or chosen.default_contexts, chosen.max_contexts)
+        horizon = require_count(
+            "horizon", (chosen.horizon or task.horizon) if horizon is None else horizon, MAX_HORIZON
+        )
+        history = max(
+            require_count("history", DEFAULT_HISTORY if history is None else history, MAX_HISTORY),
+            task.history,
+        )
+        draws = simulators.DEFAULT_DRAWS if environment.verify() else 1
+        fitting = max(_PIECE_CELLS // (draws * CANDIDATES * horizon * len(task.fields)), 1)
+        size = min(piece_size(task, simulator.vectorised), fitting)
+        return cls(
+            environment.with_defaults(chosen.env_kwargs(horizon)),
+            name,
+            contexts,
+            seed,
+            horizon,
+            history,
+            draws,
+            size,
+        )
+
+    def _request(self, rows: slice) -> SuiteRequest:
+        return SuiteRequest(np.arange(rows.start, rows.stop), self.seed, self.horizon, self.history)
+
+    def pieces(self) -> list[RecipePiece]:
+        return [RecipePiece(rows, None) for rows in batches(self.contexts, self.piece_size)]
+
+    def along(self, policy: Any, fork_every: int | None) -> tuple[Recipe, list[RecipePiece]]:
+        """This recipe with its contexts taken from a policy's episodes."""
+        every = require_count("fork_every", self.horizon if fork_every is None else fork_every, 2**31)
+        probes = policy_probes(
+            policy, self.environment.simulator, self._request(slice(0, self.contexts)), every
+        )
+        pieces = [
+            RecipePiece(rows, Probes(**{name: value[rows] for name, value in vars(probes).items()}))
+            for rows, _ in self.pieces()
+        ]
+        return replace(self, suite="policy"), pieces
+
+    def key(self) -> str | None:
+        """All that decides the pieces; None where that can't be known."""
+        if (env_key := self.environment.key()) is None or self.suite == "policy":
+            return None
+        return cache_key(
+            "recipe", env_key, self.suite, self.seed, self.horizon, self.history, self.draws, self.piece_size
+        )
+
+    def record(self, piece: RecipePiece, cache: Cache | None = None) -> BranchLog:
+        simulator = self.environment.simulator
+        if cache is None or simulator.vectorised or (recipe_key := self.key()) is None:
+            return self._simulate(piece)
+        key = cache_key(recipe_key, piece.rows.start, piece.rows.stop)
+        if (stored := cache.get(key)) is not None:
+            return log_from_arrays(
+                stored["arrays"], LogHeader(**stored["header"]), simulator.task, "a cache entry"
+            )
+        log = self._simulate(piece)
+        inputs, truth = shard_arrays(log)
+        cache.put(key, {"header": LogHeader.of(log).model_dump(), "arrays": inputs | truth})
+        return log
+
+    def _simulate(self, piece: RecipePiece) -> BranchLog:
+        simulator, request = self.environment.simulator, self._request(piece.rows)
+        probes = piece.probes or suites_of(simulator.task)[self.suite].build(simulator, request)
+        if (actions := checked_actions(probes.actions, simulator.action_space, "NKH")).shape[
+            2
+        ] != self.horizon:
+            raise WamprobeError(
+                f"the suite {self.suite!r} gave {actions.shape[2]} steps for the horizon {self.horizon}"
+            )
+        origin = simulators.origin_of(self.environment.env, self.suite, self.seed)
+        ids = context_ids(probes, request.indices, origin)
+        return new_log(
+            simulator,
+            origin,
+            probes,
+            ids,
+            simulators.fork(simulator, probes.starts, actions, ids, self.draws),
+            None,
+        )

@@ -1,0 +1,137 @@
+"""`record`: true futures for a suite of contexts."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from wamprobe_gym.core.arrays import leaves
+from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.log import BranchLog, concatenate_logs
+from wamprobe_gym.core.log_writer import LogWriter, Receipt
+from wamprobe_gym.core.model import ModelCapabilities
+from wamprobe_gym.core.simulator import View
+from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.models.frames import view_of
+from wamprobe_gym.snapshots.layers import Env
+from wamprobe_gym.storage.atomic import StrPath
+from wamprobe_gym.storage.cache import cache_key
+from wamprobe_gym.studies.environment import Environment
+from wamprobe_gym.studies.jobs import run_pieces
+from wamprobe_gym.studies.recipe import Recipe, RecipePiece
+
+MAX_BYTES_IN_MEMORY = 4 * 2**30
+
+
+@dataclass(frozen=True)
+class _WritePiece:
+    recipe: Recipe
+    writer: LogWriter
+
+    def __call__(self, numbered: tuple[int, RecipePiece]) -> Receipt:
+        number, piece = numbered
+        done = self.writer.finished_piece(number)
+        if done is not None and len(done.digests) == piece.rows.stop - piece.rows.start:
+            return done
+        return self.writer.write_piece(number, self.recipe.record(piece), self.recipe.environment.simulator)
+
+
+def stored_view(image_size: Sequence[int] | None, cameras: Sequence[str]) -> View | None:
+    if image_size is None:
+        if cameras:
+            raise WamprobeError("cameras go with an image size")
+        return None
+    size: Any = image_size
+    return view_of(ModelCapabilities("frames", image_size=size, cameras=tuple(cameras)))
+
+
+def write_log(
+    recipe: Recipe, pieces: list[RecipePiece], output: Path, view: View | None, executor: Executor | None
+) -> None:
+    """Stream a log to disk. After an interruption, the same call keeps the pieces that were finished."""
+    key = recipe.key()
+    writer = LogWriter(output, view, key and cache_key(key, repr(view)))
+    writer.finish(list(run_pieces(_WritePiece(recipe, writer), list(enumerate(pieces)), executor)))
+
+
+def _gather(recipe: Recipe, pieces: list[RecipePiece], executor: Executor | None) -> BranchLog:
+    logs: list[BranchLog] = []
+    for log in run_pieces(recipe.record, pieces, executor):
+        size = (
+            log.all_states.nbytes + log.actions.nbytes + sum(a.nbytes for _, a in leaves(vars(log._starts)))
+        )
+        if not logs and (total := size * recipe.contexts // len(log)) > MAX_BYTES_IN_MEMORY:
+            raise WamprobeError(
+                f"{recipe.contexts:,} contexts would take {total / 2**30:.0f} GB of memory, and the limit is "
+                f"{MAX_BYTES_IN_MEMORY // 2**30}: give evaluate the env id, or use the record command, which both stream"
+            )
+        logs.append(log)
+    return concatenate_logs(logs)
+
+
+def record(
+    env: str | Env,
+    suite: str | None = None,
+    contexts: int | None = None,
+    seed: int = 0,
+    *,
+    horizon: int | None = None,
+    history: int | None = None,
+    policy: Any = None,
+    fork_every: int | None = None,
+    task: TaskSpec | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    output: StrPath | None = None,
+    image_size: tuple[int, int] | None = None,
+    cameras: Sequence[str] = (),
+    executor: Executor | None = None,
+) -> BranchLog:
+    """Fork an env at many contexts, and log what each candidate truly leads to.
+
+    An env whose forks aren't exact is refused. In a random env each branch is drawn 64 times.
+
+    Args:
+        env: An id, or an env with its wrappers, which is reset and stepped in the process.
+        suite: `"challenge"`, `"reference"` or `"random"`; by default the first of these that the task has.
+        contexts: How many; context i is the same whatever the total.
+        seed: Decides the contexts and candidates.
+        horizon: Steps in a branch; by default the task's.
+        history: Steps of history to keep: 4 by default, and at least the task's.
+        policy: Take the contexts from this policy's episodes instead of a suite: a function from an observation to
+            an action, or an `ActionPredictorAdapter`.
+        fork_every: Steps between the policy's contexts; by default the horizon.
+        task: Replaces the env's own `TaskSpec`.
+        env_kwargs: Arguments for `gym.make`.
+        output: Also write the log to this folder, resuming an interrupted recording.
+        image_size: Store frames of this (height, width) in `output`, for scoring with no simulator.
+        cameras: The cameras of those frames.
+        executor: Spreads the work over its workers.
+    """
+    view = stored_view(image_size, cameras)
+    if policy is None and fork_every is not None:
+        raise WamprobeError("fork_every needs a policy to play the episodes")
+    if policy is not None and suite is not None:
+        raise WamprobeError("give a suite or a policy, not both: each decides the contexts")
+    if view is not None and output is None:
+        raise WamprobeError(
+            "image_size stores frames in an output folder; without one, frames are drawn on demand"
+        )
+    recipe = Recipe.of(
+        Environment.of(env, env_kwargs, task),
+        suite if policy is None else "random",
+        contexts,
+        seed,
+        horizon,
+        history,
+    )
+    with closing(recipe.environment):
+        recipe, pieces = (recipe, recipe.pieces()) if policy is None else recipe.along(policy, fork_every)
+        if output is None:
+            log = _gather(recipe, pieces, executor)
+        else:
+            write_log(recipe, pieces, Path(output), view, executor)
+            log = BranchLog.load(output, task=recipe.environment.simulator.task)
+        keeps_env = not isinstance(env, str) or not log._origin.remakeable
+        return replace(log, _env=recipe.environment.env if keeps_env else None)

@@ -1,0 +1,146 @@
+"""A run's rows: its contexts, each model's terms on them, and their form as lines of `results.jsonl`."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from wamprobe_gym.core.arrays import Array, batches
+from wamprobe_gym.core.errors import StorageError, WamprobeError
+from wamprobe_gym.core.run_format import ModelEntry
+from wamprobe_gym.evaluators.catalog import Terms, in_catalog_order, mean_terms, split_id
+from wamprobe_gym.evaluators.statistics import shown
+from wamprobe_gym.storage.documents import read_json_lines
+
+_CANONICAL = orjson.OPT_SORT_KEYS | orjson.OPT_APPEND_NEWLINE
+_LINES_AT_ONCE = 2048
+
+
+class ContextTable(NamedTuple):
+    ids: Array
+    episodes: Array
+    phases: Array
+    digests: Array  # hashes of content; empty strings where a run has none
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["ContextTable"]) -> "ContextTable":
+        table = cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+        if len(np.unique(table.ids)) != len(table.ids):
+            raise WamprobeError("a context appears twice, which would make the intervals too narrow")
+        return table
+
+
+def model_entry(model: Any, judged_on: str) -> ModelEntry:
+    capabilities = model.capabilities
+    baseline = getattr(model, "is_baseline", False)
+    return ModelEntry(
+        model_id=capabilities.model_id, baseline=baseline, judged_on=judged_on, revision=capabilities.revision
+    )
+
+
+def concatenate_terms(parts: Sequence[Terms]) -> Terms:
+    """Join batches of rows. A metric that some batch lacks is undefined on that batch."""
+    parts = [part for part in parts if part]
+    terms = {}
+    for name in in_catalog_order(name for part in parts for name in part):
+        width = next(part[name].shape[1] for part in parts if name in part)
+        blocks = [
+            part[name] if name in part else np.zeros((len(next(iter(part.values()))), width))
+            for part in parts
+        ]
+        joined = np.concatenate(blocks, dtype=np.float64)
+        # A mean is taken of the very values that `results.jsonl` shows.
+        terms[name] = joined if split_id(name)[0].pooled else shown(joined)
+    return terms
+
+
+def row_values(terms: Terms, rows: slice = slice(None)) -> dict[str, Array]:
+    return {name: shown(split_id(name)[0].reduce(values[rows])) for name, values in terms.items()}
+
+
+def result_lines(contexts: ContextTable, tables: Mapping[str, Terms]) -> Iterator[bytes]:
+    for model_id, terms in tables.items():
+        pooled = [name for name in terms if split_id(name)[0].pooled]
+        for rows in batches(len(contexts.ids), _LINES_AT_ONCE):
+            count = rows.stop - rows.start
+            values = np.array(list(row_values(terms, rows).values())).reshape(len(terms), count).T.tolist()
+            sums = list(zip(*(terms[name][rows].tolist() for name in pooled), strict=True)) or [()] * count
+            labels = zip(*(column[rows].tolist() for column in contexts), strict=True)
+            yield b"".join(
+                orjson.dumps(
+                    {
+                        "model_id": model_id,
+                        "context_id": context_id,
+                        "episode": episode,
+                        "phase": phase,
+                        "content": content,
+                        "metrics": dict(zip(terms, own_values, strict=True)),
+                        "pooled": dict(zip(pooled, own_sums, strict=True)),
+                    },
+                    option=_CANONICAL,
+                )
+                for (context_id, episode, phase, content), own_values, own_sums in zip(
+                    labels, values, sums, strict=True
+                )
+            )
+
+
+def read_rows(path: Path, expected_sha256: str | None) -> tuple[ContextTable, dict[str, Terms]]:
+    """Read `results.jsonl`, ours or WAMProbe 0.1's. The checksum is of what the lines say, however they were saved."""
+    checksum = hashlib.sha256()
+    labels: dict[str, tuple[str, str, str]] = {}
+    ids: dict[str, list[str]] = {}
+    pending: dict[str, list[dict[str, Any]]] = {}
+    parts: dict[str, list[Terms]] = {}
+    number = 0
+    try:
+        for number, row in read_json_lines(path):  # noqa: B007 - the handler names the line
+            checksum.update(orjson.dumps(row, option=_CANONICAL))
+            model_id, context_id = row["model_id"] + "", row["context_id"] + ""
+            labels.setdefault(
+                context_id,
+                (row.get("episode", context_id), row.get("phase", "start"), row.get("content", "")),
+            )
+            ids.setdefault(model_id, []).append(context_id)
+            pending.setdefault(model_id, []).append(row)
+            if len(pending[model_id]) == _LINES_AT_ONCE:
+                parts.setdefault(model_id, []).append(_terms_of(pending.pop(model_id)))
+        if expected_sha256 not in (None, checksum.hexdigest()):
+            raise StorageError(
+                f"{path} doesn't match the checksum in its summary: it was cut, altered or replaced"
+            )
+        for model_id, rest in pending.items():
+            parts.setdefault(model_id, []).append(_terms_of(rest))
+    except StorageError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise StorageError(
+            f"{path} is not a table of results, at or before line {number}: {error!r}"
+        ) from error
+    if not labels:
+        raise StorageError(f"{path} holds no results")
+    position = {context_id: index for index, context_id in enumerate(labels)}
+    tables = {}
+    for model_id, own in ids.items():
+        if len(own) != len(position) or len(set(own)) != len(own):
+            raise StorageError(
+                f"{path} has {len(own)} rows for model {model_id!r}, not one for each of {len(position)} contexts"
+            )
+        order = np.argsort([position[context_id] for context_id in own])
+        tables[model_id] = {
+            name: values[order] for name, values in concatenate_terms(parts[model_id]).items()
+        }
+    return ContextTable(np.array(list(labels)), *map(np.array, zip(*labels.values(), strict=True))), tables
+
+
+def _terms_of(rows: list[dict[str, Any]]) -> Terms:
+    terms = {}
+    for name in rows[0]["metrics"]:
+        if split_id(name)[0].pooled:
+            terms[name] = np.array([row["pooled"][name] for row in rows], dtype=np.float64)
+        else:
+            terms[name] = mean_terms(np.array([row["metrics"][name] for row in rows], dtype=np.float64))
+    return terms

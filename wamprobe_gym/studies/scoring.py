@@ -1,0 +1,196 @@
+"""One model against one batch of true branches: which metrics apply, and their terms."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.actions import is_noop
+from wamprobe_gym.core.arrays import Array, leaves, map_nest
+from wamprobe_gym.core.log import BranchLog, branch_order
+from wamprobe_gym.core.model import ModelCapabilities
+from wamprobe_gym.core.scene import Scene
+from wamprobe_gym.core.simulator import View
+from wamprobe_gym.core.task import judge, whole_state
+from wamprobe_gym.evaluators import appearance
+from wamprobe_gym.evaluators.catalog import Terms
+from wamprobe_gym.evaluators.correctness import state_correctness
+from wamprobe_gym.evaluators.dependence import cross_distances, state_dependence
+from wamprobe_gym.evaluators.paths import Layout, Parts, Paths
+from wamprobe_gym.evaluators.ranking import ranking_metrics
+from wamprobe_gym.evaluators.video import video_metrics
+from wamprobe_gym.models.frames import view_of
+from wamprobe_gym.models.query import Outputs, Query
+from wamprobe_gym.models.valuation import (
+    FrameDistance,
+    frame_distances,
+    held_after_end,
+    predicted_values,
+    value_basis,
+    values_are_returns,
+)
+from wamprobe_gym.storage.cache import Cache
+
+SPACES = ("states", "latents", "frames")
+
+
+def judged_on(capabilities: ModelCapabilities) -> str:
+    """The output behind a model's unsuffixed metrics; its other outputs get their name as a suffix."""
+    return next((space for space in SPACES if space in capabilities.outputs), "values")
+
+
+@dataclass(frozen=True)
+class ScoringOptions:
+    seed: int
+    samples: int
+    by_step: bool
+    frame_distance: FrameDistance | None = None
+    cache: Cache | None = None
+
+    def samples_for(self, capabilities: ModelCapabilities, draws: int) -> int:
+        """A model's mean must be as sharp as the truth's that it is held against."""
+        return max(self.samples, draws) if capabilities.stochastic else 1
+
+
+@dataclass
+class Truth:
+    """A batch's true branches at one frame skip, in an order given by their actions. Models share it."""
+
+    log: BranchLog
+    scene: Scene
+    skip: int
+    by_step: bool
+    _frames: dict[View, Array] = field(default_factory=dict)
+
+    @cached_property
+    def _order(self) -> Array:
+        return branch_order(self.log)
+
+    def sorted(self, array: Array, axis: int = 1) -> Array:
+        """Reorder the branches, which are on `axis` 1 or, after samples or draws, 2."""
+        rows = np.arange(len(self.log))[:, None]
+        if axis == 1:
+            return np.asarray(array[rows, self._order])
+        return np.asarray(array[rows[..., None], np.arange(array.shape[1])[:, None], self._order[:, None]])
+
+    @cached_property
+    def kept(self) -> Array:
+        return np.arange(self.skip - 1, self.log.actions.shape[2], self.skip)
+
+    @cached_property
+    def layout(self) -> Layout:
+        log, horizon = self.log, len(self.kept)
+        lengths = np.minimum((~log.terminated[..., self.kept]).sum(axis=-1) + 1, horizon)
+        if self.scene.is_random:
+            # The draws of a branch end at different steps, so an ended one counts as standing still.
+            lengths[:] = horizon
+        steps = np.arange(horizon) if self.by_step else np.array([horizon - 1])
+        return Layout(self.sorted(lengths), self.sorted(is_noop(log.actions, log.task.noop)), steps)
+
+    @cached_property
+    def states(self) -> Array:
+        return self.sorted(self.log.all_states[:, :, :, self.kept], 2)
+
+    @cached_property
+    def paths(self) -> Paths:
+        return Paths(self.states, self.layout, Parts(self.log.task))
+
+    @cached_property
+    def returns(self) -> Array:
+        """`[N, R, K, steps]`: at every step where that is wanted and can be known, else at the last."""
+        log, final = self.log, self.sorted(self.log.all_returns, 2)[..., None]
+        if not self.by_step or (log._scored and log.task.score is None):
+            return final
+        if log._scored and log.task.score is not None:
+            so_far = judge(log.task.score, self.states, log._starts.goal)
+        else:
+            so_far = self.sorted(log.all_rewards.cumsum(axis=-1)[..., self.kept], 2)
+        return np.concatenate([so_far[..., :-1], final], axis=-1)
+
+    def frames(self, view: View) -> Array:
+        if view not in self._frames:
+            self._frames[view] = self.sorted(self.scene.future_frames(view, self.log.states, self.kept))
+        return self._frames[view]
+
+    @cached_property
+    def observations(self) -> Any:
+        simulator = self.scene.require_simulator("encoding true observations")
+        seen = simulator.rollout(self.scene.starts, self.log.actions, observe=True).observations
+        return map_nest(lambda array: self.sorted(array[:, :, self.kept]), seen)
+
+
+def _flat(array: Array, axes: int) -> Array:
+    return array.reshape(*array.shape[:axes], -1)
+
+
+def _user_distances(distance: FrameDistance, view: View, first: Array, second: Array) -> Array:
+    ours, theirs = (np.rint(side).astype(np.uint8).reshape(-1, *view.shape) for side in (first, second))
+    return frame_distances(ours[:, None], theirs[None], distance)
+
+
+def _frame_terms(frames: Array, truth: Truth, view: View, distance: FrameDistance | None) -> Terms:
+    true = _flat(truth.frames(view), 3)
+    identical = appearance.looks_identical(true, truth.layout, appearance.FRAME_RESOLUTION)
+    measure = cross_distances if distance is None else partial(_user_distances, distance, view)
+    resolution = np.full(len(true), appearance.FRAME_RESOLUTION)
+    return appearance.appearance_metrics(_flat(frames, 4), true, identical, truth.layout, resolution, measure)
+
+
+def _latent_terms(latents: Array, truth: Truth, query: Query) -> Terms:
+    layout, size = truth.layout, latents.shape[-1]
+    if "frames" in query.capabilities.inputs:
+        shown = truth.frames(view_of(query.capabilities))
+        identical = appearance.looks_identical(_flat(shown, 3), layout, appearance.FRAME_RESOLUTION)
+    else:
+        shown = truth.observations
+        numbers = np.concatenate([_flat(array, 3) for _, array in leaves(shown)], axis=-1, dtype=np.float64)
+        identical = appearance.looks_identical(numbers, layout, truth.log.task.resolution["state"])
+    # Encoding is costly, so only the steps that some metric reads.
+    needed = np.unique(np.minimum(layout.steps, layout.lengths[..., None] - 1))
+    true = np.zeros(latents.shape[:1] + latents.shape[2:])
+    true[:, :, needed] = query.encode(map_nest(lambda array: array[:, :, needed], shown), 3, size)
+    repeated = query.encode(map_nest(lambda array: array[:, 0, needed[-1]], shown), 1, size)
+    true[:, :, -1] = true[:, :, needed[-1]]
+    return appearance.latent_metrics(latents, true, repeated, identical, layout)
+
+
+def _ranking_terms(query: Query, outputs: Outputs, truth: Truth, options: ScoringOptions) -> Terms:
+    log = truth.log
+    values = predicted_values(query, outputs, every_step=options.by_step, distance=options.frame_distance)
+    steps = min(values.shape[-1], truth.returns.shape[-1])
+    samples, draws = (side[..., -steps:].transpose(1, 0, 3, 2) for side in (values, truth.returns))
+    same_scale = values_are_returns(query.capabilities, log.task, log._scored)
+    idle = truth.layout.is_noop[:, None]
+    return ranking_metrics(samples, draws, idle, log.task.resolution["returns"], same_scale=same_scale)
+
+
+def score_model(model: Any, truth: Truth, options: ScoringOptions) -> tuple[Terms, Outputs]:
+    """Terms `[N, steps, m]`, whose steps end at the horizon; and the model's outputs, in the truth's order."""
+    log, query = truth.log, Query(model, truth.scene, options.cache)
+    capabilities = query.capabilities
+    samples = options.samples_for(capabilities, log.all_states.shape[1])
+    seeds = seeding.seeds(seeding.derive(seeding.text_keys(log.ids), "model", options.seed), samples)
+    outputs = {name: truth.sorted(array, 2) for name, array in query.predict(log.actions, seeds).items()}
+
+    terms: Terms = {}
+    by_space: dict[str, Terms] = {}
+    if "states" in outputs:
+        states = held_after_end(outputs["states"], outputs) if truth.scene.is_random else outputs["states"]
+        predicted = Paths(states, truth.layout, truth.paths.parts)
+        by_space["states"] = state_dependence(predicted, truth.paths, list(whole_state(log.task)))
+        terms |= state_correctness(predicted, truth.paths, log._starts.state, log.task)
+    # One draw of a random env is no fair truth for a frame or a latent.
+    if "latents" in outputs and not truth.scene.is_random:
+        by_space["latents"] = _latent_terms(outputs["latents"], truth, query)
+    if "frames" in outputs and not truth.scene.is_random:
+        view = view_of(capabilities)
+        by_space["frames"] = _frame_terms(outputs["frames"], truth, view, options.frame_distance)
+        terms |= video_metrics(outputs["frames"], truth.frames(view), truth.layout)
+    for space, found in by_space.items():
+        suffix = "" if space == judged_on(capabilities) else f"_{space}"
+        terms |= {name + suffix: values for name, values in found.items()}
+    if value_basis(capabilities, log.task) is not None:
+        terms |= _ranking_terms(query, outputs, truth, options)
+    return terms, outputs

@@ -1,0 +1,87 @@
+"""From estimates to all that a report says: findings, a verdict on each question, and caveats."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.core.run_format import FindingEntry, Interval, RunRecord, RunSummary, Slice
+from wamprobe_gym.evaluators.catalog import QUESTIONS, Terms, split_id
+from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, QUESTION_OF, findings_of, tested_questions
+from wamprobe_gym.evaluators.statistics import Estimate, shown
+from wamprobe_gym.studies.rows import ContextTable
+
+
+def number(value: Any) -> float | None:
+    return None if math.isnan(value) else float(shown(value))
+
+
+def interval_fields(estimate: Estimate) -> dict[str, Any]:
+    return {
+        name: value if name == "contexts" else number(value) for name, value in estimate._asdict().items()
+    }
+
+
+def slice_of(model_id: str, at: int | str, contexts: int, sums: Terms) -> Slice:
+    metrics = {name: number(split_id(name)[0].reduce(total)) for name, total in sums.items()}
+    return Slice(model_id=model_id, at=at, contexts=contexts, metrics=metrics)
+
+
+def _by_phase(contexts: ContextTable, tables: Mapping[str, Terms]) -> Iterator[Slice]:
+    phases = np.unique(contexts.phases).tolist()
+    for model_id, terms in tables.items() if len(phases) > 1 else ():
+        for phase in phases:
+            within = contexts.phases == phase
+            yield slice_of(
+                model_id,
+                phase,
+                int(within.sum()),
+                {name: values[within].sum(axis=0) for name, values in terms.items()},
+            )
+
+
+def _notes(run: RunRecord, contexts: ContextTable, fingerprint: str | None) -> Iterator[str]:
+    if fingerprint is None:
+        yield "These values are WAMProbe 0.1's own, by its definitions; no findings are drawn from them."
+    if run.settings.get("suite") == "reference":
+        yield (
+            "The reference suite is a calibration with only a few distinct situations, so its intervals are narrow "
+            "and a model with wrong physics can pass it. Judge a learned model on the challenge suite."
+        )
+    if run.kind == "open_loop" and len(contexts.ids) < MIN_CONTEXTS:
+        yield f"A finding needs at least {MIN_CONTEXTS} contexts, and this run has {len(contexts.ids)}."
+    elif (episodes := len(np.unique(contexts.episodes))) < MIN_CONTEXTS:
+        yield f"The intervals rest on only {episodes} episodes, so take them as rough."
+
+
+def summarise(
+    run: RunRecord,
+    contexts: ContextTable,
+    tables: Mapping[str, Terms],
+    estimates: Mapping[str, Mapping[str, Estimate]],
+    fingerprint: str | None,
+) -> RunSummary:
+    findings, verdicts = [], {}
+    for model in run.models if run.kind == "open_loop" and fingerprint is not None else ():
+        own = estimates.get(model.model_id, {})
+        found = findings_of(own, model.judged_on, run.position_groups)
+        findings += [FindingEntry(model_id=model.model_id, **finding._asdict()) for finding in found]
+        verdict: dict[str, Any] = dict.fromkeys(QUESTIONS, "not tested")
+        verdict |= dict.fromkeys(tested_questions(own, model.judged_on), "no fault found")
+        verdicts[model.model_id] = verdict | {QUESTION_OF[finding.finding]: "fails" for finding in found}
+    return RunSummary(
+        contexts=len(contexts.ids),
+        fingerprint=fingerprint,
+        results_sha256="",
+        findings=findings,
+        verdicts=verdicts,
+        notes=list(_notes(run, contexts, fingerprint)),
+        intervals=[
+            Interval(model_id=model_id, metric=metric, **interval_fields(estimate))
+            for model_id, own in estimates.items()
+            for metric, estimate in own.items()
+        ],
+        by_phase=list(_by_phase(contexts, tables)),
+        run=run,
+    )

@@ -1,0 +1,137 @@
+"""Many controllers on the same episodes: in pieces, on any executor, and through the cache."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array, batches, concatenate_nests, stack_nests
+from wamprobe_gym.core.errors import ModelError
+from wamprobe_gym.core.run_format import Latency
+from wamprobe_gym.models.query import model_key, uses_frames
+from wamprobe_gym.storage.cache import Cache, cache_key
+from wamprobe_gym.studies.environment import Environment
+from wamprobe_gym.studies.episodes import EpisodePlan, Outcomes, episode_seeds, run_episodes
+from wamprobe_gym.studies.jobs import run_pieces
+from wamprobe_gym.wrappers.controller import Controller, decision_ids, proposal_policy
+
+_PIECE_CELLS = 1_500_000
+_PIECE_FRAMES = 2048
+
+
+def episode_ids(indices: Array, plan: EpisodePlan, label: str = "") -> Array:
+    return decision_ids(episode_seeds(indices, plan.seed, f"id {plan.suite} {label}") + (indices << 32), -1)
+
+
+def _planner_key(planner: Any) -> Any:
+    """Ours are known by their settings, and a user's by its `revision`; None if it can't be known."""
+    if not (type(planner).__module__.startswith("wamprobe_gym.") and is_dataclass(planner)):
+        revision = getattr(planner, "revision", None)
+        return revision and [type(planner).__qualname__, str(revision)]
+    settings = (getattr(planner, entry.name) for entry in fields(planner) if entry.name != "policy")
+    return [type(planner).__name__, *(value if value is None else np.asarray(value) for value in settings)]
+
+
+def controller_key(controller: Controller) -> str | None:
+    policy = proposal_policy(controller.planner, controller.task) if controller.plans else None
+    declared = [model.capabilities for model in (controller.model, policy) if model is not None]
+    planner = _planner_key(controller.planner) if controller.plans else "none"
+    if (
+        planner is None
+        or controller.frame_distance is not None
+        or any(each.revision is None for each in declared)
+    ):
+        return None
+    return cache_key([model_key(each) for each in declared], planner, controller.horizon, controller.prefix)
+
+
+def _piece_size(controller: Controller, vectorised: bool) -> int:
+    if not vectorised:
+        return 8 if controller.task.policy is None else 1
+    cells = getattr(controller.planner, "samples", 16) * controller.horizon if controller.plans else 1
+    budget = (
+        _PIECE_FRAMES
+        if uses_frames(controller.model.capabilities)
+        else _PIECE_CELLS // len(controller.task.fields)
+    )
+    return int(np.clip(budget // cells, 1, 1024))
+
+
+@dataclass(frozen=True)
+class Tournament:
+    environment: Environment
+    plan: EpisodePlan
+    controllers: Sequence[Controller]
+    cache: Cache | None = None
+
+    def _run(self, controller: Controller, indices: Array) -> Outcomes:
+        simulator = self.environment.simulator
+        return run_episodes(
+            simulator, controller, *self.plan.starts(simulator, indices, controller.history), self.plan
+        )
+
+    def __call__(self, piece: tuple[int, slice]) -> Outcomes:
+        controller, indices = self.controllers[piece[0]], np.arange(piece[1].start, piece[1].stop)
+        known = self.cache and self.environment.key(), self.cache and controller_key(controller)
+        if self.cache is None or None in known:
+            return self._run(controller, indices)
+        keys = [cache_key("episode", known, repr(self.plan), index) for index in indices.tolist()]
+        rows = [self.cache.get(key) for key in keys]
+        latencies: list[float] = []
+        if len(missing := np.flatnonzero([row is None for row in rows])):
+            metrics, latencies = self._run(controller, indices[missing])
+            for position, row in enumerate(missing):
+                rows[row] = {name: values[position] for name, values in metrics.items()}
+                self.cache.put(keys[row], rows[row])
+        return Outcomes(stack_nests(rows), latencies)
+
+    def play(self, episodes: int, executor: Executor | None) -> list[Outcomes]:
+        """Each controller's outcomes. If a model fails, the error carries the episodes that were finished."""
+        vectorised = self.environment.simulator.vectorised
+        pieces = [
+            (number, rows)
+            for number, controller in enumerate(self.controllers)
+            for rows in batches(episodes, _piece_size(controller, vectorised))
+        ]
+        done: list[list[Outcomes]] = [[] for _ in self.controllers]
+        try:
+            for (number, _), outcomes in zip(pieces, run_pieces(self, pieces, executor), strict=True):
+                done[number].append(outcomes)
+        except ModelError as error:
+            import pandas as pd
+
+            error.finished = pd.DataFrame(self._finished_rows(done))
+            raise
+        return [_joined(parts) for parts in done]
+
+    def _finished_rows(self, done: list[list[Outcomes]]) -> Iterator[dict[str, Any]]:
+        for controller, parts in zip(self.controllers, done, strict=True):
+            metrics = _joined(parts).metrics if parts else {}
+            for episode, values in enumerate(zip(*metrics.values(), strict=True)):
+                yield {
+                    "model_id": controller.model.capabilities.model_id,
+                    "episode": episode,
+                    **dict(zip(metrics, values, strict=True)),
+                }
+
+
+def _joined(parts: Sequence[Outcomes]) -> Outcomes:
+    return Outcomes(
+        concatenate_nests([part.metrics for part in parts]), [s for part in parts for s in part.latencies]
+    )
+
+
+def latency_of(model_id: str, seconds: Sequence[float], peak_memory: int | None = None) -> Latency:
+    mean, median, p95 = (
+        (np.mean(seconds), *np.quantile(seconds, [0.5, 0.95])) if seconds else (None, None, None)
+    )
+    return Latency(
+        model_id=model_id,
+        calls=len(seconds),
+        mean_seconds=mean,
+        median_seconds=median,
+        p95_seconds=p95,
+        peak_memory_bytes=peak_memory,
+    )
