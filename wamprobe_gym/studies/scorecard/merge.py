@@ -1,0 +1,163 @@
+"""Read each result, and merge them into one scorecard."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from wamprobe_gym.core.errors import WamprobeError, require_choice
+from wamprobe_gym.storage.atomic import StrPath, explained
+from wamprobe_gym.studies.result import Result
+from wamprobe_gym.studies.scorecard import names
+from wamprobe_gym.studies.scorecard.card import Scorecard
+from wamprobe_gym.studies.scorecard.files import json_values, read_result_text, sheets_of
+from wamprobe_gym.studies.scorecard.interpret import interpret
+from wamprobe_gym.studies.scorecard.own_runs import read_run
+from wamprobe_gym.studies.scorecard.records import Options, Reading, Score, shown
+from wamprobe_gym.studies.scorecard.videos import coverage, prompt_of_episode, read_prompts, video_ids
+
+# A run folder's summary comes before the flat file that an earlier scorecard may have left beside it.
+_IN_A_FOLDER = ("metrics.json", "metrics.jsonl", "summary.json", "world_in_world_metrics.json")
+
+
+def scorecard(
+    results: StrPath | Result | Iterable[StrPath | Result],
+    *,
+    task: str | Sequence[str] | None = None,
+    scale: str | Sequence[str] | None = None,
+    model: str | None = None,
+    trust: str | None = None,
+    videos: StrPath | None = None,
+    prompts: StrPath | None = None,
+) -> Scorecard:
+    """Merge World-in-World results, or our closed-loop runs, into that benchmark's eight metrics.
+
+    What the files leave open is refused, with the option that settles it.
+
+    Args:
+        results: One or more result files, folders that hold one, run folders or closed-loop `Result`s.
+        task: `"AR"`, `"IGNav"`, `"AEQA"` or `"Manip"`, for results that don't show theirs. Give one for all,
+            or one for each result, with `"auto"` where the file decides.
+        scale: `"fraction"` or `"percent"`: what scores without a percent sign are. One, or one for each.
+        model: The model to take from a run or table that holds several.
+        trust: `"summary"` or `"details"`: which to believe where a file contradicts itself.
+        videos: A folder of videos named by prompt id. By default, the result folders.
+        prompts: A file that lists the prompt ids. By default, the episodes in the results' details.
+    """
+    sources = [results] if isinstance(results, str | os.PathLike | Result) else list(results)
+    if not sources:
+        raise WamprobeError("a scorecard needs at least one result")
+    if trust is not None:
+        require_choice("--trust", trust, ("summary", "details"))
+    tasks = _for_each("task", task, len(sources), tuple(names.TASKS))
+    scales = _for_each("scale", scale, len(sources), ("fraction", "percent"))
+    shared = frozenset(
+        flag
+        for flag, given in (("task", task), ("scale", scale))
+        if len(sources) > 1 and given and (isinstance(given, str) or len(given) == 1)
+    )
+    readings = [
+        _read(source, Options(own_task, own_scale, model, trust, shared))
+        for source, own_task, own_scale in zip(sources, tasks, scales, strict=True)
+    ]
+    notes = [note for reading in readings for note in reading.notes]
+    scores = _merged(readings, notes)
+    reasons = {metric: reason for reading in readings for metric, reason in reading.reasons.items()}
+
+    folders = [Path(source) for source in sources if not isinstance(source, Result) and Path(source).is_dir()]
+    found = {name for folder in (folders if videos is None else [Path(videos)]) for name in video_ids(folder)}
+    expected: set[str] = set()
+    if prompts is not None:
+        expected = read_prompts(Path(prompts))
+    elif found or videos is not None:
+        expected = {prompt_of_episode(episode) for reading in readings for episode in reading.episode_ids}
+        if not expected:
+            notes.append("No prompt ids are known to match the videos with: list them with --prompts.")
+    return Scorecard(scores, reasons, coverage(expected, found), notes)
+
+
+def _for_each(
+    flag: str, given: str | Sequence[str] | None, count: int, choices: Sequence[str]
+) -> list[str | None]:
+    values = [given] if isinstance(given, str) else list(given or ["auto"])
+    if len(values) not in (1, count):
+        raise WamprobeError(
+            f"give --{flag} once, or once for each of the {count} results, not {len(values)} times"
+        )
+    values = [names.task_named(value) or str(value).lower() for value in values]
+    for value in values:
+        require_choice(f"--{flag}", value, (*choices, "auto"))
+    return [None if value == "auto" else value for value in values] * (count // len(values))
+
+
+def _read(source: StrPath | Result, options: Options) -> Reading:
+    reading = (
+        read_run(source, "a closed-loop result", options)
+        if isinstance(source, Result)
+        else _read_path(Path(source), options)
+    )
+    if not reading.scores:
+        label = "the closed-loop result" if isinstance(source, Result) else os.fspath(source)
+        why = " ".join([*reading.reasons.values(), *reading.notes][:3])
+        raise WamprobeError(f"{label} holds no World-in-World score. {why}".strip())
+    return reading
+
+
+def _read_path(path: Path, options: Options) -> Reading:
+    notes = []
+    with explained("read", path):
+        if path.is_dir():
+            present = [path / name for name in _IN_A_FOLDER if (path / name).is_file()]
+            if not present:
+                raise WamprobeError(f"{path} holds none of {', '.join(_IN_A_FOLDER)}: name the result file")
+            path = present[0]
+            notes = [f"{other} was not read, since {path.name} comes first." for other in present[1:]]
+    text = read_result_text(path)
+    values = json_values(text, str(path))
+    if values and _is_our_run(values[0]):
+        return read_run(Result.load(path), str(path.parent), options)
+    reading = Reading(notes=notes)
+    for sheet in sheets_of(text, values, str(path), options, reading.notes):
+        interpret(sheet, options, reading)
+    return reading
+
+
+def _is_our_run(body: Any) -> bool:
+    return isinstance(body, dict) and str(body.get("format")).startswith("wamprobe")
+
+
+def _merged(readings: list[Reading], notes: list[str]) -> dict[str, Score]:
+    scores: dict[str, Score] = {}
+    for reading in readings:
+        for metric, score in reading.scores:
+            if metric == names.AVERAGE and len(readings) > 1:
+                notes.append(f"The average in {score.source} covers that file alone, and was left out.")
+                continue
+            first = scores.setdefault(metric, score)
+            if not math.isclose(first.value, score.value, abs_tol=1e-12):
+                raise WamprobeError(
+                    f"{metric} is {first.value:.6g} in {first.source} and {score.value:.6g} in "
+                    f"{score.source}: pass one result for each task, or give --task once for each result if "
+                    "one was misfiled"
+                )
+    parts = {
+        metric: scores[metric] for metric in names.TITLES if metric in scores and metric != names.AVERAGE
+    }
+    if not parts:
+        if not scores:
+            raise WamprobeError("the results hold only averages, which can't be merged")
+        return scores
+    mean = fmean(score.value for score in parts.values())
+    if (given := scores.get(names.AVERAGE)) is None:
+        comparable = all(score.comparable for score in parts.values())
+        scores[names.AVERAGE] = Score(
+            mean, mean, "mean of the scores present", {"of": list(parts)}, comparable
+        )
+    elif abs(given.value - mean) > 0.005:
+        notes.append(
+            f"The average is {given.value:.6g} as given under {shown(given.components['name'])}; the mean of "
+            f"the scores present is {mean:.6g}."
+        )
+    return scores

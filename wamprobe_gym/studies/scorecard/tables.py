@@ -1,0 +1,157 @@
+"""Rows to sheets: CSV in its dialects, and lists of JSON objects. Both come long or wide."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.studies.scorecard import names
+from wamprobe_gym.studies.scorecard.records import Entry, Options, Sheet, shown
+
+Row: TypeAlias = tuple[str, list[tuple[str, Any]]]
+"""Where a row is, and its (column, value) pairs."""
+
+MAX_ROWS = 100_000
+_HEADER_WITHIN = 50
+_NAME_COLUMNS = ("metricid", "metric")
+_VALUE_COLUMNS = ("score", "value")
+_DECORATION = re.compile(r"# .*|```\w*|[:=-]{3,}")  # a comment, or Markdown's fence or rule
+_NO_TASK = names.keys("", "all", "overall", "average")
+
+
+def _is_long(columns: Iterable[str]) -> bool:
+    present = set(map(names.key, columns))
+    return bool(present.intersection(_NAME_COLUMNS) and present.intersection(_VALUE_COLUMNS))
+
+
+def _header_strength(cells: list[str]) -> int:
+    return len(cells) + 1000 if _is_long(cells) else sum(names.key(cell) in names.KNOWN for cell in cells)
+
+
+def _split(text: str, delimiter: str, source: str, limit: int) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    lines = []
+    try:
+        for cells in reader:
+            if any(stripped := [cell.strip() for cell in cells]):
+                lines.append((reader.line_num, stripped))
+            if len(lines) == limit:
+                break
+    except csv.Error as error:
+        raise WamprobeError(f"{source}, line {reader.line_num}, is not valid CSV: {error}") from error
+    return lines
+
+
+def _find_header(text: str, source: str) -> tuple[str, int]:
+    """The delimiter and the row that together show the most known names."""
+    best, found = (0, 0), None
+    for delimiter in ",;\t|":
+        for index, (_, cells) in enumerate(_split(text, delimiter, source, _HEADER_WITHIN)):
+            # Of equal rows, one with more cells is a header and the other a title.
+            if (strength := (_header_strength(cells), sum(map(bool, cells)))) > best and strength[0]:
+                best, found = strength, (delimiter, index)
+    if found is None:
+        raise WamprobeError(
+            f"{source} has no header that names World-in-World metrics: expected the columns metric and "
+            "score, or one column for each metric"
+        )
+    return found
+
+
+def csv_sheets(text: str, source: str, options: Options, notes: list[str]) -> list[Sheet]:
+    delimiter, start = _find_header(text, source)
+    lines = _split(text, delimiter, source, MAX_ROWS + _HEADER_WITHIN + 1)
+    header = lines[start][1]
+    if not _is_long(header) and any(re.fullmatch(r"[\d.,]+ ?%?", cell) for cell in header):
+        raise WamprobeError(f"{source} has no header: put a line with the columns metric and score on top")
+    for number, cells in lines[:start]:
+        if len(filled := [cell for cell in cells if cell]) > 1 and _header_strength(filled):
+            raise WamprobeError(f"{source}, line {number}, names a metric above the header: keep one table")
+    # With commas between cells, an unquoted 0,75 spills into the next column.
+    width = max(index for index, cell in enumerate(header) if cell) + 1
+    rows: list[Row] = []
+    for number, cells in lines[start + 1 :]:
+        if cells == header or _DECORATION.fullmatch("".join(cells)):
+            continue
+        if any(cells[width:]):
+            raise WamprobeError(
+                f"{source}, line {number}, has more cells than the header: if it holds a decimal comma, put "
+                "the number in quotes or separate the cells with semicolons"
+            )
+        if width > 1 and not _is_long(header) and not any(cells[1:]) and re.match(r"[^\d.,%+-]", cells[0]):
+            notes.append(
+                f"{source}, line {number}, holds only the text {shown(cells[0])} and was passed over."
+            )
+            continue
+        padded = cells + [""] * (width - len(cells))
+        rows.append((f"{source}, line {number}", list(zip(header[:width], padded, strict=False))))
+    title = " ".join(cell for _, cells in lines[:start] for cell in cells)
+    return row_sheets(rows, source, options, notes, title)
+
+
+def _cell(row: Row, columns: Iterable[str]) -> tuple[str, Any]:
+    """The first of `columns` that the row has."""
+    for wanted in columns:
+        found = [(column, value) for column, value in row[1] if names.key(column) == wanted]
+        if len(found) > 1:
+            raise WamprobeError(f"{row[0]} has the column {shown(found[0][0])} twice")
+        if found:
+            return found[0]
+    return "", None
+
+
+def choose_model(models: Sequence[str], source: str, wanted: str | None) -> str:
+    if wanted in models or (wanted is None and len(models) == 1):
+        return models[0] if wanted is None else wanted
+    listed = ", ".join(map(shown, models[:20]))
+    problem = "holds several models" if wanted is None else f"has no model {shown(wanted)}"
+    raise WamprobeError(f"{source} {problem}: choose one of {listed} with --model")
+
+
+def _of_one_model(rows: list[Row], source: str, options: Options) -> list[Row]:
+    labels = [str(_cell(row, sorted(names.MODEL_COLUMNS))[1] or "").strip() for row in rows]
+    if not any(labels):
+        return rows
+    models = list(dict.fromkeys(labels))
+    if len(models) > 1 and "" in models:
+        raise WamprobeError(f"{rows[labels.index('')][0]} names no model, though other rows do: fill it in")
+    chosen = choose_model(models, source, options.model)
+    return [row for row, label in zip(rows, labels, strict=True) if label == chosen]
+
+
+def row_sheets(
+    rows: list[Row], source: str, options: Options, notes: list[str], title: str = ""
+) -> list[Sheet]:
+    """One sheet for each task that the rows name."""
+    if len(rows) > MAX_ROWS:
+        raise WamprobeError(f"{source} has over {MAX_ROWS:,} rows, which is the limit")
+    sheets: dict[str, Sheet] = {}
+    unused: dict[str, None] = {}
+    for row in _of_one_model(rows, source, options):
+        where, pairs = row
+        task = _cell(row, ["task"])[1]
+        task = None if task is None or names.key(task) in _NO_TASK else names.task_named(task) or str(task)
+        sheet = sheets.setdefault(task or "", Sheet(source, task, is_table=True, title=title))
+        pairs = [pair for pair in pairs if names.key(pair[0]) not in {"task", *names.MODEL_COLUMNS}]
+        if _is_long(column for column, _ in pairs):
+            (name_column, name), (column, value) = _cell(row, _NAME_COLUMNS), _cell(row, _VALUE_COLUMNS)
+            unit_column, unit = _cell(row, ["unit", "units", "scale"])
+            percent = any(map(names.says_percent, (name, column, unit)))
+            sheet.entries.append(Entry(str(name), value, where, percent))
+            unused |= {
+                other: None for other, _ in pairs if other not in (name_column, column, unit_column, "")
+            }
+        elif sheet.entries:
+            raise WamprobeError(
+                f"{where} is a second row of scores: a wide table takes one row, unless a task column or a "
+                "model column (with --model) tells them apart"
+            )
+        else:
+            sheet.entries += [
+                Entry(column, value, where, names.says_percent(column)) for column, value in pairs if column
+            ]
+    if unused:
+        notes.append(f"{source}: these columns were not used: {', '.join(map(shown, list(unused)[:20]))}.")
+    return list(sheets.values())
