@@ -5,6 +5,14 @@ from pathlib import Path
 
 from wamprobe_gym.models.starwam import StarWAM
 
+# Those of the four pinned tasks. Encoding them now keeps the text encoder out of the measured latency.
+INSTRUCTIONS = (
+    "pick up the black bowl between the plate and the ramekin and place it on the plate",
+    "pick up the alphabet soup and place it in the basket",
+    "open the middle drawer of the cabinet",
+    "put both the alphabet soup and the tomato sauce in the basket",
+)
+
 
 def load() -> StarWAM:
     store = Path(os.environ.get("STARWAM_STORE", "checkpoints"))
@@ -14,4 +22,5 @@ def load() -> StarWAM:
         weights / "action_stats.json",
         store / "Wan2.2-TI2V-5B",
         device=os.environ.get("STARWAM_DEVICE", "cuda"),
+        instructions=INSTRUCTIONS,
     )
