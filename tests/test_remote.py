@@ -1,98 +1,26 @@
 """Our client against our server, and against servers that misbehave. All are on loopback."""
 
-import multiprocessing
 import os
 import pickle
 import socket
 import threading
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import replace
 from types import SimpleNamespace
 
 import msgpack
 import numpy as np
 import pytest
+import remote_support
+from remote_support import ACTIONS, SEEDS, Drift, context, libero_context
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect as raw_connect
 from websockets.sync.server import serve as raw_serve
 
-import wamprobe_gym as wp
-from wamprobe_gym import Context, ModelCapabilities, ModelError, Prediction, WamprobeError
-from wamprobe_gym.cli import run as run_command
+from wamprobe_gym import Context, ModelCapabilities, ModelError, WamprobeError
 from wamprobe_gym.models.remote import hosting, server
 from wamprobe_gym.models.remote.client import connect
 
-ACTIONS = np.arange(24.0).reshape(2, 3, 2, 2)
-SEEDS = np.array([5, 6])
-
-
-def context(**changes):
-    fields = {
-        "ids": np.array(["a", "b"], dtype=object),
-        "states": np.array([[[1.0, 2.0]], [[3.0, 4.0]]]),
-        "observations": {"pair": (np.ones((2, 1, 3), np.float32), np.array([[7], [8]]))},
-        "actions": np.zeros((2, 0, 2)),
-        "elapsed": np.array([0, 9]),
-        "goal": np.zeros((2, 0)),
-        "instruction": np.array(["schieb den Würfel", ""]),
-    }
-    return Context(**fields | changes)
-
-
-def libero_context():
-    """The left half of the agent view is red, the top half of the wrist view green."""
-    frames = np.zeros((2, 1, 256, 512, 3), np.uint8)
-    frames[:, :, :, :128, 0] = 200
-    frames[:, :, :128, 256:, 1] = 100
-    # Three quarters of a turn about z, and no turn.
-    turned = [0.1, 0.2, 0.3, 0, 0, 0.5**0.5, -(0.5**0.5), 0.04, -0.04, 99]
-    return context(frames=frames, states=np.array([[turned], [[0, 0, 0, 0, 0, 0, 1, 0, 0, 99]]]))
-
-
-class Drift:
-    def __init__(self, gain=1.0, revision="r1"):
-        self.gain, self.seen, self.peak_memory_bytes = gain, [], 4096
-        self.capabilities = ModelCapabilities(
-            "drift", ("states", "latents"), history=1, revision=revision, settings={"gain": gain}
-        )
-
-    def predict_future(self, context, actions, *, seeds):
-        self.seen.append((context, threading.current_thread()))
-        if seeds[0] == 13:
-            raise RuntimeError("out of\nmemory")
-        states = context.state[:, None, None] + self.gain * actions.cumsum(2) + seeds[:, None, None, None]
-        return Prediction(states=states, latents=states.astype(np.float32).tolist())
-
-    def encode(self, observations):
-        return observations["pair"][0] * 2
-
-    def with_settings(self, gain):
-        return Drift(gain)
-
-
-@pytest.fixture
-def cleanup(monkeypatch):
-    monkeypatch.delenv("WAMPROBE_API_KEY", raising=False)
-    with ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def serve(cleanup):
-    def start(model, port=0, standalone=False, **options):
-        bound = (server.Server if standalone else hosting.bind)(model, "127.0.0.1", port, **options)
-        thread = threading.Thread(target=bound.serve_forever)
-        thread.start()
-
-        def stop():
-            bound.shutdown()
-            thread.join()
-
-        cleanup.callback(stop)
-        return SimpleNamespace(url=bound.url, port=int(bound.url.split(":")[-1]), stop=stop, thread=thread)
-
-    return start
+cleanup, serve = remote_support.cleanup, remote_support.serve
 
 
 @pytest.fixture
@@ -403,90 +331,3 @@ def test_a_libero_policy_also_answers_openpi_observations(serve):
     assert seen[0].state[0] == pytest.approx([1, 2, 3, 0.5**0.5, 0, 0, 0.5**0.5, 4, 5])
     assert seen[0].frames[0, 0, 0, [0, 31, 32], 0].tolist() == [0, 90, 0]
     assert seen[0].instruction.tolist() == ["lift"]
-
-
-class Noisy:
-    """A stochastic PointMass model that fails once it has answered for `budget` contexts."""
-
-    capabilities = ModelCapabilities("noisy", stochastic=True, batch_size=2, revision="1")
-
-    def __init__(self, budget=np.inf):
-        self.budget, self.answered = budget, 0
-
-    def predict_future(self, context, actions, *, seeds):
-        if self.answered >= self.budget:
-            raise MemoryError
-        self.answered += len(context)
-        noise = np.array([np.random.default_rng(seed).normal(0, 0.01) for seed in seeds])
-        return Prediction(
-            states=context.state[:, None, None] + 0.2 * actions.cumsum(2) + noise[:, None, None, None]
-        )
-
-
-def saved(result, folder):
-    return [path.read_bytes() for path in result.save(folder) if path.name != "latency.json"]
-
-
-@pytest.mark.parametrize("closed_loop", [False, True])
-def test_a_run_on_a_served_model_resumes_and_has_the_same_bytes(serve, tmp_path, monkeypatch, closed_loop):
-    # So few episodes would otherwise be played, and lost, together.
-    monkeypatch.setattr("wamprobe_gym.studies.tournament._piece_size", lambda *_, **__: 1)
-
-    def run(model, **options):
-        if closed_loop:
-            return wp.evaluate_closed_loop(
-                [model], "wamprobe/PointMass-v0", episodes=4, steps=2, controls=(), **options
-            )
-        return wp.evaluate([model], wp.record("wamprobe/PointMass-v0", contexts=6), **options)
-
-    local = Noisy()
-    expected = saved(run(local), tmp_path / "local")
-    failing = serve(Noisy(budget=local.answered * 0.8))
-    with pytest.raises(ModelError, match=r"'noisy', on context .*reported an error: MemoryError"):
-        run(connect(failing.url), cache_dir=tmp_path / "cache")
-    restarted = Noisy()
-    assert (
-        saved(run(connect(serve(restarted).url), cache_dir=tmp_path / "cache"), tmp_path / "served")
-        == expected
-    )
-    assert 0 < restarted.answered < local.answered
-
-
-def test_worker_processes_use_a_served_model(serve):
-    log = wp.record("wamprobe/PointMass-v0", contexts=4)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as workers:
-        result = wp.evaluate([connect(serve(Noisy()).url)], log, executor=workers)
-    assert result.table.equals(wp.evaluate([Noisy()], log).table)
-
-
-def test_the_serve_command(cleanup, tmp_path, monkeypatch, capsys):
-    (tmp_path / "model.py").write_text(
-        "import wamprobe_gym as wp\n"
-        "print('loading')\n"
-        "model = wp.from_step(lambda states, actions: states + actions, model_id='sum')\n"
-    )
-    arguments = ["serve", "--model", f"{tmp_path / 'model.py'}:model", "--port", "0"]
-    with monkeypatch.context() as patch:
-        patch.setattr(socket, "create_server", None)
-        assert run_command([*arguments, "--host", "0.0.0.0"]) == 1
-    printed = capsys.readouterr()
-    assert printed.out == ""
-    assert "needs an API key" in printed.err
-
-    serve_forever = server.Server.serve_forever
-
-    def ask(bound):
-        try:
-            return connect(bound.url, api_key="k").predict_future(context(), ACTIONS, seeds=SEEDS)
-        finally:
-            bound.shutdown()
-
-    def serve_one_client(bound):
-        answers.append(cleanup.enter_context(ThreadPoolExecutor()).submit(ask, bound))
-        serve_forever(bound)
-
-    answers = []
-    monkeypatch.setattr(server.Server, "serve_forever", serve_one_client)
-    assert run_command([*arguments, "--api-key", "k"]) == 0
-    assert answers[0].result().states[0, 0].tolist() == [[1, 3], [3, 6]]
-    assert "serving at ws://127.0.0.1:" in capsys.readouterr().out
