@@ -1,6 +1,5 @@
 """Drawing a scene in any pose, from LIBERO's two cameras."""
 
-import atexit
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -42,11 +41,9 @@ class Cameras:
             self._gl.free()
             raise no_gl(self._gl.backend, error) from error
         self._finalizer = weakref.finalize(self, _release, self._gl, self._resources)
-        # Exit handlers run newest first, so this one precedes the one that shuts the display down.
-        atexit.register(self._finalizer)
+        self._finalizer.atexit = False  # by then the display may have been shut down
 
     def close(self) -> None:
-        atexit.unregister(self._finalizer)
         self._finalizer()
 
     def draw(self, poses: Sequence[Array], size: tuple[int, int], cameras: Sequence[str]) -> Array:

@@ -85,6 +85,16 @@ class LiberoEnv(gym.Env[Any, Any]):
         self._obs_type, self._dense = obs_type, reward_type == "dense"
         self._terminate_on_success = bool(terminate_on_success)
         self.render_mode = render_mode
+        self._arguments: dict[str, Any] = {
+            "task": task,
+            "obs_type": obs_type,
+            "reward_type": reward_type,
+            "terminate_on_success": terminate_on_success,
+            "image_size": image_size,
+            "render_quality": render_quality,
+            "stepper": stepper,
+            "render_mode": render_mode,
+        }
         self.snapshot_settings = {"task": chosen.key, "stepper": stepper}
 
         files = load_task_files(chosen)
@@ -116,6 +126,20 @@ class LiberoEnv(gym.Env[Any, Any]):
     def complete_task(stored: TaskSpec, task: str = DEFAULT_TASK, **_: Any) -> TaskSpec:
         """The task of a stored log, with the functions that a file can't hold. It needs no simulator."""
         return completed(stored, find_task(task))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The compiled step holds addresses inside the simulator, so a copy has to build its own.
+        kept = {
+            name: getattr(self, name) for name in ("spec", "action_space", "_np_random", "_np_random_seed")
+        }
+        moment = self._world.save() if self._has_reset else None
+        return {"arguments": self._arguments, "kept": kept, "moment": moment}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        LiberoEnv.__init__(self, **state["arguments"])
+        vars(self).update(state["kept"])
+        if state["moment"] is not None:
+            self.restore_state(state["moment"])
 
     def _running(self) -> World:
         if not self._has_reset:

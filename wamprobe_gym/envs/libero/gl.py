@@ -40,8 +40,10 @@ class GLContext:
         try:
             module = import_module(f"mujoco.{self.backend}")
             self._egl: Any = module.EGL if self.backend == "egl" else None
+            # MuJoCo's own destructor prints a traceback after a failed start, and at the interpreter's exit.
+            quiet = type("GLContext", (module.GLContext,), {"__del__": lambda _: None})
             with self._previous_kept():
-                self._context = module.GLContext(width, height)
+                self._context = quiet(width, height)
         except Exception as error:
             # A missing library shows as anything from an AttributeError to a GL error.
             raise no_gl(self.backend, error) from error

@@ -1,5 +1,6 @@
 """One task's MuJoCo model, built once by LIBERO, with what robosuite keeps outside MuJoCo."""
 
+import gc
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -48,6 +49,8 @@ class Scene:
 
     def __init__(self, problem: Path) -> None:
         wrapper = load_libero()
+        # Dropped scenes lie in reference cycles, each with hundreds of megabytes that Python doesn't count.
+        gc.collect()
         settings = {"use_camera_obs": False, "has_offscreen_renderer": False, "ignore_done": True}
         try:
             self.stock = _seeded(0, lambda: wrapper.ControlEnv(str(problem), **settings).env)
