@@ -57,9 +57,7 @@ __all__ = [
 _SUBPACKAGES = ("models", "planners", "wrappers")
 
 
-def _lazy_names(
-    package: str, homes: dict[str, list[str]], subpackages: tuple[str, ...] = ()
-) -> Callable[[str], Any]:
+def _lazy_names(package: str, homes: dict[str, list[str]], subpackages: tuple[str, ...] = ()) -> Callable[[str], Any]:
     """A module's `__getattr__`, which imports each name from its home on first use."""
 
     def find(name: str) -> Any:
@@ -115,9 +113,7 @@ def _register() -> None:
             max_episode_steps=time_limit,
         )
     # The longest of the step limits that LIBERO's suites are commonly run with.
-    gymnasium.register(
-        "wamprobe/LiberoCFMini-v0", "wamprobe_gym.envs.libero.env:LiberoEnv", max_episode_steps=520
-    )
+    gymnasium.register("wamprobe/LiberoCFMini-v0", "wamprobe_gym.envs.libero.env:LiberoEnv", max_episode_steps=520)
 
 
 _register()

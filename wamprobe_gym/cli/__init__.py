@@ -55,9 +55,7 @@ def run(arguments: Sequence[str]) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         try:
-            status = build_app()(
-                list(arguments) or ["--help"], prog_name="wamprobe-gym", standalone_mode=False
-            )
+            status = build_app()(list(arguments) or ["--help"], prog_name="wamprobe-gym", standalone_mode=False)
         except (KeyboardInterrupt, typer.Abort):
             status = 130
         except (WamprobeError, MemoryError) as error:

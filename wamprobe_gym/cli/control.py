@@ -29,15 +29,11 @@ def play_and_publish(models: list[Any], environment: Environment, folder: Path, 
     # The baselines give the comparison with offline metrics its range. They are left out where that would take
     # far longer than the models themselves: with a slow simulator, and the noisy one under a sampling planner.
     is_quick = settings["suite"] is not None and settings["planner"] is None
-    beside = (
-        environment_baselines(environment, False) if environment.simulator.vectorised or not models else []
-    )
+    beside = environment_baselines(environment, False) if environment.simulator.vectorised or not models else []
     beside = [model for model in beside if is_quick or not model.capabilities.stochastic]
     environment.close()
     try:
-        result = evaluate_closed_loop(
-            [*models, *beside], environment.given, env_kwargs=environment.kwargs, **settings
-        )
+        result = evaluate_closed_loop([*models, *beside], environment.given, env_kwargs=environment.kwargs, **settings)
     except ModelError as error:
         if error.finished is None or error.finished.empty:
             raise
@@ -87,13 +83,9 @@ def closed_loop_study(
     with working(output, workers, scheduler) as executor, loaded_models(model) as models:
         for environment, folder in flag.outputs(output, flag.study_environments(benchmark, task)):
             spec = environment.simulator.task
-            calibrates = suite == "reference" or (
-                suite is None and "reference" in spec.suites and spec.policy is None
-            )
+            calibrates = suite == "reference" or (suite is None and "reference" in spec.suites and spec.policy is None)
             start = "reference" if calibrates else None
-            offline = profile_with_baselines(
-                models, [environment], start, None, seed, None, cache_dir, executor
-            )
+            offline = profile_with_baselines(models, [environment], start, None, seed, None, cache_dir, executor)
             episodes = 12 if contexts is None and calibrates else contexts
             play_and_publish(
                 models,
@@ -127,12 +119,8 @@ def experiment_report(
     contexts: flag.Contexts = None,
     seed: flag.Seed = 7,
     seeds: Annotated[int, typer.Option(help="Chunks to draw at each context.")] = 3,
-    setting: Annotated[
-        list[str] | None, typer.Option(help="An inference setting, such as nfe=4. Repeatable.")
-    ] = None,
-    prefixes: Annotated[
-        str | None, typer.Option(help="Steps of each chunk to execute, such as 8,16,32.")
-    ] = None,
+    setting: Annotated[list[str] | None, typer.Option(help="An inference setting, such as nfe=4. Repeatable.")] = None,
+    prefixes: Annotated[str | None, typer.Option(help="Steps of each chunk to execute, such as 8,16,32.")] = None,
     output: flag.Folder = Path("runs/experiment"),
     task: flag.Task = None,
     env_kwargs: flag.EnvKwargs = None,

@@ -28,9 +28,7 @@ def record(
     contexts: flag.Contexts = None,
     seed: flag.Seed = 7,
     horizon: flag.Horizon = None,
-    history: Annotated[
-        int | None, typer.Option(help="Steps of history to keep; by default 4, or the task's.")
-    ] = None,
+    history: Annotated[int | None, typer.Option(help="Steps of history to keep; by default 4, or the task's.")] = None,
     image_size: Annotated[
         str | None, typer.Option(help="Also store frames of this size, such as 64 or 96x128.")
     ] = None,
@@ -82,7 +80,8 @@ def compare(
     )
     typer.echo(
         f"{metric}: {left_model} {figure(found.left)} - {right_model} {figure(found.right)} = {figure(found.estimate)} "
-        f"(95% interval {figure(found.lower)} to {figure(found.upper)}; {found.contexts:,} contexts paired by {found.paired_by})"
+        f"(95% interval {figure(found.lower)} to {figure(found.upper)}; "
+        f"{found.contexts:,} contexts paired by {found.paired_by})"
     )
     if found.paired_by != "content":
         typer.echo(
@@ -107,9 +106,7 @@ def dataset_export(
     from wamprobe_gym.studies.recipe import Recipe
 
     envs = list(flag.environments(benchmark, task=task).values())
-    recipes = [
-        Recipe.of(each, suite or flag.reference_if_any(each), contexts, seed, horizon) for each in envs
-    ]
+    recipes = [Recipe.of(each, suite or flag.reference_if_any(each), contexts, seed, horizon) for each in envs]
 
     def logs() -> Iterator["BranchLog"]:
         for recipe in recipes:
@@ -136,9 +133,7 @@ def dataset_validate(
 def release_audit(
     dist: Annotated[Path, typer.Argument(help="A folder with one wheel and one sdist.")] = Path("dist"),
     source: Annotated[Path, typer.Option(help="The git checkout that they were built from.")] = Path(),
-    output: Annotated[
-        Path | None, typer.Option(help="By default release-audit.json beside the archives.")
-    ] = None,
+    output: Annotated[Path | None, typer.Option(help="By default release-audit.json beside the archives.")] = None,
 ) -> None:
     """Check that the archives hold exactly the committed package, and record their hashes with that commit."""
     from wamprobe_gym.studies.release import audit_release

@@ -44,16 +44,10 @@ Models = Annotated[
     list[str] | None, typer.Option("--model", help="FILE.py:NAME, MODULE:NAME or ws://HOST:PORT. Repeatable.")
 ]
 Workers = Annotated[int, typer.Option(help="Local processes to work in.")]
-Scheduler = Annotated[
-    str | None, typer.Option(help="The address of a dask.distributed scheduler to work on.")
-]
-PlannerName = Annotated[
-    str | None, typer.Option("--planner", help="cem, mppi, shooting, fixed or proposals.")
-]
+Scheduler = Annotated[str | None, typer.Option(help="The address of a dask.distributed scheduler to work on.")]
+PlannerName = Annotated[str | None, typer.Option("--planner", help="cem, mppi, shooting, fixed or proposals.")]
 Prefix = Annotated[int | None, typer.Option(help="Steps executed per decision.")]
-Budgets = Annotated[
-    str | None, typer.Option(help="Also plan with these numbers of candidates, such as 4,16,64.")
-]
+Budgets = Annotated[str | None, typer.Option(help="Also plan with these numbers of candidates, such as 4,16,64.")]
 
 
 def numbers(flag: str, text: str | None) -> list[int]:

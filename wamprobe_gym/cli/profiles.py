@@ -42,9 +42,7 @@ def demo(
     publish(result, output)
 
 
-def _score_log(
-    log: Path, models: list[Any], predictions: Sequence[Path], seed: int | None, **settings: Any
-) -> Result:
+def _score_log(log: Path, models: list[Any], predictions: Sequence[Path], seed: int | None, **settings: Any) -> Result:
     from wamprobe_gym.models.stored import from_predictions
     from wamprobe_gym.studies.evaluate import baselines, evaluate
 
@@ -67,13 +65,9 @@ def evaluate(
     ] = None,
     closed_loop: Annotated[
         bool,
-        typer.Option(
-            "--closed-loop", help="Also let the models steer; the open-loop run goes in open-loop/."
-        ),
+        typer.Option("--closed-loop", help="Also let the models steer; the open-loop run goes in open-loop/."),
     ] = False,
-    episodes: Annotated[
-        int | None, typer.Option(help="Closed-loop episodes; by default 100, or 5 on LIBERO.")
-    ] = None,
+    episodes: Annotated[int | None, typer.Option(help="Closed-loop episodes; by default 100, or 5 on LIBERO.")] = None,
     planner: flag.PlannerName = None,
     execute_prefix: flag.Prefix = None,
     budgets: flag.Budgets = None,
@@ -93,8 +87,7 @@ def evaluate(
     if log is None and predictions:
         raise WamprobeError("--predictions needs the --log that they were made for")
     if log is not None and (
-        closed_loop
-        or any(v is not None for v in (benchmark, env, suite, contexts, horizon, task, env_kwargs))
+        closed_loop or any(v is not None for v in (benchmark, env, suite, contexts, horizon, task, env_kwargs))
     ):
         raise WamprobeError(
             "--log settles the env and its contexts, so it goes with no flag for those, nor with --closed-loop"
@@ -123,9 +116,7 @@ def evaluate(
     return None
 
 
-def _evaluate_on(
-    environment: Environment, models: Sequence[Any], executor: Executor | None, **settings: Any
-) -> Result:
+def _evaluate_on(environment: Environment, models: Sequence[Any], executor: Executor | None, **settings: Any) -> Result:
     from wamprobe_gym.studies.evaluate import evaluate
 
     environment.close()
@@ -148,9 +139,7 @@ def video_control_study(
         for environment, folder in flag.outputs(output, flag.study_environments(benchmark, task)):
             chosen = suite or flag.reference_if_any(environment)
             publish(
-                _evaluate_on(
-                    environment, pixel_baselines(), executor, suite=chosen, contexts=contexts, seed=seed
-                ),
+                _evaluate_on(environment, pixel_baselines(), executor, suite=chosen, contexts=contexts, seed=seed),
                 folder,
             )
 

@@ -64,9 +64,7 @@ def _cluster(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError as error:
-        raise MissingDependencyError(
-            "--scheduler needs Dask: in the checkout, run pip install '.[dask]'"
-        ) from error
+        raise MissingDependencyError("--scheduler needs Dask: in the checkout, run pip install '.[dask]'") from error
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

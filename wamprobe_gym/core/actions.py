@@ -68,9 +68,7 @@ def constant_actions(space: ActionSpace, noop: Array | None) -> Array:
     if isinstance(space, spaces.Discrete):
         return np.asarray(space.start + np.arange(space.n))
     neutral = neutral_action(space, noop)
-    pushed = [
-        np.where(axis, side, neutral) for axis in np.eye(len(neutral), dtype=bool) for side in bounds(space)
-    ]
+    pushed = [np.where(axis, side, neutral) for axis in np.eye(len(neutral), dtype=bool) for side in bounds(space)]
     return np.stack([neutral, *pushed])
 
 
@@ -109,8 +107,6 @@ def is_noop(actions: Array, noop: Array | None) -> Array:
 def branch_keys(actions: Array) -> Array:
     """A hash `[N, K]` of each branch's actions. Sorting by it orders branches by content alone."""
     # Adding zero turns -0.0 into 0.0.
-    bits = (
-        np.ascontiguousarray(actions + 0.0, dtype=np.float64).reshape(*actions.shape[:2], -1).view(np.uint64)
-    )
+    bits = np.ascontiguousarray(actions + 0.0, dtype=np.float64).reshape(*actions.shape[:2], -1).view(np.uint64)
     position = seeding.derive(np.arange(bits.shape[-1]), "position")
     return np.asarray(seeding.mix(bits + position).sum(axis=-1, dtype=np.uint64))

@@ -58,5 +58,10 @@ def length(vectors: Array) -> Array:
     return result
 
 
+def batch_first(array: Array) -> Array:
+    """The same array with its first axis contiguous. NumPy then reduces a short last axis many times faster."""
+    return np.asfortranarray(array)
+
+
 def batches(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]

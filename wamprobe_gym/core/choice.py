@@ -17,4 +17,5 @@ def tie_tolerance(values: Array, resolution: float) -> Array:
 def favourites(values: Array, tolerance: Array, is_noop: Array) -> Array:
     """The candidates that tie for the best value; only the no-op, if it is among them."""
     best = values >= values.max(axis=-1, keepdims=True) - tolerance
-    return np.where((best & is_noop).any(axis=-1, keepdims=True), best & is_noop, best)
+    idle = best & is_noop
+    return np.asarray(np.where(idle.any(axis=-1, keepdims=True), idle, best))

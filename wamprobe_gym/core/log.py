@@ -84,9 +84,7 @@ class BranchLog:
 
     def __repr__(self) -> str:
         contexts, branches, steps = self.actions.shape[:3]
-        return (
-            f"<BranchLog of {self._origin.label}: {contexts} contexts × {branches} branches × {steps} steps>"
-        )
+        return f"<BranchLog of {self._origin.label}: {contexts} contexts × {branches} branches × {steps} steps>"
 
     @property
     def states(self) -> Array:
@@ -166,9 +164,7 @@ def context_ids(probes: Probes, indices: Array, origin: Origin) -> Array:
     return as_ids(seeding.mix(seeding.derive(indices, origin.layers, origin.suite, origin.seed) + content))
 
 
-def new_log(
-    simulator: Simulator, origin: Origin, probes: Probes, ids: Array, futures: Futures, env: Any
-) -> BranchLog:
+def new_log(simulator: Simulator, origin: Origin, probes: Probes, ids: Array, futures: Futures, env: Any) -> BranchLog:
     return BranchLog(
         task=simulator.task,
         ids=ids,
@@ -190,9 +186,7 @@ def new_log(
 def concatenate_logs(logs: Sequence[BranchLog]) -> BranchLog:
     if not logs:
         raise WamprobeError("there are no contexts")
-    arrays: dict[str, Any] = {
-        name: np.concatenate([getattr(log, name) for log in logs]) for name in ROW_ARRAYS
-    }
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(log, name) for log in logs]) for name in ROW_ARRAYS}
     return replace(logs[0], _starts=Starts.concatenate([log._starts for log in logs]), **arrays)
 
 

@@ -37,7 +37,7 @@ class TaskDescription(Part):
     @classmethod
     def of(cls, task: TaskSpec) -> "TaskDescription":
         values = {name: getattr(task, name) for name in cls.model_fields}
-        return cls(**values | {"noop": None if task.noop is None else task.noop.tolist()})
+        return cls.model_validate(values | {"noop": None if task.noop is None else task.noop.tolist()})
 
 
 class SpaceDescription(Part):
@@ -51,9 +51,7 @@ class SpaceDescription(Part):
     def of(cls, space: ActionSpace) -> "SpaceDescription":
         if isinstance(space, spaces.Discrete):
             return cls(discrete=True, low=[int(space.start)], high=[int(space.start + space.n - 1)])
-        low, high = (
-            [v if np.isfinite(v) else None for v in side.tolist()] for side in (space.low, space.high)
-        )
+        low, high = ([v if np.isfinite(v) else None for v in side.tolist()] for side in (space.low, space.high))
         return cls(discrete=False, low=low, high=high)
 
     def space(self) -> ActionSpace:
@@ -92,9 +90,7 @@ class LogHeader(Part):
             return stored
         complete = completed_task(stored, self.origin)
         # What the log was judged by stays as it was recorded; only the functions come from today's code.
-        return TaskSpec(
-            **vars(complete) | {name: getattr(stored, name) for name in TaskDescription.model_fields}
-        )
+        return TaskSpec(**vars(complete) | {name: getattr(stored, name) for name in TaskDescription.model_fields})
 
 
 class StoredFile(Part):
@@ -131,11 +127,7 @@ class LogManifest(Document):
 def _layout(nest: Nest, name: str) -> Any:
     if isinstance(nest, Mapping):
         return {str(key): _layout(part, f"{name}.{key}") for key, part in nest.items()}
-    return (
-        [_layout(part, f"{name}.{index}") for index, part in enumerate(nest)]
-        if isinstance(nest, tuple)
-        else name
-    )
+    return [_layout(part, f"{name}.{index}") for index, part in enumerate(nest)] if isinstance(nest, tuple) else name
 
 
 def _filled(layout: Any, arrays: Mapping[str, Array]) -> Nest:
@@ -167,12 +159,8 @@ def shard_arrays(log: BranchLog) -> tuple[dict[str, Array], dict[str, Array]]:
         "returns": log.all_returns,
     }
     if starts.snapshots is not None:
-        truth["snapshot_sizes"] = np.array(
-            [len(snapshot.data) for snapshot in starts.snapshots], dtype=np.int64
-        )
-        truth["snapshot_bytes"] = np.frombuffer(
-            b"".join(snapshot.data for snapshot in starts.snapshots), np.uint8
-        )
+        truth["snapshot_sizes"] = np.array([len(snapshot.data) for snapshot in starts.snapshots], dtype=np.int64)
+        truth["snapshot_bytes"] = np.frombuffer(b"".join(snapshot.data for snapshot in starts.snapshots), np.uint8)
     return inputs, truth
 
 

@@ -27,9 +27,7 @@ class LogFolder:
             for file in (shard.inputs, shard.truth):
                 resolve_inside(self.path, file.path)
         if task is not None and list(task.fields) != header.task.fields:
-            raise WamprobeError(
-                f"the log's state has the fields {header.task.fields}, not {list(task.fields)}"
-            )
+            raise WamprobeError(f"the log's state has the fields {header.task.fields}, not {list(task.fields)}")
         self.task = task or header.task_spec()
         warn_if_simulator_differs(header.origin.libraries, str(path))
         self._shard_of: dict[str, tuple[int, int]] = {}
@@ -53,9 +51,7 @@ class LogFolder:
             arrays |= read_archive(self._verified(file), file.path, lambda name: name not in FRAME_ARRAYS)
         log = log_from_arrays(arrays, self.manifest.header, self.task, f"shard {index} of {self.path}")
         if len(log) != shard.contexts:
-            raise StorageError(
-                f"shard {index} of {self.path} holds {len(log)} contexts, not {shard.contexts}"
-            )
+            raise StorageError(f"shard {index} of {self.path} holds {len(log)} contexts, not {shard.contexts}")
         if self.manifest.frames is None:
             return log
         self._shard_of |= {name: (index, row) for row, name in enumerate(log.ids.tolist())}

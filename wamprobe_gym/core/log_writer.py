@@ -60,9 +60,7 @@ class LogWriter:
             present -= {self.target / file.path for shard in shards for file in (shard.inputs, shard.truth)}
             present.discard(self.target / MANIFEST)
         if present:
-            raise StorageError(
-                f"can't write a log to {self.target}: it holds other files, such as {min(present).name}"
-            )
+            raise StorageError(f"can't write a log to {self.target}: it holds other files, such as {min(present).name}")
 
     def _receipt_path(self, piece: int) -> Path:
         return self._staging / "receipts" / f"{piece:06d}.json"
@@ -87,9 +85,7 @@ class LogWriter:
             inputs["frames"] = scene.history_frames(self.view, np.arange(log._starts.states.shape[1]))
             if log.task.solved is not None:
                 inputs["goal_image"] = scene.goal_image(self.view)
-            truth["future_frames"] = scene.future_frames(
-                self.view, log.states, np.arange(log.states.shape[2])
-            )
+            truth["future_frames"] = scene.future_frames(self.view, log.states, np.arange(log.states.shape[2]))
         return Shard(
             contexts=len(log),
             inputs=self._store(f"inputs/{name}.npz", archive_bytes(inputs, compress=True)),
@@ -113,7 +109,9 @@ class LogWriter:
         manifest = LogManifest(
             header=receipts[0].header,
             fingerprint=fingerprint_of(np.concatenate([receipt.digests for receipt in receipts])),
-            frames=self.view and StoredView(image_size=self.view.size, cameras=list(self.view.cameras)),
+            frames=None
+            if self.view is None
+            else StoredView(image_size=self.view.size, cameras=list(self.view.cameras)),
             shards=[shard for receipt in receipts for shard in receipt.shards],
         )
         new, old = self._staging / "log", self._staging / "replaced"

@@ -77,13 +77,9 @@ class ModelCapabilities:
             require_count("batch_size", self.batch_size, 2**31)
         if not isinstance(self.image_size, tuple | list) or len(self.image_size) != 2:
             raise WamprobeError(f"image_size must be (height, width), not {self.image_size!r}")
-        size = tuple(
-            require_count("a side of image_size", side, MAX_IMAGE_SIDE, 8) for side in self.image_size
-        )
+        size = tuple(require_count("a side of image_size", side, MAX_IMAGE_SIDE, 8) for side in self.image_size)
         object.__setattr__(self, "image_size", size)
-        object.__setattr__(
-            self, "cameras", (self.cameras,) if isinstance(self.cameras, str) else (*self.cameras,)
-        )
+        object.__setattr__(self, "cameras", (self.cameras,) if isinstance(self.cameras, str) else (*self.cameras,))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

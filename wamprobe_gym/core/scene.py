@@ -38,6 +38,7 @@ class Scene:
     simulator: Simulator | None = None
     footage: Footage | None = None
     is_random: bool = False
+    _drawn: dict[tuple[View, int], dict[bytes, Array]] = field(default_factory=dict, init=False)
     _recent: dict[bytes, Futures] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -55,20 +56,23 @@ class Scene:
     def require_simulator(self, purpose: str) -> Simulator:
         if self.simulator is None:
             stored = "no frames" if self.footage is None else f"frames only as {self.footage.view}"
-            raise WamprobeError(
-                f"{purpose} needs the simulator, which isn't available, and the log holds {stored}"
-            )
+            raise WamprobeError(f"{purpose} needs the simulator, which isn't available, and the log holds {stored}")
         return self.simulator
 
     def _stored(self, name: str, view: View) -> Array | None:
-        return (
-            self.footage.read(name, self.ids)
-            if self.footage is not None and self.footage.view == view
-            else None
-        )
+        return self.footage.read(name, self.ids) if self.footage is not None and self.footage.view == view else None
 
     def draw(self, states: Array, view: View) -> Array:
-        return self.require_simulator(f"drawing {view}").draw(self.starts, states, view)
+        """Frames of `states[B, ..., D]`. Branches and baselines share many states, and each is drawn once."""
+        simulator = self.require_simulator(f"drawing {view}")
+        frames = np.empty((len(states), states[0, ..., 0].size, *view.shape), dtype=np.uint8)
+        for row, own in enumerate(states.reshape(*frames.shape[:2], -1)):
+            drawn, keys = self._drawn.setdefault((view, row), {}), [state.tobytes() for state in own]
+            if new := {key: state for key, state in zip(keys, own, strict=True) if key not in drawn}:
+                fresh = simulator.draw(self.starts[row : row + 1], np.array([list(new.values())]), view)[0]
+                drawn |= zip(new, fresh, strict=True)
+            np.stack([drawn[key] for key in keys], out=frames[row])
+        return frames.reshape(*states.shape[:-1], *view.shape)
 
     def history_frames(self, view: View, window: Array) -> Array:
         stored = self._stored("frames", view)
@@ -90,7 +94,5 @@ class Scene:
         """What an oracle does. It never has the episode's own noise, and several baselines share one rollout."""
         key = f"{actions.shape}".encode() + actions.tobytes() + (seeds.tobytes() if self.is_random else b"")
         if key not in self._recent:
-            self._recent[key] = self.require_simulator("simulating").rollout(
-                self.starts, actions, noise=seeds
-            )
+            self._recent[key] = self.require_simulator("simulating").rollout(self.starts, actions, noise=seeds)
         return self._recent[key]

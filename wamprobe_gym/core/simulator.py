@@ -65,9 +65,7 @@ class Simulator(Protocol):
         """One real step `actions[B, A]` from each start, time limit included."""
         ...
 
-    def rollout(
-        self, starts: Starts, actions: Array, *, noise: Array | None = None, observe: bool = False
-    ) -> Futures:
+    def rollout(self, starts: Starts, actions: Array, *, noise: Array | None = None, observe: bool = False) -> Futures:
         """Fork `actions[B, K, H, A]` from each start, ignoring the time limit.
 
         `noise[B]` reseeds the env's generator, alike for a row's branches; None keeps the snapshot's.

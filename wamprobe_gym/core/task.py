@@ -89,9 +89,7 @@ class TaskSpec:
         require_count("horizon", self.horizon, MAX_HORIZON)
         require_count("history", self.history, MAX_HISTORY)
 
-        primary = [
-            self.resolution.get(name, DEFAULT_RESOLUTION) for name in groups if name not in self.secondary
-        ]
+        primary = [self.resolution.get(name, DEFAULT_RESOLUTION) for name in groups if name not in self.secondary]
         defaults = dict.fromkeys([*groups, "returns"], DEFAULT_RESOLUTION)
         defaults["state"] = min(primary, default=DEFAULT_RESOLUTION)
         normalised = {

@@ -51,12 +51,8 @@ class StateReader:
         if not isinstance(self.task, TaskSpec):
             raise WamprobeError(f"task must be a TaskSpec, not {self.task!r}")
         if len(self.task.fields) != size:
-            raise WamprobeError(
-                f"the TaskSpec names {len(self.task.fields)} fields, but the state has {size}"
-            )
-        if self.task.noop is not None and self.task.noop.shape != action_shape(
-            require_supported(env.action_space)
-        ):
+            raise WamprobeError(f"the TaskSpec names {len(self.task.fields)} fields, but the state has {size}")
+        if self.task.noop is not None and self.task.noop.shape != action_shape(require_supported(env.action_space)):
             raise WamprobeError(f"the TaskSpec's noop {self.task.noop.tolist()} is not in {env.action_space}")
 
     def _default_task(self, env: Env) -> TaskSpec:
@@ -75,7 +71,7 @@ class StateReader:
         )
 
     def _flattened(self, observation: Any) -> Array:
-        pieces = [spaces.flatten(space, reduce(getitem, path, observation)) for path, space in self._parts]
+        pieces: list[Any] = [spaces.flatten(space, reduce(getitem, path, observation)) for path, space in self._parts]
         return np.concatenate(pieces or [[]], dtype=np.float64)
 
     def state(self, observation: Any) -> Array:

@@ -15,9 +15,7 @@ _LONGEST_WARM_UP = 30
 
 def _wandering(space: ActionSpace, keys: Array, count: int, horizon: int) -> Array:
     """`[N, count, H, A]`: each keeps to one random action for a random share of its steps."""
-    steady, varying = (
-        random_actions(space, seeding.derive(keys, name), count, horizon) for name in ("steady", "vary")
-    )
+    steady, varying = (random_actions(space, seeding.derive(keys, name), count, horizon) for name in ("steady", "vary"))
     draws = seeding.uniform(seeding.derive(keys, "mix"), count, horizon + 1)
     keeps = (draws[..., 1:] < draws[..., :1]).reshape(*steady.shape[:3], *[1] * (steady.ndim - 3))
     return np.where(keeps, steady[:, :, :1], varying)

@@ -96,9 +96,7 @@ def fork(simulator: Simulator, starts: Starts, actions: Array, ids: Array, draws
 def origin_of(env: Env, suite: str, seed: int | None) -> Origin:
     base, *stack = layers_of(env)
     spec = base.spec
-    kwargs = (
-        {} if spec is None else {name: value for name, value in spec.kwargs.items() if name != "render_mode"}
-    )
+    kwargs = {} if spec is None else {name: value for name, value in spec.kwargs.items() if name != "render_mode"}
     is_plain = all(map(is_setting, kwargs.values()))
     as_made = all(type(layer) in (*_FROM_MAKE, Journal) for layer in stack)
     layers = [describe(layer) for layer in stateful_layers(env) if not isinstance(layer, Journal)]

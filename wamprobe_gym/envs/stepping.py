@@ -106,9 +106,7 @@ class SteppingSimulator:
             success_of(self.task, later.state, later.goal, infos),
         )
 
-    def rollout(
-        self, starts: Starts, actions: Array, *, noise: Array | None = None, observe: bool = False
-    ) -> Futures:
+    def rollout(self, starts: Starts, actions: Array, *, noise: Array | None = None, observe: bool = False) -> Futures:
         shape = actions.shape[:3]
         states = np.empty((*shape, starts.state.shape[-1]))
         rewards, terminated = np.zeros(shape), np.zeros(shape, dtype=bool)
@@ -130,9 +128,7 @@ class SteppingSimulator:
         if not (np.isfinite(states).all() and np.isfinite(rewards).all()):
             raise WamprobeError("the env gave a state or a reward that is not finite")
         observations = stack_nests(seen) if observe else None
-        return Futures(
-            states, rewards, terminated, map_nest(lambda a: a.reshape(*shape, *a.shape[1:]), observations)
-        )
+        return Futures(states, rewards, terminated, map_nest(lambda a: a.reshape(*shape, *a.shape[1:]), observations))
 
     def draw(self, starts: Starts, states: Array, view: View) -> Array:
         base: Any = self.env.unwrapped
@@ -144,9 +140,8 @@ class SteppingSimulator:
         frames = np.empty((*states.shape[:-1], *view.shape), dtype=np.uint8)
         for row, own in enumerate(states):
             self._restore(starts, row)
-            # Branches share many states (padding, termination, standing still), and each frame is costly.
-            distinct, source = np.unique(own.reshape(-1, own.shape[-1]), axis=0, return_inverse=True)
-            frames[row] = base.draw_states(distinct, view.size, view.cameras)[source.reshape(own.shape[:-1])]
+            drawn = base.draw_states(own.reshape(-1, own.shape[-1]), view.size, view.cameras)
+            frames[row] = drawn.reshape(frames.shape[1:])
         return frames
 
     @contextmanager

@@ -1,6 +1,8 @@
 """Does the action matter, judged on frames or in a model's own latent space."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,78 +21,79 @@ Distances = Callable[[Array, Array], Array]
 """`[K, K]` distances between the rows of two arrays `[K, F]`."""
 
 
-def _significant_pairs(samples: Array, layout: Layout, measure: Distances, resolution: Array) -> Array:
-    """`[N, pairs, wanted steps]` between the means of `samples[N, S, K, H, F]`; 0 within resolution or noise."""
-    first, second = layout.pairs
-    shared = np.minimum(layout.steps, layout.pair_lengths[..., None] - 1)
-    pairs, count = np.zeros(shared.shape), samples.shape[1]
-    for row in range(len(samples)):
-        for step in np.unique(shared[row]):
-            ends = samples[row, :, :, step].astype(np.float64)
-            mean = ends.mean(axis=0)
-            euclidean, floor = cross_distances(mean, mean), resolution[row]
-            if count > 1:
-                deviations = (ends - mean).swapaxes(0, 1).reshape(len(mean), -1)
-                error = cross_distances(deviations, deviations) / np.sqrt(count * (count - 1))
-                # In many dimensions the length of the noise hardly varies, so a narrower margin is as safe.
-                floor = np.maximum(floor, error * (1 + (NOISE_MARGIN - 1) / mean.shape[-1] ** 0.25))
-            distances = (euclidean if measure is cross_distances else measure(mean, mean)) * (
-                euclidean > floor
+def _table(measure: Distances, first: Array, second: Array, steps: Array) -> Array:
+    """`[N, steps, K, K]` between two arrays `[N, K, H, F]`. One context and step at a time stays in the cache."""
+
+    def between(row: int, step: int) -> Array:
+        ours = first[row, :, step]
+        return measure(ours, ours if second is first else second[row, :, step])
+
+    return np.array([[between(row, step) for step in steps] for row in range(len(first))], dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Appearances:
+    """Samples `[N, S, K, H, F]` of flattened frames or latents: a model's, or the truth's single one."""
+
+    samples: Array
+    layout: Layout
+    resolution: Array | float  # on Euclidean distances; `[N, 1, 1, 1]` if it varies
+    measure: Distances = cross_distances
+
+    @cached_property
+    def mean(self) -> Array:
+        samples = self.samples
+        return (
+            samples[:, 0] if samples.shape[1] == 1 else samples.mean(axis=1, dtype=np.result_type(samples, np.float32))
+        )
+
+    @cached_property
+    def ends(self) -> Array:
+        return held(self.mean, self.layout.lengths)
+
+    @cached_property
+    def _apart(self) -> Array:
+        return _table(cross_distances, self.mean, self.mean, self.layout.needed_steps)
+
+    @cached_property
+    def identical(self) -> Array:
+        """`[N, wanted steps, K, K]`: which branches end alike."""
+        apart = (
+            self._apart if self.ends is self.mean else _table(cross_distances, self.ends, self.ends, self.layout.steps)
+        )
+        return with_diagonal(apart <= self.resolution)
+
+    @cached_property
+    def pair_distances(self) -> Array:
+        """`[N, pairs, wanted steps]`; 0 within the resolution, or within the noise of sampling."""
+        steps, floor = self.layout.needed_steps, self.resolution
+        count, size = self.samples.shape[1], self.samples.shape[-1]
+        if count > 1:
+            deviations = (sample - self.mean for sample in self.samples.swapaxes(0, 1))
+            error = np.sqrt(
+                sum(_table(cross_distances, each, each, steps) ** 2 for each in deviations) / (count**2 - count)
             )
-            pairs[row] = np.where(shared[row] == step, distances[first, second][:, None], pairs[row])
-    return pairs
+            # In many dimensions the length of the noise hardly varies, so a narrower margin is as safe.
+            floor = np.maximum(floor, error * (1 + (NOISE_MARGIN - 1) / size**0.25))
+        distances = (
+            self._apart if self.measure is cross_distances else _table(self.measure, self.mean, self.mean, steps)
+        )
+        first, second = self.layout.pairs
+        return self.layout.at_shared_steps((distances * (self._apart > floor))[..., first, second].swapaxes(1, 2))
 
 
-def _at_ends(measure: Distances, first: Array, second: Array, layout: Layout) -> Array:
-    """`[N, wanted steps, K, K]` between the endpoints of two arrays `[N, K, H, F]`."""
-    first, second = held(first, layout.lengths), held(second, layout.lengths)
-    return np.array(
-        [
-            [
-                measure(ours[:, step].astype(np.float64), theirs[:, step].astype(np.float64))
-                for step in layout.steps
-            ]
-            for ours, theirs in zip(first, second, strict=True)
-        ]
-    )
-
-
-def looks_identical(true: Array, layout: Layout, resolution: float) -> Array:
-    """`[N, wanted steps, K, K]` for true futures `[N, K, H, F]`."""
-    return with_diagonal(_at_ends(cross_distances, true, true, layout) <= resolution)
-
-
-def appearance_metrics(
-    samples: Array,
-    true: Array,
-    identical: Array,
-    layout: Layout,
-    resolution: Array,
-    measure: Distances = cross_distances,
-) -> Terms:
-    """From predictions `[N, S, K, H, F]` and true futures `[N, K, H, F]`, with a `resolution[N]` on their distances."""
-    ours, theirs = (
-        _significant_pairs(side, layout, measure, resolution) for side in (samples, true[:, None])
-    )
-    mean = (
-        samples[:, 0]
-        if samples.shape[1] == 1
-        else samples.mean(axis=1, dtype=np.float32 if samples.itemsize == 1 else None)
-    )
-    distances = _at_ends(measure, mean, true, layout)
+def appearance_metrics(predicted: Appearances, true: Appearances, identical: Array) -> Terms:
+    distances = _table(true.measure, predicted.ends, true.ends, true.layout.steps)
     tie = 1e-6 * distances.max(axis=(-1, -2), keepdims=True)
-    return {"action_dependence": mean_terms(dependence(ours, theirs, 0.0))} | retrieval(
-        distances, identical, tie
-    )
+    matters = {"action_dependence": mean_terms(dependence(predicted.pair_distances, true.pair_distances, 0.0))}
+    return matters | retrieval(distances, identical, tie)
 
 
-def latent_metrics(samples: Array, true: Array, repeated: Array, identical: Array, layout: Layout) -> Terms:
-    """`true` is the model's encoding of the true futures, and `repeated[N, F]` a second one of `true[:, 0, -1]`."""
+def latent_metrics(samples: Array, encoded: Array, repeated: Array, identical: Array, layout: Layout) -> Terms:
+    """`encoded` is the model's encoding of the true futures, and `repeated` a second one of `encoded[:, 0, -1]`."""
     # An encoder that gives two answers for one frame can't tell apart frames nearer than those answers are.
-    jitter = NOISE_MARGIN * length(repeated - true[:, 0, -1])
-    resolution = np.maximum(LATENT_RESOLUTION * length(true[:, :, -1]).max(axis=1), jitter)
-    apart = _at_ends(cross_distances, true, true, layout) > resolution[:, None, None, None]
-    separation = ratio((apart & ~identical).sum(axis=(-1, -2)), (~identical).sum(axis=(-1, -2)))
-    return appearance_metrics(samples, true, identical, layout, resolution) | {
-        "encoder_separation": mean_terms(separation)
-    }
+    jitter = NOISE_MARGIN * length(repeated - encoded[:, 0, -1])
+    resolution = np.maximum(LATENT_RESOLUTION * length(encoded[:, :, -1]).max(axis=1), jitter)[:, None, None, None]
+    predicted, true = (Appearances(side, layout, resolution) for side in (samples, encoded[:, None]))
+    separation = ratio((~true.identical & ~identical).sum(axis=(-1, -2)), (~identical).sum(axis=(-1, -2)))
+    return appearance_metrics(predicted, true, identical) | {"encoder_separation": mean_terms(separation)}

@@ -1,5 +1,7 @@
 """Is the response correct?"""
 
+from itertools import combinations
+
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
@@ -34,9 +36,7 @@ def _errors(predicted: Paths, true: Paths) -> Terms:
 
     drift = _beyond_chance(errors, true.variance, predicted, true)
     drift = np.einsum("nk,nkhp->nhp", layout.reference, drift * (drift > parts.resolution))
-    stability = np.maximum(
-        1 - ratio(drift, _mean_over_actions(true.effect_sizes, layout.is_noop), parts.resolution), 0
-    )
+    stability = np.maximum(1 - ratio(drift, _mean_over_actions(true.effect_sizes, layout.is_noop), parts.resolution), 0)
     stability[~layout.is_noop.any(axis=1)] = np.nan
     return (
         parts.named("state_ade", mean_terms(average))
@@ -57,9 +57,7 @@ def _direction(predicted: Paths, true: Paths, start: Array) -> Terms:
 
 def _effects(predicted: Paths, true: Paths) -> Terms:
     parts = true.parts
-    errors = _beyond_chance(
-        parts.size(predicted.effects - true.effects), true.effect_variance, predicted, true
-    )
+    errors = _beyond_chance(parts.size(predicted.effects - true.effects), true.effect_variance, predicted, true)
     errors = errors * (errors > parts.resolution)
     # Taking out the draws' variance keeps noise in the truth from shrinking the slope.
     sizes = parts.size(true.effects)
@@ -103,44 +101,41 @@ def _timing(predicted: Paths, true: Paths, task: TaskSpec) -> Terms:
     lag = pooled_terms(*(so_far(np.einsum("...d,...d->...", *pair) * real) for pair in pairs))
 
     def turning(effects: Array) -> Array:
-        turns = length(
-            np.diff(effects, n=2, axis=2, prepend=np.zeros_like(effects[:, :, :1].repeat(2, axis=2)))
-        )
+        turns = length(np.diff(effects, n=2, axis=2, prepend=np.zeros_like(effects[:, :, :1].repeat(2, axis=2))))
         return so_far(turns * (turns > resolution) * (np.arange(horizon) > 0))
 
     return {"response_lag": lag, "steering_response": pooled_terms(turning(ours), turning(now))}
 
 
-def _sampling(predicted: Paths, true: Paths) -> Terms:
-    def mean_distance(first: Paths, second: Paths, shifts: range) -> Array:
-        index = np.arange(max(first.count, second.count))
-        own = first.samples[:, index % first.count]
-        pairings = (
-            true.parts.size(own - second.samples[:, (index + shift) % second.count]) for shift in shifts
-        )
-        return np.asarray(sum(distances[..., 0].mean(axis=(1, 2)) for distances in pairings) / len(shifts))
+def _sampling(predicted: Paths, true: Paths, task: TaskSpec) -> Terms:
+    def by_sample(paths: Paths) -> Array:
+        """`[S, D, N, K, steps]`, so that a distance is a few operations on whole planes."""
+        wanted = paths.samples[:, :, :, true.layout.steps[0] :]
+        return np.stack([wanted[..., index].swapaxes(0, 1) for index in whole_state(task)], axis=1)
 
-    energy = mean_distance(predicted, true, range(min(predicted.count, true.count, _ENERGY_PAIRINGS)))
-    spread = np.zeros_like(energy)
-    if predicted.count > 1:
-        # Shifts up to half the count reach every pair, and all but the last reach each pair once.
-        shifts = range(1, min((predicted.count + 1) // 2, _ENERGY_PAIRINGS))
-        within = mean_distance(predicted, predicted, shifts) * len(shifts) if shifts else 0.0
-        weight = float(len(shifts))
-        if predicted.count % 2 == 0:
-            half = predicted.count // 2
-            within, weight = (
-                within + mean_distance(predicted, predicted, range(half, half + 1)) / 2,
-                weight + 0.5,
-            )
-        energy = energy - within / weight / 2
-        spread = np.sqrt(predicted.variance[..., 0]).mean(axis=1)
-    return {"energy_score": mean_terms(energy), "sample_spread": mean_terms(spread)}
+    def mean_distance(first: Array, second: Array, pairs: list[tuple[int, int]]) -> Array:
+        gaps = (first[one] - second[other] for one, other in pairs)
+        return np.asarray(sum(np.sqrt(np.einsum("d...,d...->...", gap, gap)) for gap in gaps) / len(pairs))
+
+    ours, theirs = by_sample(predicted), by_sample(true)
+    rounds, shifts = max(len(ours), len(theirs)), range(min(len(ours), len(theirs), _ENERGY_PAIRINGS))
+    across = [(index % len(ours), (index + shift) % len(theirs)) for index in range(rounds) for shift in shifts]
+    energy = mean_distance(ours, theirs, across)
+    # Any set of pairs is unbiased. With many samples, near neighbours in the list are enough.
+    if within := [pair for pair in combinations(range(len(ours)), 2) if pair[1] - pair[0] < _ENERGY_PAIRINGS]:
+        energy = energy - mean_distance(ours, ours, within) / 2
+    spread = np.sqrt(predicted.variance[:, :, true.layout.steps, 0]).mean(axis=1)
+    return {
+        "energy_score": mean_terms(energy.mean(axis=1)),
+        "sample_spread": mean_terms(np.broadcast_to(spread, energy[:, 0].shape)),
+    }
 
 
 def state_correctness(predicted: Paths, true: Paths, start: Array, task: TaskSpec) -> Terms:
     terms = _errors(predicted, true) | _direction(predicted, true, start) | _effects(predicted, true)
-    terms |= _timing(predicted, true, task) | _sampling(predicted, true)
+    terms |= _timing(predicted, true, task)
     if "object" in task.groups:
         terms |= _object_motion(predicted, true, task)
-    return {name: values[:, true.layout.steps] for name, values in terms.items()}
+    return {name: values[:, true.layout.steps[0] :] for name, values in terms.items()} | _sampling(
+        predicted, true, task
+    )

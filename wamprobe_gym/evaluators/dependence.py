@@ -7,7 +7,7 @@ from itertools import permutations
 import numpy as np
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.arrays import Array, length
+from wamprobe_gym.core.arrays import Array, batch_first, length
 from wamprobe_gym.evaluators.catalog import Terms, mean_terms, pooled_terms, ratio
 from wamprobe_gym.evaluators.paths import Paths
 
@@ -26,9 +26,7 @@ def _relabelled_pairs(branches: int) -> Array:
     if math.factorial(branches) - 1 <= MAX_PERMUTATIONS:
         orders = np.array(list(permutations(range(branches)))[1:])
     else:
-        orders = seeding.uniform(
-            seeding.derive(np.arange(2 * MAX_PERMUTATIONS), "relabel"), branches
-        ).argsort(axis=1)
+        orders = seeding.uniform(seeding.derive(np.arange(2 * MAX_PERMUTATIONS), "relabel"), branches).argsort(axis=1)
         orders = orders[(orders != np.arange(branches)).any(axis=1)][:MAX_PERMUTATIONS]
     first, second = np.triu_indices(branches, 1)
     pair_index = np.zeros((branches, branches), dtype=np.intp)
@@ -47,7 +45,7 @@ def permutation_test(predicted: Array, true: Array, branches: int, resolution: f
     """From pairwise distances `[N, pairs, steps]`."""
     shape = (len(true), true.shape[2])
     (ours, _), (theirs, defined) = (
-        _standardised(np.moveaxis(side, 1, 0).reshape(side.shape[1], -1), resolution)
+        _standardised(np.ascontiguousarray(side.swapaxes(0, 1)).reshape(side.shape[1], -1), resolution)
         for side in (predicted, true)
     )
     observed = np.einsum("pm,pm->m", ours, theirs)
@@ -63,17 +61,19 @@ def permutation_test(predicted: Array, true: Array, branches: int, resolution: f
 def alignment(predicted: Array, true: Array, responds: Array, matters: Array) -> Array:
     """From endpoints `[..., K, D]`: their centred inner product, and its moments when branches are relabelled."""
     branches = true.shape[-2]
-    ours, theirs = (side - side.mean(axis=-2, keepdims=True) for side in (predicted, true))
-    products = ours @ theirs.swapaxes(-1, -2) * (responds & matters)[..., None, None]
+    products = batch_first((predicted - predicted[..., :1, :]) @ (true - true[..., :1, :]).swapaxes(-1, -2))
+    # Centring the products along both axes is the same as centring the endpoints.
+    products -= products.mean(axis=-1, keepdims=True)
+    products -= products.mean(axis=-2, keepdims=True)
+    products *= (responds & matters)[..., None, None]
     squares = products * products
     third = (squares * products).sum(axis=(-1, -2)) * branches / max((branches - 1) * (branches - 2), 1)
-    return pooled_terms(
-        np.einsum("...kk->...", products), squares.sum(axis=(-1, -2)) / (branches - 1), third, matters
-    )
+    return pooled_terms(np.einsum("...kk->...", products), squares.sum(axis=(-1, -2)) / (branches - 1), third, matters)
 
 
 def retrieval(distances: Array, identical: Array, tie: Array | float) -> Terms:
     """`distances[..., k, l]` from prediction k to true future l; `identical[..., k, l]` between true futures."""
+    distances, identical = batch_first(distances), batch_first(identical)
     weight = 1.0 / identical.sum(axis=-1)[..., None, :]
     nearest = (distances <= distances.min(axis=-1, keepdims=True) + tie) * weight
     found = ((nearest * identical).sum(axis=-1) / nearest.sum(axis=-1)).mean(axis=-1)
@@ -88,12 +88,16 @@ def retrieval(distances: Array, identical: Array, tie: Array | float) -> Terms:
 
 def cross_distances(first: Array, second: Array) -> Array:
     """`[..., K, K]` between the rows of two arrays `[..., K, D]`."""
-    # Centring keeps the expanded square from cancelling.
-    centre = second.mean(axis=-2, keepdims=True)
-    first, second = first - centre, second - centre
-    squares = [np.einsum("...d,...d->...", side, side) for side in (first, second)]
-    expanded = squares[0][..., :, None] + squares[1][..., None, :] - 2 * first @ second.swapaxes(-1, -2)
-    return np.asarray(np.sqrt(np.maximum(expanded, 0.0)))
+    # Centring keeps the expanded square from cancelling. Frames are small whole numbers, so float32 will do.
+    centre = second[..., :1, :].astype(np.result_type(second, np.float32))
+    theirs = second - centre
+    ours = theirs if first is second else first - centre
+    products = (ours @ theirs.swapaxes(-1, -2)).astype(np.float64, copy=False)
+    if first is second:
+        our_squares = their_squares = np.einsum("...kk->...k", products)
+    else:
+        our_squares, their_squares = (np.vecdot(side, side) for side in (ours, theirs))
+    return np.asarray(np.sqrt(np.maximum(our_squares[..., :, None] - 2 * products + their_squares[..., None, :], 0.0)))
 
 
 def with_diagonal(identical: Array) -> Array:
@@ -110,17 +114,11 @@ def state_dependence(predicted: Paths, true: Paths, whole: list[int]) -> Terms:
     ours, theirs = predicted.pair_distances[..., 0], true.pair_distances[..., 0]
     terms |= permutation_test(ours, theirs, layout.lengths.shape[1], resolution)
 
-    def ends(paths: Paths) -> Array:
-        return np.ascontiguousarray(paths.mean[:, :, layout.steps][..., whole].swapaxes(1, 2))
-
+    our_ends, true_ends = (np.take(side.mean.swapaxes(1, 2), whole, axis=-1) for side in (predicted, true))
     # Relabelling is fair only if no branch's prediction is read at a step that its true future chose.
-    common = np.minimum(layout.steps, layout.lengths.min(axis=1, keepdims=True) - 1)[:, :, None, None]
-    together = [
-        np.take_along_axis(side.mean[..., whole].swapaxes(1, 2), common, axis=1) for side in (predicted, true)
-    ]
-    terms["action_alignment_p_value"] = alignment(
-        *together, responds=ours.any(axis=1), matters=theirs.any(axis=1)
-    )
-    our_ends, true_ends = ends(predicted), ends(true)
+    common = np.arange(len(ours))[:, None], np.minimum(layout.steps, layout.lengths.min(axis=1, keepdims=True) - 1)
+    responds, matters = (np.asarray(side.any(axis=1)) for side in (ours, theirs))
+    terms["action_alignment_p_value"] = alignment(our_ends[common], true_ends[common], responds, matters)
+    our_ends, true_ends = our_ends[:, layout.steps], true_ends[:, layout.steps]
     identical = with_diagonal(cross_distances(true_ends, true_ends) <= resolution)
     return terms | retrieval(cross_distances(our_ends, true_ends), identical, resolution)

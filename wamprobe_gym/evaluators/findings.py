@@ -35,9 +35,7 @@ class Rule:
 
 def _lies(estimates: Estimates, metric: str, *, below: float = -math.inf, above: float = math.inf) -> bool:
     found = estimates.get(metric)
-    return (
-        found is not None and found.contexts >= MIN_CONTEXTS and (found.upper < below or found.lower > above)
-    )
+    return found is not None and found.contexts >= MIN_CONTEXTS and (found.upper < below or found.lower > above)
 
 
 def _not_reversed(estimates: Estimates, suffix: str) -> bool:
@@ -50,9 +48,12 @@ def _responds(estimates: Estimates, suffix: str) -> bool:
 
 def _effector_follows(estimates: Estimates, suffix: str) -> bool:
     """Timing means something only where the response is roughly there."""
-    return _lies(
-        estimates, "effect_gain_effector" if "effect_gain_effector" in estimates else "effect_gain", above=0.6
-    )
+    return _lies(estimates, "effect_gain_effector" if "effect_gain_effector" in estimates else "effect_gain", above=0.6)
+
+
+def _turns_when_told(estimates: Estimates, suffix: str) -> bool:
+    """A model that never changes course trails every turn, but lateness isn't its fault."""
+    return _effector_follows(estimates, suffix) and not _lies(estimates, "steering_response", below=0.4)
 
 
 _ANY_SPACE = ("states", "frames", "latents")
@@ -77,10 +78,20 @@ RULES = (
         spaces=_ANY_SPACE,
     ),
     Rule(
+        "washed_out",
+        CORRECT,
+        "action_dependence",
+        "Its frames are blurred or faint where the action shows: they differ by {value:.0%} of what the true ones do.",
+        below=0.7,
+        per_part=True,
+        spaces=("frames",),
+        applies=lambda estimates, suffix: not _lies(estimates, f"action_dependence{suffix}", below=0.2),
+    ),
+    Rule(
         "wrong_future",
         CORRECT,
         "branch_retrieval_skill",
-        "What it predicts for {part} resembles that action's true future hardly more than other actions': matching "
+        "In {part}, an action's prediction is hardly nearer to its own true future than to other actions': matching "
         "them scores {value:.2f}, where 0 is chance and 1 is perfect.",
         below=0.25,
         per_part=True,
@@ -122,7 +133,7 @@ RULES = (
         "response_lag",
         "It responds late: its predictions trail the true motion by {value:.1f} steps.",
         above=0.5,
-        applies=_effector_follows,
+        applies=_turns_when_told,
     ),
     Rule(
         "ignores_later_actions",
@@ -195,9 +206,7 @@ def findings_of(estimates: Estimates, space: str, groups: Sequence[str]) -> list
     for rule in RULES:
         for suffix, part in _parts(rule, space, groups):
             metric = rule.metric + suffix
-            if _lies(estimates, metric, below=rule.below, above=rule.above) and rule.applies(
-                estimates, suffix
-            ):
+            if _lies(estimates, metric, below=rule.below, above=rule.above) and rule.applies(estimates, suffix):
                 sentence = rule.sentence.format(part=part, value=round(estimates[metric].estimate, 2) + 0.0)
                 findings.append(Finding(rule.finding, metric, f"{rule.question} No. {sentence}"))
     return findings
@@ -205,8 +214,4 @@ def findings_of(estimates: Estimates, space: str, groups: Sequence[str]) -> list
 
 def tested_questions(estimates: Estimates, space: str) -> set[str]:
     """The questions for which some rule had enough contexts to be raised."""
-    return {
-        rule.question
-        for rule in RULES
-        if space in rule.spaces and _lies(estimates, rule.metric, below=math.inf)
-    }
+    return {rule.question for rule in RULES if space in rule.spaces and _lies(estimates, rule.metric, below=math.inf)}

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.arrays import Array, batch_first
 from wamprobe_gym.core.task import TaskSpec, whole_state
 
 # A difference within this many standard errors of sampling counts as none.
@@ -18,7 +18,7 @@ class Layout:
 
     lengths: Array  # [N, K] steps until each true branch ends
     is_noop: Array  # [N, K]
-    steps: Array  # the 0-based steps at which metrics are wanted; the last is the horizon's
+    steps: Array  # the 0-based steps at which metrics are wanted: all of them, or only the last
 
     @cached_property
     def reference(self) -> Array:
@@ -28,9 +28,7 @@ class Layout:
 
     @cached_property
     def effect_lengths(self) -> Array:
-        reference_length = np.where(self.reference > 0, self.lengths, self.lengths.max()).min(
-            axis=1, keepdims=True
-        )
+        reference_length = np.where(self.reference > 0, self.lengths, self.lengths.max()).min(axis=1, keepdims=True)
         return np.asarray(np.minimum(self.lengths, reference_length))
 
     @cached_property
@@ -39,8 +37,17 @@ class Layout:
         return first, second
 
     @cached_property
-    def pair_lengths(self) -> Array:
-        return np.asarray(np.minimum(*(self.lengths[:, side] for side in self.pairs)))
+    def needed_steps(self) -> Array:
+        """The wanted steps, and any earlier one at which a branch ends."""
+        return np.unique(np.minimum(self.steps, self.lengths[..., None] - 1))
+
+    def at_shared_steps(self, by_pair: Array) -> Array:
+        """From `[N, pairs, needed steps, ...]`, the wanted steps: each cut to the last that both branches share."""
+        if self.lengths.min() > self.steps[-1]:
+            return by_pair
+        pair_lengths = np.minimum(*(self.lengths[:, side] for side in self.pairs))
+        places = np.searchsorted(self.needed_steps, np.minimum(self.steps, pair_lengths[..., None] - 1))
+        return np.take_along_axis(by_pair, places.reshape(*places.shape, *[1] * (by_pair.ndim - 3)), axis=2)
 
 
 def held(sequence: Array, lengths: Array) -> Array:
@@ -49,9 +56,7 @@ def held(sequence: Array, lengths: Array) -> Array:
     if lengths.min() >= horizon:
         return sequence
     steps = np.minimum(np.arange(horizon), lengths[..., None] - 1)
-    return np.take_along_axis(
-        sequence, steps.reshape(len(steps), *[1] * (sequence.ndim - 4), *steps.shape[1:], 1), -2
-    )
+    return np.take_along_axis(sequence, steps.reshape(len(steps), *[1] * (sequence.ndim - 4), *steps.shape[1:], 1), -2)
 
 
 class Parts:
@@ -134,18 +139,16 @@ class Paths:
         ends = self._raw_mean[:, :, step]
         distances, variance = self.parts.size(ends[:, first] - ends[:, second]), np.zeros(1)
         if self.count > 1:
-            ends = self._raw[:, :, :, step]
-            variance = self._variance(ends[:, :, first] - ends[:, :, second])
+            deviations = batch_first(self._raw[:, :, :, step] - ends[:, None])
+            gaps = (deviations[:, :, one] - deviations[:, :, other] for one, other in zip(first, second, strict=True))
+            variance = self.parts.total(np.stack([np.einsum("nsd,nsd->nd", gap, gap) for gap in gaps], axis=1)) / (
+                self.count - 1
+            )
         return np.asarray(distances * (distances > self.threshold(variance)))
 
     @cached_property
     def pair_distances(self) -> Array:
         """`[N, pairs, wanted steps, parts]` between endpoints, at the last step that both branches share."""
-        shared = np.minimum(self.layout.steps, self.layout.pair_lengths[..., None] - 1)
-        needed = (
-            np.unique(shared) if self.layout.lengths.min() <= self.layout.steps[-1] else self.layout.steps
+        return self.layout.at_shared_steps(
+            np.stack([self._pair_distances(step) for step in self.layout.needed_steps], axis=2)
         )
-        distances = np.stack([self._pair_distances(step) for step in needed], axis=2)
-        if needed is self.layout.steps:
-            return distances
-        return np.take_along_axis(distances, np.searchsorted(needed, shared)[..., None], axis=2)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.arrays import Array, batch_first
 from wamprobe_gym.core.choice import favourites, tie_tolerance
 from wamprobe_gym.evaluators.catalog import Terms, mean_terms, pooled_terms, ratio
 from wamprobe_gym.evaluators.paths import NOISE_MARGIN
@@ -11,7 +11,7 @@ from wamprobe_gym.evaluators.paths import NOISE_MARGIN
 def _order(values: Array, tolerance: Array) -> Array:
     """`[..., k, l]`: 1 where k is above l, -1 where below, and 0 for a tie."""
     gaps = values[..., :, None] - values[..., None, :]
-    return np.asarray((gaps > tolerance).astype(np.int8) - (gaps < -tolerance))
+    return batch_first((gaps > tolerance).astype(np.int8) - (gaps < -tolerance))
 
 
 def _discounted_gain(order: Array, gains: Array) -> Array:
@@ -31,11 +31,9 @@ def _of_choice(values: Array, chosen: Array) -> Array:
     return np.asarray((values * chosen).sum(axis=-1) / chosen.sum(axis=-1))
 
 
-def ranking_metrics(
-    samples: Array, draws: Array, is_noop: Array, resolution: float, *, same_scale: bool
-) -> Terms:
+def ranking_metrics(samples: Array, draws: Array, is_noop: Array, resolution: float, *, same_scale: bool) -> Terms:
     """From a model's values `[S, ..., K]` and true returns `[R, ..., K]`. Optimism needs them on the `same_scale`."""
-    predicted, true = samples.mean(axis=0), draws.mean(axis=0)
+    predicted, true = batch_first(samples.mean(axis=0)), batch_first(draws.mean(axis=0))
     tolerance = tie_tolerance(true, resolution)
     our_tolerance = tolerance if same_scale else tie_tolerance(predicted, 0.0)
     true_tolerance = tolerance[..., None]
@@ -43,7 +41,7 @@ def ranking_metrics(
         variance = (draws[..., :, None] - draws[..., None, :]).var(axis=0, ddof=1)
         true_tolerance = np.maximum(true_tolerance, NOISE_MARGIN * np.sqrt(variance / len(draws)))
     ours, theirs = _order(predicted, our_tolerance[..., None]), _order(true, true_tolerance)
-    our_pairs, true_pairs = (order.reshape(*order.shape[:-2], -1) for order in (ours, theirs))
+    our_pairs, true_pairs = (order.reshape(*order.shape[:-2], -1, order="F") for order in (ours, theirs))
     unequal = np.abs(true_pairs).sum(axis=-1)
 
     spread = np.ptp(true, axis=-1)
@@ -54,11 +52,8 @@ def ranking_metrics(
         # A candidate's wins less its losses is twice its centred average rank.
         "candidate_ranking_spearman": _cosine(ours.sum(axis=-1), theirs.sum(axis=-1)),
         "candidate_ranking_kendall_tau": _cosine(our_pairs, true_pairs),
-        "candidate_ranking_pairwise_accuracy": (1 + ratio((our_pairs * true_pairs).sum(axis=-1), unequal))
-        / 2,
-        "candidate_ranking_ndcg": np.minimum(
-            ratio(_discounted_gain(ours, gains), _discounted_gain(theirs, gains)), 1
-        ),
+        "candidate_ranking_pairwise_accuracy": (1 + ratio((our_pairs * true_pairs).sum(axis=-1), unequal)) / 2,
+        "candidate_ranking_ndcg": np.minimum(ratio(_discounted_gain(ours, gains), _discounted_gain(theirs, gains)), 1),
         "top1_regret": _of_choice(shortfall, chosen),
     }
     terms = {name: mean_terms(np.where(unequal > 0, value, np.nan)) for name, value in values.items()}

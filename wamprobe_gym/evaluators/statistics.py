@@ -1,7 +1,7 @@
 """Intervals: one bootstrap for every metric and comparison."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from statistics import NormalDist
 from typing import NamedTuple, TypeVar
 
@@ -81,13 +81,10 @@ class Resampler:
         self._resamples, self._seed = resamples, seed
 
     def _by_episode(self, terms: Array) -> Array:
-        ordered = terms[self._order]
+        ordered = np.take(terms, self._order, axis=0)
         return ordered if len(self._edges) == len(ordered) else np.add.reduceat(ordered, self._edges, axis=0)
 
-    def total(self, terms: Array) -> Array:
-        return np.asarray(terms[self._order].sum(axis=0))
-
-    def _counts(self) -> Iterator[Array]:
+    def _counts(self) -> Iterator[tuple[slice, Array]]:
         """Blocks `[resamples, episodes]` of how often each episode is drawn."""
         units = len(self._edges)
         generator = np.random.default_rng(self._seed)
@@ -95,11 +92,9 @@ class Resampler:
             counts = np.empty((block.stop - block.start, units))
             for row in counts:
                 row[:] = np.bincount(generator.integers(units, size=units), minlength=units)
-            yield counts
+            yield block, counts
 
-    def _estimate(
-        self, terms: Array, resampled: Array, reduce: Callable[[Array], Array], defined: Array
-    ) -> Estimate:
+    def _estimate(self, terms: Array, resampled: Array, reduce: Callable[[Array], Array], defined: Array) -> Estimate:
         episodes = self._by_episode(terms)
         total = episodes.sum(axis=0)
         estimate = float(reduce(total))
@@ -107,34 +102,38 @@ class Resampler:
         lower, upper = _bca_interval(estimate, reduce(resampled), reduce(total - episodes), units)
         return _rounded(estimate, lower, upper, int(defined.sum()))
 
+    def _resampled_sums(self, matrices: Sequence[Array]) -> list[Array]:
+        """`[resamples, columns]` for each matrix `[episodes, columns]`, all from the same resamples."""
+        # A constant column has the same sum in every resample, and many columns are constant.
+        varying = [np.flatnonzero(np.ptp(matrix, axis=0)) for matrix in matrices]
+        narrow = [matrix[:, columns] for matrix, columns in zip(matrices, varying, strict=True)]
+        sums = [np.tile(matrix.sum(axis=0), (self._resamples, 1)) for matrix in matrices]
+        for block, counts in self._counts():
+            for total, columns, matrix in zip(sums, varying, narrow, strict=True):
+                total[block, columns] = counts @ matrix
+        return sums
+
+    def _estimate_metric(self, metric_id: str, terms: Array, resampled: Array) -> Estimate:
+        metric, defined = split_id(metric_id)[0], terms[:, -1] > 0
+        if metric.interval == "bootstrap":
+            return self._estimate(terms, resampled, metric.reduce, defined)
+        total, count = self._by_episode(terms).sum(axis=0), int(defined.sum())
+        lower, upper = (
+            wilson_interval(total[0], count) if metric.interval == "proportion" and count else (math.nan,) * 2
+        )
+        return _rounded(float(metric.reduce(total)), lower, upper, count)
+
     def estimates(self, tables: Mapping[Key, Terms]) -> dict[Key, dict[str, Estimate]]:
-        """Each metric of each table, with its 95% interval. All use the same resamples."""
+        """Each metric of each table, with its 95% interval."""
         tables = {key: table for key, table in tables.items() if table}
-        stacked = {
-            key: self._by_episode(np.concatenate(list(table.values()), axis=1))
-            for key, table in tables.items()
-        }
-        sums: dict[Key, list[Array]] = {key: [] for key in tables}
-        for counts in self._counts():
-            for key, columns in stacked.items():
-                sums[key].append(counts @ columns)
-        results: dict[Key, dict[str, Estimate]] = {key: {} for key in tables}
-        for key, table in tables.items():
-            edges = np.cumsum([terms.shape[1] for terms in table.values()])[:-1]
-            for (name, terms), resampled in zip(
-                table.items(), np.split(np.concatenate(sums[key]), edges, axis=1), strict=True
-            ):
-                metric, defined = split_id(name)[0], terms[:, -1] > 0
-                if metric.interval == "bootstrap":
-                    results[key][name] = self._estimate(terms, resampled, metric.reduce, defined)
-                    continue
-                total, count = self.total(terms), int(defined.sum())
-                ends = (
-                    wilson_interval(total[0], count)
-                    if metric.interval == "proportion" and count
-                    else (math.nan,) * 2
-                )
-                results[key][name] = _rounded(float(metric.reduce(total)), *ends, count)
+        matrices = [self._by_episode(np.concatenate(list(table.values()), axis=1)) for table in tables.values()]
+        results = {}
+        for (key, table), sums in zip(tables.items(), self._resampled_sums(matrices), strict=True):
+            parts = np.split(sums, np.cumsum([terms.shape[1] for terms in table.values()])[:-1], axis=1)
+            results[key] = {
+                name: self._estimate_metric(name, terms, part)
+                for (name, terms), part in zip(table.items(), parts, strict=True)
+            }
         return results
 
     def difference(self, left: Array, right: Array, metric_id: str) -> tuple[float, float, Estimate]:
@@ -144,20 +143,14 @@ class Resampler:
         both = np.concatenate([left, right], axis=1) * (1.0 if metric.pooled else defined[:, None])
 
         def gap(sums: Array) -> Array:
-            return np.asarray(
-                metric.reduce(sums[..., : left.shape[1]]) - metric.reduce(sums[..., left.shape[1] :])
-            )
+            return np.asarray(metric.reduce(sums[..., : left.shape[1]]) - metric.reduce(sums[..., left.shape[1] :]))
 
         episodes = self._by_episode(both)
-        estimate = self._estimate(
-            both, np.concatenate([counts @ episodes for counts in self._counts()]), gap, defined
-        )
+        estimate = self._estimate(both, self._resampled_sums([episodes])[0], gap, defined)
         if metric.interval == "proportion" and estimate.lower == estimate.upper:
             # Every episode came out the same way, which doesn't make the difference certain.
             room = wilson_interval(0, estimate.contexts)[1]
-            estimate = estimate._replace(
-                lower=max(estimate.lower - room, -1.0), upper=min(estimate.upper + room, 1.0)
-            )
+            estimate = estimate._replace(lower=max(estimate.lower - room, -1.0), upper=min(estimate.upper + room, 1.0))
         ours, theirs = (float(shown(metric.reduce(half))) for half in np.split(episodes.sum(axis=0), 2))
         return ours, theirs, estimate
 

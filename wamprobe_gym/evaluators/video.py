@@ -1,5 +1,8 @@
 """Video diagnostics. They say how frames look, and never stand in for the three questions."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array
@@ -16,14 +19,12 @@ def psnr(mean_squared_error: Array) -> Array:
         return np.asarray(np.minimum(10 * np.log10(255.0**2 / mean_squared_error), EXACT_PSNR))
 
 
-def _similarity(x: Array, y: Array, squares: Array, products: Array, count: int, correction: float) -> Array:
-    """SSIM from integer sums of x, y, x² + y² and xy over `count` pixels."""
+def _similarity(sums: Sequence[Array], count: int, correction: float) -> Array:
+    """SSIM from exact sums of x, y, x² + y² and xy over `count` pixels."""
+    x, y, squares, products = sums
     cross, power = x * y, x * x + y * y
     c1, c2 = np.float32(_C1 * count**2), np.float32(_C2 * count**2 / correction)
-    covariance, variance = (
-        (count * products - cross).astype(np.float32),
-        (count * squares - power).astype(np.float32),
-    )
+    covariance, variance = (count * products - cross).astype(np.float32), (count * squares - power).astype(np.float32)
     luminance = (2 * cross.astype(np.float32) + c1) / (power.astype(np.float32) + c1)
     return np.asarray(luminance * (2 * covariance + c2) / (variance + c2))
 
@@ -32,48 +33,79 @@ def _window_sums(planes: Array) -> Array:
     """Sums over each 7 × 7 window of `planes[M, h, w, 3]`, built as 4 + 2 + 1 along each axis."""
     for _ in range(2):
         twos = planes[:, :-1] + planes[:, 1:]
-        planes = (twos[:, :-5] + twos[:, 2:-3] + twos[:, 4:-1] + planes[:, 6:]).swapaxes(1, 2)
+        sevens = twos[:, :-5] + twos[:, 2:-3]
+        sevens += twos[:, 4:-1]
+        sevens += planes[:, 6:]
+        planes = sevens.swapaxes(1, 2)
     return planes
 
 
-def structural_similarity(first: Array, second: Array) -> tuple[Array, Array]:
-    """The whole-frame and the windowed SSIM of uint8 frames `[M, h, w, 3]`, each averaged over channels."""
-    x, y = first.astype(np.int32), second.astype(np.int32)
-    planes = (x, y, x * x + y * y, x * y)
-    totals = (plane.sum(axis=1, dtype=np.int64).sum(axis=1).astype(np.float64) for plane in planes)
-    whole = _similarity(*totals, count=x.shape[1] * x.shape[2], correction=1.0)
-    count = _WINDOW**2
-    windowed = _similarity(*map(_window_sums, planes), count=count, correction=count / (count - 1))
-    return whole.mean(axis=1, dtype=np.float64), windowed.mean(axis=(1, 2, 3), dtype=np.float64)
+def _channel_totals(planes: Array) -> Array:
+    # A column of 2,048 sums of two squares still fits 32 bits.
+    return np.asarray(np.ones(planes.shape[2]) @ planes.sum(axis=1, dtype=np.int32))
 
 
-def video_metrics(samples: Array, true: Array, layout: Layout) -> Terms:
-    """From uint8 frames `[N, S, K, H, h, w, 3]` and the true ones `[N, K, H, h, w, 3]`."""
-    predicted = (
-        samples[:, 0]
-        if samples.shape[1] == 1
-        else np.rint(samples.mean(axis=1, dtype=np.float32)).astype(np.uint8)
+class TrueVideo:
+    """True frames `[N, K, H, h, w, 3]`, with what every model's diagnostics need of them."""
+
+    def __init__(self, frames: Array, layout: Layout) -> None:
+        self.frames, self.layout = frames, layout
+        self.changed = np.empty(frames.shape[:-1], dtype=bool)
+        self.totals = np.empty((2, *frames.shape[:3], 3))
+        for row, own in enumerate(frames):
+            # The action shows where a branch differs from the no-op's; with no no-op, from any other branch.
+            references = own[layout.reference[row] > 0]
+            differs = (own != references.min(axis=0)) | (own != references.max(axis=0))
+            self.changed[row] = differs[..., 0] | differs[..., 1] | differs[..., 2]
+            for branch, clip in enumerate(own):
+                self.totals[:, row, branch] = _channel_totals(clip), _channel_totals(np.square(clip, dtype=np.int32))
+
+
+def _around(differs: Array) -> tuple[slice, ...]:
+    """The part of a clip `[H, h, w, 3]` that holds every window in which something differs."""
+    anywhere: Any = differs.any(axis=0)
+    spans = (np.flatnonzero(anywhere.any(axis=(1, 2))), np.flatnonzero(anywhere.any(axis=0).any(axis=1)))
+    return slice(None), *(slice(max(span[0] - _WINDOW + 1, 0), span[-1] + _WINDOW) for span in spans)
+
+
+def _compare_clip(predicted: Array, true: TrueVideo, at: tuple[int, int]) -> tuple[Array, ...] | None:
+    """For each frame: the mean squared error, its sum where the action shows, and the two SSIMs. None if exact."""
+    if not (differs := predicted != true.frames[at]).any():
+        return None
+    # Elsewhere the error is 0 and the similarity 1, so only this part needs work.
+    part, (height, width) = _around(differs), predicted.shape[1:3]
+    x, y = predicted[part].astype(np.int32), true.frames[at][part].astype(np.int32)
+    x_squared, y_squared, products = x * x, y * y, x * y
+    errors = x_squared + y_squared - 2 * products
+    error = _channel_totals(errors)
+    changed_error = np.einsum(
+        "thw,thw->t", errors[..., 0] + errors[..., 1] + errors[..., 2], true.changed[at][part], dtype=float
     )
-    shape = true.shape[:3]
-    error, changed_error, changed_count = np.zeros((3, *shape))
-    whole, windowed = np.ones((2, *shape))
-    for row in range(shape[0]):
-        # The action shows where a branch differs from the no-op's; with no no-op, from any other branch.
-        references = true[row, layout.reference[row] > 0]
-        low, high = references.min(axis=0), references.max(axis=0)
-        for branch in range(shape[1]):
-            at = row, branch
-            differs = (true[at] != low) | (true[at] != high)
-            changed = differs[..., 0] | differs[..., 1] | differs[..., 2]
-            changed_count[at] = 3 * changed.sum(axis=(1, 2))
-            if not np.array_equal(predicted[at], true[at]):
-                squares = np.subtract(predicted[at], true[at], dtype=np.int32) ** 2
-                squares = squares[..., 0] + squares[..., 1] + squares[..., 2]
-                error[at], changed_error[at] = (
-                    squares.mean(axis=(1, 2)) / 3,
-                    (squares * changed).sum(axis=(1, 2)),
-                )
-                whole[at], windowed[at] = structural_similarity(predicted[at], true[at])
+
+    total, total_square = true.totals[:, at[0], at[1]]
+    squares = 2 * total_square + _channel_totals(x_squared - y_squared)
+    whole = _similarity((total + _channel_totals(x - y), total, squares, (squares - error) / 2), height * width, 1.0)
+    count, windows = _WINDOW**2, 3 * (height - _WINDOW + 1) * (width - _WINDOW + 1)
+    local = _similarity(
+        [_window_sums(plane) for plane in (x, y, x_squared + y_squared, products)], count, count / (count - 1)
+    )
+    windowed = 1 - (1 - local).reshape(len(local), -1).sum(axis=1) / windows
+    return error.sum(axis=1) / predicted[0].size, changed_error, whole.mean(axis=1), windowed
+
+
+def video_metrics(samples: Array, true: TrueVideo) -> Terms:
+    """From uint8 frames `[N, S, K, H, h, w, 3]`."""
+    predicted = (
+        samples[:, 0] if samples.shape[1] == 1 else np.rint(samples.mean(axis=1, dtype=np.float32)).astype(np.uint8)
+    )
+    shape, layout = true.frames.shape[:3], true.layout
+    measures = np.zeros((4, *shape))
+    measures[2:] = 1.0
+    for row, branch in np.ndindex(shape[:2]):
+        if (found := _compare_clip(predicted[row, branch], true, (row, branch))) is not None:
+            measures[:, row, branch] = found
+    error, changed_error, whole, windowed = measures
+    changed_count = 3 * np.count_nonzero(true.changed, axis=(-1, -2))
 
     running = np.arange(shape[2]) < layout.lengths[..., None]
 

@@ -108,18 +108,14 @@ def make_baselines(
 ) -> list[WAMAdapter]:
     """The oracle comes first. `arrays` is the env's simulator, if that is vectorised."""
     # WAMProbe 0.1 gave PointMass names and a noise level of its own.
-    noisy_id, deviation = (
-        ("noisy-linear", 0.04) if env_id == "wamprobe/PointMass-v0" else ("noisy-dynamics", 0.01)
-    )
+    noisy_id, deviation = ("noisy-linear", 0.04) if env_id == "wamprobe/PointMass-v0" else ("noisy-dynamics", 0.01)
     outputs = ("states",) if task.score is not None else ("states", "rewards", "terminated")
 
     def declared(model_id: str, stochastic: bool) -> ModelCapabilities:
         return ModelCapabilities(model_id, outputs, history=1, stochastic=stochastic, revision=__version__)
 
     def simulating(model_id: str, futures: Imagination, stochastic: bool = is_random) -> WAMAdapter:
-        return SimulatingModel(
-            declared(model_id, stochastic), futures, arrays if task.visible is None else None
-        )
+        return SimulatingModel(declared(model_id, stochastic), futures, arrays if task.visible is None else None)
 
     models = [
         simulating(oracle_id(env_id), true_futures),

@@ -71,9 +71,7 @@ class Answer:
 
     def error(self, problem: str, row: int | None = None) -> ModelError:
         others = f" and {len(self._ids) - 1} more" if row is None and len(self._ids) > 1 else ""
-        return ModelError(
-            f"model {self._capabilities.model_id!r}, on context {self._ids[row or 0]}{others}, {problem}"
-        )
+        return ModelError(f"model {self._capabilities.model_id!r}, on context {self._ids[row or 0]}{others}, {problem}")
 
     def call(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         try:
@@ -82,9 +80,7 @@ class Answer:
             cause = f"failed: {error}" if isinstance(error, WamprobeError) else f"raised {one_line(error)}"
             raise self.error(cause) from error
 
-    def array(
-        self, name: str, value: Any, shape: tuple[int | None, ...], *, open_ended: bool = False
-    ) -> Array:
+    def array(self, name: str, value: Any, shape: tuple[int | None, ...], *, open_ended: bool = False) -> Array:
         """`value` as numbers of `shape`, in which None is any size; with `open_ended`, more axes may follow."""
         sizes = ["any" if size is None else str(size) for size in shape] + ["..."] * open_ended
         expected = f"[{', '.join(sizes)}]"
@@ -95,9 +91,7 @@ class Answer:
             if array.dtype.kind not in "biuf":
                 raise TypeError(f"the dtype is {array.dtype}")
         except Exception as error:
-            raise self.error(
-                f"returned {name} that aren't numbers of shape {expected} ({one_line(error)})"
-            ) from error
+            raise self.error(f"returned {name} that aren't numbers of shape {expected} ({one_line(error)})") from error
         found = array.shape[: len(shape)] if open_ended else array.shape
         if (
             len(found) != len(shape)
@@ -127,9 +121,7 @@ class Answer:
         }
         outputs = {}
         for name in (name for name in capabilities.outputs if name in FUTURE_OUTPUTS):
-            array = self.array(
-                name, getattr(prediction, name), shapes.get(name, lead), open_ended=name == "latents"
-            )
+            array = self.array(name, getattr(prediction, name), shapes.get(name, lead), open_ended=name == "latents")
             if name == "frames":
                 if problem := range_problem(array, capabilities.frame_format):
                     raise self.error(f"returned {problem}")

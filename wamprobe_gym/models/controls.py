@@ -24,9 +24,7 @@ class FixedAction:
     @property
     def capabilities(self) -> ModelCapabilities:
         settings = {"action": self.action.tolist()}
-        return ModelCapabilities(
-            self.model_id, ("actions",), history=1, revision=__version__, settings=settings
-        )
+        return ModelCapabilities(self.model_id, ("actions",), history=1, revision=__version__, settings=settings)
 
     def predict_action(self, context: Context, *, seeds: Array) -> Array:
         return np.broadcast_to(self.action, (len(context), self.steps, *self.action.shape))
@@ -47,6 +45,4 @@ def fixed_action_choices(space: ActionSpace, noop: Array | None) -> Array:
     """Every mix of lowest, middle and highest for up to three numbers; beyond that, one axis at a time."""
     if isinstance(space, spaces.Discrete) or space.shape[0] > 3:
         return constant_actions(space, noop)
-    return np.array(
-        list(product(*([(low + high) / 2, low, high] for low, high in zip(*bounds(space), strict=True))))
-    )
+    return np.array(list(product(*([(low + high) / 2, low, high] for low, high in zip(*bounds(space), strict=True)))))

@@ -16,11 +16,7 @@ def view_of(capabilities: ModelCapabilities) -> View:
 
 def frame_shape(capabilities: ModelCapabilities) -> tuple[int, ...]:
     height, width, channels = view_of(capabilities).shape
-    return (
-        (channels, height, width)
-        if capabilities.frame_format.startswith("chw")
-        else (height, width, channels)
-    )
+    return (channels, height, width) if capabilities.frame_format.startswith("chw") else (height, width, channels)
 
 
 def to_model(frames: Array, frame_format: str) -> Array:

@@ -91,9 +91,7 @@ def _wishful(scene: Scene, actions: Array, seeds: Array) -> Array:
     assert task.solved is not None
     scores = judge(task.score, states[:, :, -1], goal)
     near = scores > np.median(scores, axis=1, keepdims=True)
-    states[:, :, -1] = np.where(
-        near[..., None], task.solved(states[:, :, -1], goal[:, None]), states[:, :, -1]
-    )
+    states[:, :, -1] = np.where(near[..., None], task.solved(states[:, :, -1], goal[:, None]), states[:, :, -1])
     return states
 
 

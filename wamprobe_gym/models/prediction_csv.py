@@ -26,9 +26,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     """The header and each later row that isn't blank, with its line number. Title rows are passed over."""
     with open_text(path) as file:
         if (size := path.stat().st_size) > MAX_CSV_BYTES:
-            raise StorageError(
-                f"{path} has {size:,} bytes; the limit for CSV is {MAX_CSV_BYTES:,}, so use .npz"
-            )
+            raise StorageError(f"{path} has {size:,} bytes; the limit for CSV is {MAX_CSV_BYTES:,}, so use .npz")
         try:
             for number, line in enumerate(islice(file, _HEADER_WITHIN), start=1):
                 for delimiter in _DELIMITERS:
@@ -77,18 +75,14 @@ def read_states(path: Path, fields: Sequence[str]) -> tuple[list[str], Array]:
         if [_normalised(cell) for cell in row[:2]] == header[:2]:
             continue
         if "".join(row[len(header) :]).strip():
-            raise StorageError(
-                f"{path}, line {number}, has {len(row)} cells, but the header has {len(header)}"
-            )
+            raise StorageError(f"{path}, line {number}, has {len(row)} cells, but the header has {len(header)}")
         values = []
         for name in (*_KEYS[1:], *fields):
             text = "0" if name not in columns else row[columns[name]] if columns[name] < len(row) else ""
             try:
                 values.append(_number(text))
             except ValueError:
-                raise StorageError(
-                    f"{path}, line {number}: {name} is {text[:40]!r}, which is not a number"
-                ) from None
+                raise StorageError(f"{path}, line {number}: {name} is {text[:40]!r}, which is not a number") from None
             marks |= {mark for mark in ",." if mark in text and name in fields}
         context_id = row[columns["context_id"]].strip().casefold() if columns["context_id"] < len(row) else ""
         table.append([ids.setdefault(context_id, len(ids)), *values])
@@ -96,17 +90,15 @@ def read_states(path: Path, fields: Sequence[str]) -> tuple[list[str], Array]:
     if not table:
         raise StorageError(f"{path} has no rows")
     if len(marks) > 1:
-        raise StorageError(
-            f"{path} has both commas and points in its numbers, so a comma may mark thousands: use one"
-        )
+        raise StorageError(f"{path} has both commas and points in its numbers, so a comma may mark thousands: use one")
     return list(ids), _as_grid(np.array(table), list(ids), lines, path)
 
 
 def _as_grid(table: Array, ids: list[str], lines: list[int], path: Path) -> Array:
     keys = table[:, :4] - [0, 0, 0, 1]
-    wrong = ~np.isfinite(table).all(axis=1) | ~(
-        (keys >= 0) & (keys == np.round(keys)) & (keys <= len(table))
-    ).all(axis=1)
+    wrong = ~np.isfinite(table).all(axis=1) | ~((keys >= 0) & (keys == np.round(keys)) & (keys <= len(table))).all(
+        axis=1
+    )
     if wrong.any():
         raise StorageError(
             f"{path}, line {lines[wrong.argmax()]}: states must be finite, and sample and branch must count from 0 "
@@ -118,14 +110,10 @@ def _as_grid(table: Array, ids: list[str], lines: list[int], path: Path) -> Arra
         raise StorageError(
             f"{path} has {len(table)} rows, far too few for its contexts, samples, branches and steps {shape}"
         )
-    counts = np.bincount(np.ravel_multi_index(tuple(index.T), shape), minlength=int(np.prod(shape))).reshape(
-        shape
-    )
+    counts = np.bincount(np.ravel_multi_index(tuple(index.T), shape), minlength=int(np.prod(shape))).reshape(shape)
     if (counts != 1).any():
         context, _, branch, step = at = tuple(np.argwhere(counts != 1)[0])
-        raise StorageError(
-            f"{path} has {counts[at]} rows for context {ids[context]}, branch {branch}, step {step + 1}"
-        )
+        raise StorageError(f"{path} has {counts[at]} rows for context {ids[context]}, branch {branch}, step {step + 1}")
     states = np.empty((*shape, table.shape[1] - 4))
     states[tuple(index.T)] = table[:, 4:]
     return states

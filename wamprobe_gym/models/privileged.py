@@ -31,13 +31,9 @@ class PrivilegedModel(ABC):
                 f"{self.capabilities.model_id!r} needs more than a Context holds; "
                 "use it through evaluate, evaluate_closed_loop or ClosedLoopWrapper"
             )
-        starts = Starts(
-            context.states, context.observations, context.actions, context.goal, context.elapsed, None
-        )
+        starts = Starts(context.states, context.observations, context.actions, context.goal, context.elapsed, None)
         scene = Scene(starts, context.ids, simulator.task, simulator.action_space, simulator)
-        return next(
-            iter(self.imagine(scene, np.asarray(actions, dtype=np.float64), np.asarray(seeds)[:, None]))
-        )
+        return next(iter(self.imagine(scene, np.asarray(actions, dtype=np.float64), np.asarray(seeds)[:, None])))
 
 
 def needs_simulator(model: object) -> bool:

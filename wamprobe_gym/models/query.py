@@ -40,9 +40,7 @@ _ENCODE_BATCH = 256
 
 def model_key(capabilities: ModelCapabilities) -> str:
     """All that a model declares which can change its answers."""
-    declared = asdict(
-        replace(capabilities, batch_size=None, settings=dict(sorted(capabilities.settings.items())))
-    )
+    declared = asdict(replace(capabilities, batch_size=None, settings=dict(sorted(capabilities.settings.items()))))
     try:
         return cache_key(declared)
     except NotPlainData as error:
@@ -52,9 +50,7 @@ def model_key(capabilities: ModelCapabilities) -> str:
 
 
 def uses_frames(capabilities: ModelCapabilities) -> bool:
-    return capabilities.goal_distance or bool(
-        {"frames", "goal_image"} & {*capabilities.inputs, *capabilities.outputs}
-    )
+    return capabilities.goal_distance or bool({"frames", "goal_image"} & {*capabilities.inputs, *capabilities.outputs})
 
 
 class Query:
@@ -87,11 +83,7 @@ class Query:
         return replace(context, **images) if images else context
 
     def _context_at(self, rows: Rows) -> Context:
-        return (
-            self.context
-            if isinstance(rows, slice) and rows == slice(0, len(self.scene))
-            else self.context[rows]
-        )
+        return self.context if isinstance(rows, slice) and rows == slice(0, len(self.scene)) else self.context[rows]
 
     def _answered(self, ask: Callable[[Rows], Outputs], *question: Array) -> Outputs:
         """`ask` in batches. With a cache, only about rows that it lacks; `question` has a row for each context."""
@@ -101,9 +93,7 @@ class Query:
             return parts[0] if len(parts) == 1 else dict(concatenate_nests(parts))
         inputs = [*(array for _, array in leaves(vars(self.context))), *question]
         prefix = model_key(self.capabilities), list(self.scene.task.fields)
-        keys = [
-            cache_key("answer", prefix, [array[row : row + 1] for array in inputs]) for row in range(count)
-        ]
+        keys = [cache_key("answer", prefix, [array[row : row + 1] for array in inputs]) for row in range(count)]
         answers = [cache.get(key) for key in keys]
         missing = np.flatnonzero([answer is None for answer in answers])
         for part in batches(len(missing), self.capabilities.batch_size or _CACHED_BATCH):

@@ -50,9 +50,7 @@ class _StepModel:
             for path, output in zip(paths, outputs, strict=False):
                 path[step] = output.reshape(len(state), -1)
             state = paths[0][step].copy()
-        states, *others = (
-            path.reshape(horizon, contexts, branches, -1).transpose(1, 2, 0, 3) for path in paths
-        )
+        states, *others = (path.reshape(horizon, contexts, branches, -1).transpose(1, 2, 0, 3) for path in paths)
         extras = zip(tuple(self.capabilities.outputs)[1:], others, strict=False)
         return Prediction(states=states, **{name: values[..., 0] for name, values in extras})
 

@@ -44,9 +44,7 @@ class _Spool:
     def _unpack(self, path: Path, name: str) -> None:
         offset = self._file.seek(0, 2)
         with opened(path, str(path)) as archive, archive.open(f"{name}.npy") as member:
-            shape, fortran, dtype = read_header(
-                member, archive.getinfo(f"{name}.npy").file_size, f"{name!r} in {path}"
-            )
+            shape, fortran, dtype = read_header(member, archive.getinfo(f"{name}.npy").file_size, f"{name!r} in {path}")
             if fortran:
                 self._file.write(read_archive(path, str(path), name.__eq__)[name].tobytes())
             else:
@@ -73,14 +71,10 @@ def _describe(path: Path) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
                 *_AXES,
                 *_NOTES,
             ) or name == entry.filename:
-                raise StorageError(
-                    f"{path} holds {name!r}; the known arrays are {', '.join((*_NOTES, *_AXES))}"
-                )
+                raise StorageError(f"{path} holds {name!r}; the known arrays are {', '.join((*_NOTES, *_AXES))}")
             with archive.open(entry) as member:
                 shapes[name] = read_header(member, entry.file_size, f"{name!r} in {path}")[0]
-    notes = {
-        name: array.tolist() for name, array in read_archive(path, str(path), _NOTES.__contains__).items()
-    }
+    notes = {name: array.tolist() for name, array in read_archive(path, str(path), _NOTES.__contains__).items()}
     notes["ids"] = notes.pop("context_ids", notes.get("ids"))
     if not isinstance(notes["ids"], list) or not all(isinstance(each, str | bytes) for each in notes["ids"]):
         raise StorageError(f"{path} needs `ids`, a one-dimensional array of the log's context ids")
@@ -105,17 +99,13 @@ class _StoredPredictions(PrivilegedModel):
         self._spool = _Spool()
         fields, horizon, cameras = log
         if path.is_dir() or path.suffix.lower() == ".npz":
-            notes, shapes = self._index_archives(
-                sorted(path.glob("*.npz")) if path.is_dir() else [path], path
-            )
+            notes, shapes = self._index_archives(sorted(path.glob("*.npz")) if path.is_dir() else [path], path)
         else:
             ids, self._table = read_states(path, fields)
             notes, shapes = {}, {"states": self._table.shape}
             self._index(ids, path)
         # For each output: the number of samples, then the shape of one.
-        sampled = {
-            name: shape[1:] if len(shape) > _AXES[name] else (1, *shape[1:]) for name, shape in shapes.items()
-        }
+        sampled = {name: shape[1:] if len(shape) > _AXES[name] else (1, *shape[1:]) for name, shape in shapes.items()}
         self.samples = max(shape[0] for shape in sampled.values())
         steps = next((shape[2] for name, shape in sampled.items() if name != "scores"), horizon)
         if {shape[0] for shape in sampled.values()} != {self.samples} or steps != horizon // require_count(
@@ -125,13 +115,12 @@ class _StoredPredictions(PrivilegedModel):
         declared = {name: notes[name] for name in _NOTES[3:] if name in notes}
         if "frames" in sampled:
             height, width = (
-                sampled["frames"][4:]
-                if str(notes.get("frame_format")).startswith("chw")
-                else sampled["frames"][3:5]
+                sampled["frames"][4:] if str(notes.get("frame_format")).startswith("chw") else sampled["frames"][3:5]
             )
             if min(height, width) <= 4:
                 raise StorageError(
-                    f"the frames in {path} have shape {list(shapes['frames'])}: if channels come first, add frame_format='chw_uint8' or 'chw_float'"
+                    f"the frames in {path} have shape {list(shapes['frames'])}: if channels come first, "
+                    "add frame_format='chw_uint8' or 'chw_float'"
                 )
             declared |= {"image_size": (height, width // max(len(cameras), 1)), "cameras": cameras}
         name = model_id or notes.get("model_id") or path.stem
@@ -142,15 +131,11 @@ class _StoredPredictions(PrivilegedModel):
 
     def _index(self, ids: Sequence[str | bytes], path: Path) -> None:
         for row, given in enumerate(ids):
-            if (
-                context_id := given.decode(errors="replace") if isinstance(given, bytes) else given
-            ) in self._where:
+            if (context_id := given.decode(errors="replace") if isinstance(given, bytes) else given) in self._where:
                 raise StorageError(f"{path} repeats the context {context_id}")
             self._where[context_id] = path, row
 
-    def _index_archives(
-        self, files: list[Path], path: Path
-    ) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
+    def _index_archives(self, files: list[Path], path: Path) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
         if not files:
             raise StorageError(f"{path} holds no .npz file")
         agreed = None
@@ -181,8 +166,7 @@ class _StoredPredictions(PrivilegedModel):
             for name in self.capabilities.outputs
         }
         return (
-            Prediction(**{name: array[:, sample] for name, array in outputs.items()})
-            for sample in range(self.samples)
+            Prediction(**{name: array[:, sample] for name, array in outputs.items()}) for sample in range(self.samples)
         )
 
 
@@ -199,6 +183,4 @@ def from_predictions(path: StrPath, log: Any, model_id: str | None = None) -> WA
 
     first = log if isinstance(log, BranchLog) else LogFolder(Path(log)).read(0)
     cameras = () if first._footage is None else first._footage.view.cameras
-    return _StoredPredictions(
-        Path(path).absolute(), model_id, (first.task.fields, first.actions.shape[2], cameras)
-    )
+    return _StoredPredictions(Path(path).absolute(), model_id, (first.task.fields, first.actions.shape[2], cameras))

@@ -31,9 +31,7 @@ def value_basis(capabilities: ModelCapabilities, task: TaskSpec) -> Basis | None
 def values_are_returns(capabilities: ModelCapabilities, task: TaskSpec, scored: bool) -> bool:
     """Whether the values are on the scale of true returns, which are scores if `scored`, else summed rewards."""
     basis = value_basis(capabilities, task)
-    return basis == ("states" if scored else "rewards") or (
-        basis == "scores" and capabilities.scores_are_returns
-    )
+    return basis == ("states" if scored else "rewards") or (basis == "scores" and capabilities.scores_are_returns)
 
 
 def missing_basis(capabilities: ModelCapabilities) -> str:
@@ -75,9 +73,7 @@ def _goal_distance(query: Query, outputs: Outputs, steps: slice, distance: Frame
             [frame_distances(own, goal, distance) for own, goal in zip(frames, query.goal_image, strict=True)]
         )
     if "frames" not in query.capabilities.inputs:
-        raise WamprobeError(
-            f"model {query.capabilities.model_id!r} needs the input 'frames' to encode a goal image"
-        )
+        raise WamprobeError(f"model {query.capabilities.model_id!r} needs the input 'frames' to encode a goal image")
     latents = held_after_end(outputs["latents"], outputs)[:, :, :, steps]
     return length(latents - query.goal_latent(latents.shape[-1])[:, None, None, None])
 

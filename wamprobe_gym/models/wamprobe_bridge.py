@@ -59,16 +59,12 @@ class _Bridge:
 
     def predict_future(self, context: Context, actions: Array, *, seeds: Array) -> Prediction:
         if (actions != actions[:, :, :1]).any():
-            raise WamprobeError(
-                "WAMProbe 0.1's adapters take one constant action, so use the reference suite"
-            )
+            raise WamprobeError("WAMProbe 0.1's adapters take one constant action, so use the reference suite")
         states = []
         for row, branch in np.ndindex(actions.shape[:2]):
             situation = str(context.ids[row]), context.state[row].tolist(), context.goal[row].tolist()
             question = _question(*situation, actions[row, branch, 0].tolist())
-            trajectory = self._adapter.predict_future(
-                *question, horizon=actions.shape[2], seed=int(seeds[row])
-            )
+            trajectory = self._adapter.predict_future(*question, horizon=actions.shape[2], seed=int(seeds[row]))
             states.append([_numbers(state) for state in trajectory.states])
         return Prediction(states=np.reshape(states, (*actions.shape[:2], *np.shape(states)[1:])))
 

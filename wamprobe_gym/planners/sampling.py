@@ -50,9 +50,7 @@ class _Sampler:
         knots[..., -1] = 1.0
         scaled = smoothing * np.broadcast_to(deviation, mean.shape).reshape(len(mean), 1, -1)
         flat = knots[:, : self._count] @ np.concatenate([scaled, mean.reshape(len(mean), 1, -1)], axis=1)
-        return self._anchored(
-            clipped(flat.reshape(len(mean), self._count, *mean.shape[1:]), space), incumbent
-        )
+        return self._anchored(clipped(flat.reshape(len(mean), self._count, *mean.shape[1:]), space), incumbent)
 
     def categorical(self, space: spaces.Discrete, probabilities: Array, incumbent: Array) -> Array:
         """Candidates from `probabilities[B, H, n]`."""
@@ -165,9 +163,7 @@ class MPPI(_Sampling):
     def plan(self, problem: PlanningProblem) -> Plan:
         space, sampler, mean = problem.action_space, _Sampler(problem, self.samples), problem.previous
         if isinstance(space, spaces.Discrete):
-            raise WamprobeError(
-                "MPPI averages actions, which Discrete ones don't allow: use CEM or RandomShooting"
-            )
+            raise WamprobeError("MPPI averages actions, which Discrete ones don't allow: use CEM or RandomShooting")
         for _ in range(self.iterations):
             candidates = sampler.around(space, mean, self.noise * _half_range(space), mean)
             scores = problem.score(candidates, guided=True)

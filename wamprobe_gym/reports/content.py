@@ -79,17 +79,13 @@ class Content:
     def findings(self) -> list[ModelFindings]:
         """Your models first. A finding that holds for several parts of the state is said once."""
         result = []
-        for model in (
-            sorted(self.run.models, key=lambda model: model.baseline) if self.summary.verdicts else ()
-        ):
+        for model in sorted(self.run.models, key=lambda model: model.baseline) if self.summary.verdicts else ():
             own = [entry for entry in self.summary.findings if entry.model_id == model.model_id]
             sentences = []
             for name in dict.fromkeys(entry.finding for entry in own):
                 first, *others = (entry for entry in own if entry.finding == name)
                 parts = [f"the {split_id(entry.metric)[1] or 'whole state'}" for entry in others]
-                sentences.append(
-                    (name, first.message + (f" Likewise for {' and '.join(parts)}." if parts else ""))
-                )
+                sentences.append((name, first.message + (f" Likewise for {' and '.join(parts)}." if parts else "")))
             verdicts: dict[str, str] = dict(self.summary.verdicts[model.model_id])
             result.append(ModelFindings(model.model_id, model.baseline, verdicts, sentences))
         return result
@@ -119,9 +115,7 @@ class Content:
         for question in dict.fromkeys(split_id(metric)[0].question for metric in self.metrics):
             own = [metric for metric in self.metrics if split_id(metric)[0].question == question]
             by_group = [
-                m
-                for m in own
-                if self.run.kind == "open_loop" and split_id(m)[1] not in ("", "frames", "latents")
+                m for m in own if self.run.kind == "open_loop" and split_id(m)[1] not in ("", "frames", "latents")
             ]
             main = self._metric_table(question, (metric for metric in own if metric not in by_group))
             sections.append((main, self._metric_table("By part of the state", by_group)))
@@ -136,16 +130,12 @@ class Content:
     def headline(self) -> Table:
         def estimate(model: str, metric: str) -> Cell:
             entry = self.intervals.get((model, metric))
-            return Cell(figure(entry and entry.estimate))
+            return Cell(figure(None if entry is None else entry.estimate))
 
         if self.run.kind == "action_chunks":
-            rows = [
-                [Cell(metric), *(estimate(model, metric) for model in self.models)] for metric in self.metrics
-            ]
+            rows = [[Cell(metric), *(estimate(model, metric) for model in self.models)] for metric in self.metrics]
             return Table("", ["metric", *self.models], rows)
-        rows = [
-            [Cell(model), *(estimate(model, metric) for metric in self._headlines)] for model in self.models
-        ]
+        rows = [[Cell(model), *(estimate(model, metric) for metric in self._headlines)] for model in self.models]
         return Table("", ["model", *(_HEADLINES.get(metric, metric) for metric in self._headlines)], rows)
 
     def extras(self) -> list[Table]:
@@ -205,9 +195,7 @@ class Content:
         run = self.run
         facts = run.settings | {"bootstrap resamples": run.resamples, "bootstrap seed": run.bootstrap_seed}
         facts |= run.libraries | {"context fingerprint": self.summary.fingerprint}
-        facts |= {
-            f"revision of {model.model_id}": model.revision for model in run.models if not model.baseline
-        }
+        facts |= {f"revision of {model.model_id}": model.revision for model in run.models if not model.baseline}
         rows = [
             [Cell(name.replace("_seed", " seed")), Cell(listed(value))]
             for name, value in facts.items()
@@ -230,9 +218,7 @@ def latency_table(latency: Sequence[Latency]) -> Table:
     rows = []
     for entry in latency:
         times = (entry.mean_seconds, entry.median_seconds, entry.p95_seconds)
-        memory = (
-            "not reported" if entry.peak_memory_bytes is None else figure(entry.peak_memory_bytes / 2**30)
-        )
+        memory = "not reported" if entry.peak_memory_bytes is None else figure(entry.peak_memory_bytes / 2**30)
         cells = [
             entry.model_id,
             str(entry.calls),

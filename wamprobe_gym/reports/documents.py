@@ -13,9 +13,7 @@ from wamprobe_gym.reports.content import Content, figure
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "~": "&#126;", "$": "&#36;", "@": "&#64;"}
 # An underscore inside a word is plain text already; a colon or a dot matters only where it would make a link.
-_MARKDOWN_SYNTAX = re.compile(
-    r"[\\`*\[\]|#&<>~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE
-)
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|#&<>~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
 
 def _as_markdown_text(value: object) -> str:

@@ -27,9 +27,7 @@ def filmstrip_png(true: Array, predicted: Array) -> str:
         for branch in (first, second)
         for label, side in (("true", true), ("predicted", predicted))
     ]
-    sheet = Image.new(
-        "RGB", (_LABEL_WIDTH + len(steps) * (width + _GAP), 4 * (_SIDE + _GAP) + 3 * _GAP), "white"
-    )
+    sheet = Image.new("RGB", (_LABEL_WIDTH + len(steps) * (width + _GAP), 4 * (_SIDE + _GAP) + 3 * _GAP), "white")
     for row, (label, frames) in enumerate(rows):
         top = row * (_SIDE + _GAP) + (row // 2) * 3 * _GAP
         ImageDraw.Draw(sheet).text((2, top + _SIDE // 2 - 6), label, fill="#47505c")

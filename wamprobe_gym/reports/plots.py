@@ -55,21 +55,15 @@ class _Axes:
     def at(self, x: float, y: float) -> Point:
         across, up = ((value - low) / (high - low) for value, (low, high) in ((x, self._x), (y, self._y)))
         bottom = self._height - _BOTTOM
-        return round(self._left + across * (_WIDTH - self._left - _RIGHT), 1), round(
-            bottom - up * (bottom - _TOP), 1
-        )
+        return round(self._left + across * (_WIDTH - self._left - _RIGHT), 1), round(bottom - up * (bottom - _TOP), 1)
 
     def line(self, points: Iterable[Point], colour: str, kind: str) -> None:
         path = " ".join("{},{}".format(*self.at(*point)) for point in points)
-        self._marks.append(
-            Markup('<polyline class="{}" stroke="{}" points="{}"/>').format(kind, colour, path)
-        )
+        self._marks.append(Markup('<polyline class="{}" stroke="{}" points="{}"/>').format(kind, colour, path))
 
     def dot(self, point: Point, colour: str, *, hollow: bool = False) -> None:
         mark = Markup('<circle cx="{}" cy="{}" r="{}" stroke="{}" fill="{}"/>')
-        self._marks.append(
-            mark.format(*self.at(*point), 4.2 if hollow else 2.2, colour, "none" if hollow else colour)
-        )
+        self._marks.append(mark.format(*self.at(*point), 4.2 if hollow else 2.2, colour, "none" if hollow else colour))
 
     def _text(self, x: float, y: float, text: str, anchor: str = "middle", extra: str = "") -> None:
         mark = Markup('<text x="{}" y="{}" text-anchor="{}"{}>{}</text>')
@@ -147,9 +141,7 @@ def horizon_plots(content: Content) -> list[Plot]:
                 series.setdefault(entry.model_id, []).append((float(entry.at), value))
         steps = sorted({x for curve in series.values() for x, _ in curve})
         if len(steps) > 1:
-            plots.append(
-                _curves(content, metric, "steps ahead", series, {step: figure(step) for step in steps})
-            )
+            plots.append(_curves(content, metric, "steps ahead", series, {step: figure(step) for step in steps}))
     return plots
 
 
@@ -170,26 +162,15 @@ def control_plots(content: Content) -> list[Plot]:
     plots = []
     for metric in ("closed_loop_success", "closed_loop_return"):
         entries = [
-            entry
-            for entry in content.summary.intervals
-            if entry.metric == metric and entry.estimate is not None
+            entry for entry in content.summary.intervals if entry.metric == metric and entry.estimate is not None
         ]
         if not entries:
             continue
-        ends = [
-            value
-            for entry in entries
-            for value in (entry.estimate, entry.lower, entry.upper)
-            if value is not None
-        ]
+        ends = [value for entry in entries for value in (entry.estimate, entry.lower, entry.upper) if value is not None]
         x = _span([0.0, 1.0] if metric == "closed_loop_success" else ends)
         axes = _Axes(x, (len(entries) - 0.4, -0.6), _TOP + _BOTTOM + 22 * len(entries), 112)
-        names = (
-            entry.model_id if len(entry.model_id) <= 19 else f"{entry.model_id[:18]}…" for entry in entries
-        )
-        axes.grid(
-            ("estimate and 95% interval", ""), None, {float(row): name for row, name in enumerate(names)}
-        )
+        names = (entry.model_id if len(entry.model_id) <= 19 else f"{entry.model_id[:18]}…" for entry in entries)
+        axes.grid(("estimate and 95% interval", ""), None, {float(row): name for row, name in enumerate(names)})
         for row, entry in enumerate(entries):
             colour = _colour(content, entry.model_id)
             if entry.lower is not None and entry.upper is not None:

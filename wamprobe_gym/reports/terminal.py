@@ -24,9 +24,7 @@ def table_text(table: Table) -> str:
 
 
 def _wrapped(text: str, indent: str) -> str:
-    return textwrap.fill(
-        text, _WIDTH, initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False
-    )
+    return textwrap.fill(text, _WIDTH, initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False)
 
 
 def _model_lines(model: ModelFindings, spelled_out: int) -> Iterator[str]:
@@ -39,9 +37,7 @@ def _model_lines(model: ModelFindings, spelled_out: int) -> Iterator[str]:
         yield _wrapped(f"{model.model_id}: {rest}", "  ")
     else:
         yield f"  {model.model_id}:"
-        yield from (
-            _wrapped(f"- {sentence} [{name}]", "    ") for name, sentence in model.findings[:spelled_out]
-        )
+        yield from (_wrapped(f"- {sentence} [{name}]", "    ") for name, sentence in model.findings[:spelled_out])
         yield from [_wrapped(f"- Also: {rest}", "    ")] if rest else []
     if 0 < len(untested) < len(model.verdicts) and spelled_out:
         yield _wrapped(f"- Not tested: {' '.join(untested)}", "    ")
@@ -60,9 +56,7 @@ def plain_text(summary: RunSummary) -> str:
         )
         blocks.append("\n".join(["Findings", *lines]))
     blocks.append(table_text(content.headline()))
-    absent = {
-        skip.model_id: skip.reason for skip in summary.run.skipped if skip.model_id not in content.models
-    }
+    absent = {skip.model_id: skip.reason for skip in summary.run.skipped if skip.model_id not in content.models}
     if notes := [
         *summary.notes,
         *(f"{model_id} was skipped: {reason}." for model_id, reason in absent.items()),

@@ -32,9 +32,9 @@ def differences(first: Any, second: Any, path: str) -> Iterator[str]:
     elif (expected := np.asarray(first)).shape != (found := np.asarray(second)).shape:
         yield f"{path} has the shape {found.shape} instead of {expected.shape}"
     elif expected.dtype != object and (unequal := (expected != found) & ~_both_nan(expected, found)).any():
-        index = tuple(np.argwhere(unequal)[0].tolist())
-        place = f"{path}{list(index)}" if index else path
-        yield f"{place} is {found.item(index)!r} instead of {expected.item(index)!r}"
+        at = tuple(np.argwhere(unequal)[0].tolist())
+        place = f"{path}{list(at)}" if at else path
+        yield f"{place} is {found.item(at)!r} instead of {expected.item(at)!r}"
 
 
 def _both_nan(first: Any, second: Any) -> Any:
@@ -42,9 +42,7 @@ def _both_nan(first: Any, second: Any) -> Any:
 
 
 def _run(env: Env, actions: list[Any]) -> list[dict[str, Any]]:
-    clocks = [
-        layer._stats_key for layer in layers_of(env) if isinstance(layer, wrappers.RecordEpisodeStatistics)
-    ]
+    clocks = [layer._stats_key for layer in layers_of(env) if isinstance(layer, wrappers.RecordEpisodeStatistics)]
     trace = []
     for action in actions:
         outcome: dict[str, Any] = dict(zip(_OUTCOME, deepcopy(env.step(action)), strict=True))

@@ -20,10 +20,10 @@ def require_unfilmed(env: Env) -> None:
 
 
 def lift_time_limit(env: Env) -> None:
-    """Let a branch run past the episode's time limit. The next restore brings the limit back."""
+    """Let a branch run past the episode's time limit. The next restore or reset brings the limit back."""
     for layer in layers_of(env):
         if isinstance(layer, wrappers.TimeLimit):
-            layer._max_episode_steps = sys.maxsize
+            vars(layer)["_elapsed_steps"] = -sys.maxsize
         elif isinstance(layer, wrappers.Autoreset):
             layer.autoreset = False
 

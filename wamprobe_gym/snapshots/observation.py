@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
-from gymnasium.vector.utils import concatenate
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from wamprobe_gym.snapshots.base import base_observation, journal_of
 from wamprobe_gym.snapshots.layers import Env, layers_of
@@ -16,7 +16,9 @@ def _through(layer: Any, inner: Any) -> Any:
     if callable(getattr(layer, "observe", None)):
         return layer.observe()
     if isinstance(layer, wrappers.FrameStackObservation):
-        return concatenate(layer.env.observation_space, layer.obs_queue, layer.stacked_obs)
+        space = layer.env.observation_space
+        scratch: Any = create_empty_array(space, layer.stack_size)
+        return concatenate(space, layer.obs_queue, scratch)
     if isinstance(layer, wrappers.MaxAndSkipObservation):
         # Its buffer outlives a reset, so only the step count tells whether the buffer was ever shown.
         clocks = [each for each in layers_of(layer) if isinstance(each, wrappers.TimeLimit)]

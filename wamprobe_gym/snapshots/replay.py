@@ -23,9 +23,7 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
     def spec(self) -> Any:  # type: ignore[override]
         return self.env.spec
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         generator = None if seed is not None else deepcopy(self.env.np_random)
         self.observation, info = self.env.reset(seed=seed, options=options)
         self.opening = {"seed": seed, "options": deepcopy(options), "generator": generator}

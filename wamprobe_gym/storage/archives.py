@@ -69,9 +69,7 @@ def read_header(member: IO[bytes], size: int, label: str) -> tuple[tuple[int, ..
     return shape, fortran, dtype
 
 
-def read_archive(
-    source: Path | bytes, label: str, wanted: Callable[[str], bool] = bool
-) -> dict[str, NDArray[Any]]:
+def read_archive(source: Path | bytes, label: str, wanted: Callable[[str], bool] = bool) -> dict[str, NDArray[Any]]:
     arrays: dict[str, NDArray[Any]] = {}
     with opened(source, label) as archive:
         if (total := sum(entry.file_size for entry in archive.infolist())) > MAX_UNPACKED_BYTES:
@@ -81,9 +79,7 @@ def read_archive(
                 continue
             with archive.open(entry) as member:
                 shape, fortran, dtype = read_header(member, entry.file_size, f"{name!r} in {label}")
-                arrays[name] = np.frombuffer(member.read(), dtype).reshape(
-                    shape, order="F" if fortran else "C"
-                )
+                arrays[name] = np.frombuffer(member.read(), dtype).reshape(shape, order="F" if fortran else "C")
     return arrays
 
 

@@ -1,6 +1,7 @@
 """Versioned, self-checksummed JSON documents, and text files however they were saved."""
 
 import codecs
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Self, TextIO
@@ -47,16 +48,24 @@ def read_json(path: Path) -> Any:
     return parse_json(read_text(path), str(path))
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object of a JSON Lines file with its line number. Blank lines are passed over."""
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Each line that isn't blank, stripped, with its number."""
     with open_text(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), start=1):
             if len(line) == MAX_LINE_CHARACTERS:
                 raise StorageError(f"{path}, line {number}, is over {MAX_LINE_CHARACTERS:,} characters long")
             if text := line.strip().lstrip("\ufeff"):
-                if not isinstance(record := parse_json(text, f"{path}, line {number},"), dict):
-                    raise StorageError(f"{path}, line {number}, is not a JSON object")
-                yield number, record
+                yield number, text
+
+
+def parse_json_line(text: str, path: Path, number: int) -> dict[str, Any]:
+    if not isinstance(record := parse_json(text, f"{path}, line {number},"), dict):
+        raise StorageError(f"{path}, line {number}, is not a JSON object")
+    return record
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    return ((number, parse_json_line(text, path, number)) for number, text in read_lines(path))
 
 
 def json_bytes(value: Any, *, indent: bool = False) -> bytes:
@@ -65,9 +74,14 @@ def json_bytes(value: Any, *, indent: bool = False) -> bytes:
     return orjson.dumps(value, option=options | (orjson.OPT_INDENT_2 if indent else 0))
 
 
+def canonical_json(value: Any) -> bytes:
+    """Sorted keys, no spaces, UTF-8. The standard library spells numbers the same in every release."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
+
+
 def content_sha256(value: Any) -> str:
-    """A checksum of what a JSON value says, whatever its spacing or key order."""
-    return sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS | orjson.OPT_SERIALIZE_NUMPY))
+    """A checksum of what a parsed JSON value says, whatever its spacing or key order."""
+    return sha256(canonical_json(value))
 
 
 def first_problem(error: ValidationError) -> str:
@@ -93,7 +107,8 @@ class Document(Part):
 
     def to_bytes(self, *, indent: bool = True) -> bytes:
         body = self.model_dump(exclude={"sha256"}) | {"format": self.FORMAT, "version": self.VERSION}
-        return json_bytes(body | {"sha256": content_sha256(body)}, indent=indent)
+        as_read = orjson.loads(json_bytes(body))
+        return json_bytes(body | {"sha256": content_sha256(as_read)}, indent=indent)
 
     @classmethod
     def parse(cls, body: Any, label: str) -> Self:

@@ -90,11 +90,7 @@ def _prefix_metrics(scene: Scene, chunks: Array, prefixes: Sequence[int]) -> Ite
     task, starts = scene.task, scene.starts
     futures = scene.require_simulator("executing").rollout(starts, clipped(chunks.copy(), scene.action_space))
     moved = list(task.groups.get("effector") or whole_state(task))
-    scores = (
-        futures.rewards.cumsum(axis=-1)
-        if task.score is None
-        else judge(task.score, futures.states, starts.goal)
-    )
+    scores = futures.rewards.cumsum(axis=-1) if task.score is None else judge(task.score, futures.states, starts.goal)
     for prefix in prefixes:
         yield f"prefix_score_{prefix}", scores[..., prefix - 1].mean(axis=1)
         yield (
@@ -134,8 +130,7 @@ class _RunChunks:
         for model in self.models:
             variants = [_configured(model, setting) for setting in self.settings]
             answers = [
-                (*self._ask(variant, scene), getattr(variant, "peak_memory_bytes", None))
-                for variant in variants
+                (*self._ask(variant, scene), getattr(variant, "peak_memory_bytes", None)) for variant in variants
             ]
             for setting, (chunks, seconds, memory) in zip(self.settings, answers, strict=True):
                 siblings = [other for other, *_ in answers if other is not chunks]
@@ -177,17 +172,13 @@ def evaluate_action_chunks(
     """
     listed, cache, settings = model_list(models), open_cache(cache_dir), list(settings) or [{}]
     if not listed or any("actions" not in model.capabilities.outputs for model in listed):
-        raise WamprobeError(
-            "this study needs models that declare the output 'actions' and have predict_action"
-        )
+        raise WamprobeError("this study needs models that declare the output 'actions' and have predict_action")
     labels = {_label(model, setting): model for model in listed for setting in settings}
     require_distinct([_label(model, setting) for model in listed for setting in settings])
     if cache is not None:
         warn_if_uncached(listed)
     recipe = recipe_for(listed, Environment.of(env, env_kwargs), suite, contexts, seed, None)
-    steps = sorted(
-        {require_count("a prefix", prefix, MAX_HORIZON) for prefix in prefixes or [recipe.horizon]}
-    )
+    steps = sorted({require_count("a prefix", prefix, MAX_HORIZON) for prefix in prefixes or [recipe.horizon]})
     job = _RunChunks(listed, settings, recipe, require_count("seeds", seeds, 1000), steps, cache)
     with closing(recipe.environment):
         tables, pieces = zip(*run_pieces(job, recipe.pieces(), executor), strict=True)
@@ -202,9 +193,7 @@ def evaluate_action_chunks(
         )
         skipped += [Skip(model_id=label, metric=metric, reason=reason) for metric, reason in reasons.items()]
         peak = max(filter(None, (piece[label].peak_memory for piece in pieces)), default=None)
-        latency.append(
-            latency_of(label, [seconds for piece in pieces for seconds in piece[label].seconds], peak)
-        )
+        latency.append(latency_of(label, [seconds for piece in pieces for seconds in piece[label].seconds], peak))
     run = RunRecord(
         kind="action_chunks",
         settings={

@@ -67,17 +67,13 @@ def _skips(controller: Controller, terms: Terms) -> Iterator[Skip]:
     }
     model_id = controller.model.capabilities.model_id
     return (
-        Skip(model_id=model_id, metric=name, reason=reasons[name])
-        for name in CLOSED_LOOP_METRICS
-        if name not in terms
+        Skip(model_id=model_id, metric=name, reason=reasons[name]) for name in CLOSED_LOOP_METRICS if name not in terms
     )
 
 
 def _with_budgets(planner: Any, budgets: Sequence[int]) -> dict[int, Any]:
     if budgets and not (is_dataclass(planner) and hasattr(planner, "samples")):
-        raise WamprobeError(
-            f"budgets need a planner with a `samples` field, which {type(planner).__name__} lacks"
-        )
+        raise WamprobeError(f"budgets need a planner with a `samples` field, which {type(planner).__name__} lacks")
     return {budget: replace(planner, samples=budget) for budget in sorted(budgets)}
 
 
@@ -94,12 +90,8 @@ def _budget_sweep(
         if each.plans
         for budget, planner in planners.items()
     ]
-    outcomes = replace(tournament, controllers=[controller for _, controller in entrants]).play(
-        episodes, executor
-    )
-    estimates = resampler.estimates(
-        {index: _terms(outcome.metrics) for index, outcome in enumerate(outcomes)}
-    )
+    outcomes = replace(tournament, controllers=[controller for _, controller in entrants]).play(episodes, executor)
+    estimates = resampler.estimates({index: _terms(outcome.metrics) for index, outcome in enumerate(outcomes)})
     for index, (budget, controller) in enumerate(entrants):
         for metric in ("closed_loop_success", "closed_loop_return", "optimism"):
             if metric in estimates[index]:
@@ -119,9 +111,7 @@ def _offline_correlation(offline: Result, terms: Mapping[str, Terms]) -> Iterato
         models = [model_id for model_id in values.index if model_id in terms]
         returns = shown(np.array([terms[model_id]["closed_loop_return"][:, 0].mean() for model_id in models]))
         spearman, p_value = spearman_test(values[models].to_numpy(), returns)
-        yield Correlation(
-            metric=metric, spearman=number(spearman), p_value=number(p_value), models=len(models)
-        )
+        yield Correlation(metric=metric, spearman=number(spearman), p_value=number(p_value), models=len(models))
 
 
 def _planner_name(planner: Any) -> str:
@@ -214,9 +204,7 @@ def evaluate_closed_loop(
             RandomActions(environment.simulator.action_space, 1), task, planner, horizon, execute_prefix
         )
         planners = _with_budgets(like.planner, budgets)
-        own = [
-            Controller.of(model, task, planner, horizon, execute_prefix, frame_distance) for model in listed
-        ]
+        own = [Controller.of(model, task, planner, horizon, execute_prefix, frame_distance) for model in listed]
         tournament = Tournament(environment, plan, own, cache)
         for controller in own if cache is not None else ():
             if environment.key() is None or controller_key(controller) is None:
@@ -233,9 +221,7 @@ def evaluate_closed_loop(
         origin = origin_of(environment.env, suite or "random starts", seed)
         table = _episode_table(tournament, episodes, origin.label)
         # Controls that use no model are quick and can't fail, so they go first.
-        order = sorted(
-            own + added, key=lambda each: each.plans or each.model.capabilities.model_id not in CONTROLS
-        )
+        order = sorted(own + added, key=lambda each: each.plans or each.model.capabilities.model_id not in CONTROLS)
         tournament = replace(tournament, controllers=order)
         played = {
             each.model.capabilities.model_id: outcome
@@ -247,9 +233,7 @@ def evaluate_closed_loop(
     metrics = {model_id: played[model_id].metrics for model_id in ids}
     if oracle := next((each.model.capabilities.model_id for each in order if is_oracle(each.model)), None):
         best = metrics[oracle]["closed_loop_return"]
-        metrics = {
-            name: own | {"planning_gap": best - own["closed_loop_return"]} for name, own in metrics.items()
-        }
+        metrics = {name: own | {"planning_gap": best - own["closed_loop_return"]} for name, own in metrics.items()}
     terms = {model_id: _terms(values) for model_id, values in metrics.items()}
     settings = {
         "env": origin.label,
@@ -257,9 +241,7 @@ def evaluate_closed_loop(
         "steps": plan.steps,
         "planner": _planner_name(like.planner),
     }
-    settings |= {"planning horizon": like.horizon, "executed prefix": like.prefix} | (
-        {"suite": suite} if suite else {}
-    )
+    settings |= {"planning horizon": like.horizon, "executed prefix": like.prefix} | ({"suite": suite} if suite else {})
     for each in added:
         if each.model.capabilities.model_id == "best-fixed-action":
             settings["best fixed action"] = each.model.action.tolist()
@@ -269,11 +251,7 @@ def evaluate_closed_loop(
         libraries=origin.libraries,
         models=[model_entry(each.model, judged_on(each.model.capabilities)) for each in own + added],
         skipped=[
-            *(
-                skip
-                for each, name in zip(own + added, ids, strict=True)
-                for skip in _skips(each, terms[name])
-            ),
+            *(skip for each, name in zip(own + added, ids, strict=True) for skip in _skips(each, terms[name])),
             *left_out,
         ],
         budget_sweep=sweep,

@@ -31,18 +31,14 @@ class Comparison(Document):
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Comparison":
-        return cls(**{name: None if value != value else value for name, value in values.items()})
+        return cls.model_validate({name: None if value != value else value for name, value in values.items()})
 
 
 def _what_differs(left: Result, right: Result, column: str) -> str:
     ours, theirs = (getattr(side._contexts, column) for side in (left, right))
-    pairs = {
-        name: (left._run.settings.get(name), right._run.settings.get(name)) for name in _CONTEXT_SETTINGS
-    }
+    pairs = {name: (left._run.settings.get(name), right._run.settings.get(name)) for name in _CONTEXT_SETTINGS}
     pairs |= {"kind of run": (left.kind, right.kind), "number of contexts": (len(ours), len(theirs))}
-    pairs |= {
-        name: (version, right._run.libraries.get(name)) for name, version in left._run.libraries.items()
-    }
+    pairs |= {name: (version, right._run.libraries.get(name)) for name, version in left._run.libraries.items()}
     named = [f"{name} {a!r} against {b!r}" for name, (a, b) in pairs.items() if a != b and None not in (a, b)]
     shared = f"{len(np.intersect1d(ours, theirs))} contexts have the same {'content' if column == 'digests' else 'id'}"
     return "; ".join([*named, shared])
@@ -52,9 +48,7 @@ def _alignment(left: Result, right: Result) -> tuple[Array, str]:
     """For each of the left's rows, the right's row; and what the pairing rests on."""
     by_content = None not in (left.fingerprint, right.fingerprint)
     column = "digests" if by_content else "ids"
-    ours, theirs = (
-        np.lexsort((side._contexts.ids, getattr(side._contexts, column))) for side in (left, right)
-    )
+    ours, theirs = (np.lexsort((side._contexts.ids, getattr(side._contexts, column))) for side in (left, right))
     same = np.array_equal(getattr(left._contexts, column)[ours], getattr(right._contexts, column)[theirs])
     stated = [(left._run.settings.get(name), right._run.settings.get(name)) for name in _CONTEXT_SETTINGS]
     if not same or (not by_content and any(a != b and None not in (a, b) for a, b in stated)):
@@ -64,9 +58,7 @@ def _alignment(left: Result, right: Result) -> tuple[Array, str]:
     return theirs[ours.argsort()], "content" if by_content else "ids alone"
 
 
-def paired_comparison(
-    left: Result, left_model: str, right: Result, right_model: str, metric: str
-) -> dict[str, Any]:
+def paired_comparison(left: Result, left_model: str, right: Result, right_model: str, metric: str) -> dict[str, Any]:
     ours, theirs = left._terms_of(left_model, metric), right._terms_of(right_model, metric)
     if split_id(metric)[0].interval == "none":
         raise WamprobeError(f"{metric} is a test, not a size, so a difference in it means nothing")

@@ -1,6 +1,5 @@
 """Data sets as JSON Lines: one self-checksummed record for each context. Also validates WAMProbe 0.1's."""
 
-import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -10,9 +9,8 @@ from pydantic import Field, ValidationError
 
 from wamprobe_gym.core.errors import StorageError
 from wamprobe_gym.core.log import BranchLog
-from wamprobe_gym.storage.archives import sha256
 from wamprobe_gym.storage.atomic import write_file
-from wamprobe_gym.storage.documents import Part, first_problem, read_json_lines
+from wamprobe_gym.storage.documents import Part, canonical_json, content_sha256, first_problem, read_json_lines
 
 FORMAT, VERSION = "wamprobe-gym/dataset", 1
 _Point = tuple[float, float]
@@ -32,9 +30,7 @@ class DatasetRecord(Part):
     context_id: str
     episode: str
     phase: str
-    history: list[list[float]] = Field(
-        min_length=1, description="[T, D] visible states; the last is the present."
-    )
+    history: list[list[float]] = Field(min_length=1, description="[T, D] visible states; the last is the present.")
     past_actions: list[list[float]] | list[int]
     goal: list[float]
     actions: list[list[list[float]]] | list[list[int]] = Field(min_length=1)
@@ -82,10 +78,6 @@ class _WamprobeRecord(Part):
     actions: list[_PointAction] | list[_ManipulationAction] = Field(min_length=2)
 
 
-def _canonical(record: dict[str, Any]) -> bytes:
-    return json.dumps(record, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
-
-
 def _lines(logs: Iterable[BranchLog], total: int) -> Iterator[bytes]:
     for log in logs:
         origin, context = log._origin, log.context
@@ -107,7 +99,7 @@ def _lines(logs: Iterable[BranchLog], total: int) -> Iterator[bytes]:
         columns |= {"states": log.states, "returns": log.returns}
         for row in range(len(log)):
             record = shared | {name: values[row].tolist() for name, values in columns.items()}
-            yield _canonical(record | {"record_sha256": sha256(_canonical(record))}) + b"\n"
+            yield canonical_json(record | {"record_sha256": content_sha256(record)}) + b"\n"
 
 
 def export_dataset(logs: Iterable[BranchLog], total: int, path: Path) -> None:
@@ -132,9 +124,7 @@ def _check_ours(body: dict[str, Any]) -> _Checked:
 def _check_wamprobe(body: dict[str, Any]) -> _Checked:
     record = _WamprobeRecord.model_validate(body)
     is_point = record.state_kind == "pointmass-2d"
-    if is_point != isinstance(record.context, _PointContext) or is_point != isinstance(
-        record.actions[0], _PointAction
-    ):
+    if is_point != isinstance(record.context, _PointContext) or is_point != isinstance(record.actions[0], _PointAction):
         raise ValueError(f"its context and actions are not of the kind {record.state_kind}")
     if len({action.name for action in record.actions}) != len(record.actions):
         raise ValueError("two of its actions have the same name")
@@ -146,9 +136,7 @@ def _check(body: dict[str, Any]) -> _Checked:
         raise ValueError(
             f"it has format version {version}, and this release reads up to {VERSION}: upgrade wamprobe-gym"
         )
-    if body.get("record_sha256") != sha256(
-        _canonical({key: body[key] for key in body if key != "record_sha256"})
-    ):
+    if body.get("record_sha256") != content_sha256({key: body[key] for key in body if key != "record_sha256"}):
         raise ValueError("it doesn't match its record_sha256, so it was altered or damaged")
     return _check_wamprobe(body) if "schema_version" in body else _check_ours(body)
 

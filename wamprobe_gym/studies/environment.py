@@ -16,6 +16,7 @@ from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.core.versions import library_versions
 from wamprobe_gym.envs.simulators import is_random, simulator_for
+from wamprobe_gym.envs.stepping import SteppingSimulator
 from wamprobe_gym.snapshots.check import check_snapshot
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.storage.cache import cache_key
@@ -33,9 +34,7 @@ class Environment:
     own_task: TaskSpec | None = None
 
     @classmethod
-    def of(
-        cls, env: str | Env, kwargs: Mapping[str, Any] | None = None, task: TaskSpec | None = None
-    ) -> Environment:
+    def of(cls, env: str | Env, kwargs: Mapping[str, Any] | None = None, task: TaskSpec | None = None) -> Environment:
         if not isinstance(env, str):
             layers_of(env)
             if kwargs:
@@ -51,9 +50,7 @@ class Environment:
             raise MissingDependencyError(
                 f"the env {origin.label} isn't registered, or had wrappers that a log can't name"
             )
-        return cls(
-            str(origin.env_id), {**origin.env_kwargs, "max_episode_steps": origin.time_limit or -1}, task
-        )
+        return cls(str(origin.env_id), {**origin.env_kwargs, "max_episode_steps": origin.time_limit or -1}, task)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Environment, (self.given, self.kwargs, self.own_task)
@@ -76,6 +73,11 @@ class Environment:
     @cached_property
     def simulator(self) -> Simulator:
         return simulator_for(self.env, self.own_task)
+
+    @property
+    def forked_env(self) -> Env:
+        """The env that the simulator drives: `env`, with a journal on top if it is bare and restored by replay."""
+        return self.simulator.env if isinstance(self.simulator, SteppingSimulator) else self.env
 
     def with_defaults(self, kwargs: Mapping[str, Any]) -> Environment:
         """The same env with these arguments, unless the user gave them or made the env."""

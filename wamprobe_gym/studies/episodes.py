@@ -58,9 +58,7 @@ def play(
     rows, taken, leftover = np.arange(len(starts)), 0, None
     while len(rows) and taken < plan.steps:
         ids = decision_ids(seeds[rows], taken)
-        scene = Scene(
-            starts, ids, simulator.task, simulator.action_space, simulator, is_random=plan.is_random
-        )
+        scene = Scene(starts, ids, simulator.task, simulator.action_space, simulator, is_random=plan.is_random)
         began = time.perf_counter()
         decisions = controller.decide(scene, plan.steps - taken, leftover)
         seconds = time.perf_counter() - began
@@ -86,9 +84,7 @@ def _optimism(step: Step, simulator: Simulator) -> Array:
     scene, decisions = step.scene, step.decisions
     noise = seeding.seeds(seeding.derive(seeding.text_keys(scene.ids), "check"), 1)[:, 0]
     futures = simulator.rollout(scene.starts, decisions.chosen(decisions.candidates)[:, None], noise=noise)
-    return np.asarray(
-        decisions.chosen(decisions.scores) - futures.returns(scene.task, scene.starts.goal)[:, 0]
-    )
+    return np.asarray(decisions.chosen(decisions.scores) - futures.returns(scene.task, scene.starts.goal)[:, 0])
 
 
 def run_episodes(
@@ -107,18 +103,12 @@ def run_episodes(
             decided[rows] += 1
             optimism[rows] += _optimism(step, simulator) if judged else 0.0
         returns[rows] = (
-            returns[rows] + step.transition.rewards
-            if task.score is None
-            else judge(task.score, now.state, now.goal)
+            returns[rows] + step.transition.rewards if task.score is None else judge(task.score, now.state, now.goal)
         )
         success[rows] = step.transition.success
-        first_success[rows] = np.fmin(
-            first_success[rows], np.where(step.transition.success == 1, step.number, np.nan)
-        )
+        first_success[rows] = np.fmin(first_success[rows], np.where(step.transition.success == 1, step.number, np.nan))
         if step.decisions.states is not None and (step.offset + 1) % skip == 0:
-            predicted = step.decisions.chosen(step.decisions.states[:, :, step.offset // skip])[
-                step.deciding_rows
-            ]
+            predicted = step.decisions.chosen(step.decisions.states[:, :, step.offset // skip])[step.deciding_rows]
             error[rows] += length((predicted - now.state)[:, fields])
             motion[rows] += length((now.state - step.scene.starts.state[step.deciding_rows])[:, fields])
     metrics = {

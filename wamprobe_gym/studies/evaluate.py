@@ -64,9 +64,7 @@ def baselines(log: Any) -> list[WAMAdapter]:
     arrays = None
     if is_ours(source.origin.env_id, "planar") and first._starts.snapshots is None:
         arrays = source.environment.simulator
-    return make_baselines(
-        source.task, source.origin.env_id, is_random=first.all_states.shape[1] > 1, arrays=arrays
-    )
+    return make_baselines(source.task, source.origin.env_id, is_random=first.all_states.shape[1] > 1, arrays=arrays)
 
 
 def recipe_for(
@@ -93,9 +91,7 @@ def profile_with_baselines(
     executor: Executor | None,
 ) -> Result:
     """The models beside the baselines, on the pooled contexts of one or more tasks."""
-    recipes = [
-        recipe_for(models, environment, suite, contexts, seed, horizon) for environment in environments
-    ]
+    recipes = [recipe_for(models, environment, suite, contexts, seed, horizon) for environment in environments]
     listed = model_list([*models, *environment_baselines(recipes[0].environment, recipes[0].draws > 1)])
     options = ScoringOptions(seed, DEFAULT_SAMPLES, True, None, open_cache(cache_dir))
     return profile(listed, [RecipeSource(recipe) for recipe in recipes], options, DEFAULT_RESAMPLES, executor)
@@ -141,13 +137,9 @@ def evaluate(
     sources: Sequence[Source]
     if _names_an_env(log):
         seed = 0 if seed is None else seed
-        sources = [
-            RecipeSource(recipe_for(listed, Environment.of(log, env_kwargs), suite, contexts, seed, horizon))
-        ]
+        sources = [RecipeSource(recipe_for(listed, Environment.of(log, env_kwargs), suite, contexts, seed, horizon))]
     elif any(value is not None for value in (suite, contexts, horizon, env_kwargs)):
-        raise WamprobeError(
-            "suite, contexts, horizon and env_kwargs go with an env id; a log has settled them"
-        )
+        raise WamprobeError("suite, contexts, horizon and env_kwargs go with an env id; a log has settled them")
     else:
         sources = recorded = recorded_sources(log)
         seed = (recorded[0].origin.seed or 0) if seed is None else seed

@@ -46,9 +46,7 @@ def _panels(truth: Truth, row: int, predicted: Array) -> list[Panel]:
     return panels
 
 
-def batch_examples(
-    capabilities: ModelCapabilities, truth: Truth, terms: Terms, outputs: Outputs
-) -> list[Example]:
+def batch_examples(capabilities: ModelCapabilities, truth: Truth, terms: Terms, outputs: Outputs) -> list[Example]:
     examples = []
     for metric in _SIGN_OF_BAD.keys() & terms.keys():
         values = shown(terms[metric][:, -1, 0])
@@ -58,14 +56,10 @@ def batch_examples(
             if metric == "psnr":
                 true = truth.frames(view_of(capabilities))[row]
                 picture = {"filmstrip_png": filmstrip_png(true, outputs["frames"][row, 0])}
-                examples.append(
-                    Example.model_validate(shared | picture | {"metric": metric, "value": values[row]})
-                )
+                examples.append(Example.model_validate(shared | picture | {"metric": metric, "value": values[row]}))
             else:
                 panels = {"panels": _panels(truth, row, outputs["states"])}
-                examples.append(
-                    Example.model_validate(shared | panels | {"metric": metric, "value": values[row]})
-                )
+                examples.append(Example.model_validate(shared | panels | {"metric": metric, "value": values[row]}))
     return examples
 
 

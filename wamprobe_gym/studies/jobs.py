@@ -31,9 +31,7 @@ def _work(token: str, job: bytes, piece: bytes) -> bytes:
     return bytes(cloudpickle.dumps(_worker.job(pickle.loads(piece))))
 
 
-def _remotely(
-    job: Callable[[Piece], Outcome], pieces: Iterable[Piece], executor: Executor
-) -> Iterator[Outcome]:
+def _remotely(job: Callable[[Piece], Outcome], pieces: Iterable[Piece], executor: Executor) -> Iterator[Outcome]:
     try:
         packed = cloudpickle.dumps(job)
     except Exception as error:
@@ -51,17 +49,13 @@ def _remotely(
         while running:
             yield pickle.loads(running.popleft().result())
     except BrokenExecutor as error:
-        raise WamprobeError(
-            "a worker process died; with a cache or a log folder, the same command resumes"
-        ) from error
+        raise WamprobeError("a worker process died; with a cache or a log folder, the same command resumes") from error
     finally:
         for future in running:
             future.cancel()
 
 
-def run_pieces(
-    job: Callable[[Piece], Outcome], pieces: list[Piece], executor: Executor | None
-) -> Iterator[Outcome]:
+def run_pieces(job: Callable[[Piece], Outcome], pieces: list[Piece], executor: Executor | None) -> Iterator[Outcome]:
     report = progress.get()
     report(0, len(pieces))
     outcomes = map(job, pieces) if executor is None else _remotely(job, pieces, executor)

@@ -58,13 +58,10 @@ def _best_fixed_action(tournament: Tournament, like: Controller, executor: Execu
         plan=replace(tournament.plan, seed=tournament.plan.seed ^ 2**40),
         controllers=[replace(like, model=choice, prefix=steps) for choice in choices],
     )
-    outcomes = tuning.play(
-        _TUNING_EPISODES if like.task.policy is None else _COSTLY_TUNING_EPISODES, executor
-    )
+    outcomes = tuning.play(_TUNING_EPISODES if like.task.policy is None else _COSTLY_TUNING_EPISODES, executor)
     merits = [
         tuple(
-            np.nan_to_num(each.metrics[name]).mean().round(9)
-            for name in ("closed_loop_success", "closed_loop_return")
+            np.nan_to_num(each.metrics[name]).mean().round(9) for name in ("closed_loop_success", "closed_loop_return")
         )
         for each in outcomes
     ]
@@ -94,9 +91,7 @@ def control_lineup(
         "oracle": lambda: Controller.of(oracle, task, like.planner, like.horizon, like.prefix),
         "no-op": lambda: replace(like, model=FixedAction("no-op", task.noop, steps), prefix=steps),
         "random": lambda: replace(like, model=RandomActions(simulator.action_space, steps), prefix=steps),
-        "best-fixed-action": lambda: replace(
-            like, model=_best_fixed_action(tournament, like, executor), prefix=steps
-        ),
+        "best-fixed-action": lambda: replace(like, model=_best_fixed_action(tournament, like, executor), prefix=steps),
         "policy-alone": lambda: replace(like, model=_PolicyAlone(policy)),
     }
     relevant = [name for name in CONTROLS if not irrelevant.get(name)]

@@ -30,13 +30,7 @@ class Check:
 
 def _relative(name: str) -> str:
     # By its text, not where it leads: weights are commonly links into a download cache.
-    if (
-        not name
-        or not name.isprintable()
-        or "\\" in name
-        or PureWindowsPath(name).anchor
-        or ".." in name.split("/")
-    ):
+    if not name or not name.isprintable() or "\\" in name or PureWindowsPath(name).anchor or ".." in name.split("/"):
         raise ValueError(f"{name!r:.100} must be a relative path that stays inside its folder")
     return PurePosixPath(name).as_posix()
 
@@ -59,9 +53,9 @@ class _Model(Part):
     name: str = Field(pattern=r"^[^\x00-\x1f]+$")
     revision: str = Field(pattern=r"^[0-9a-fA-F]{40}$")
     folder: _Relative = _either("folder", "target")
-    files: list[
-        Annotated[_File, BeforeValidator(lambda file: {"path": file} if isinstance(file, str) else file)]
-    ] = _either("files", "required_files", "required_paths", min_length=1)
+    files: list[Annotated[_File, BeforeValidator(lambda file: {"path": file} if isinstance(file, str) else file)]] = (
+        _either("files", "required_files", "required_paths", min_length=1)
+    )
 
 
 class _Manifest(Part):

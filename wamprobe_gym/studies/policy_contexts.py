@@ -42,11 +42,7 @@ def _episode(policy: Any, simulator: Simulator, seed: Array, history: int) -> It
         for action in _next_actions(policy, simulator, starts, seed):
             yield starts, action
             starts, _, terminated, truncated, _ = simulator.advance(starts, action[None])
-            if (
-                terminated[0]
-                or truncated[0]
-                or starts.elapsed[0] >= (simulator.time_limit or _LONGEST_EPISODE)
-            ):
+            if terminated[0] or truncated[0] or starts.elapsed[0] >= (simulator.time_limit or _LONGEST_EPISODE):
                 return
 
 
@@ -55,9 +51,7 @@ def policy_probes(policy: Any, simulator: Simulator, request: SuiteRequest, fork
     if hasattr(policy, "predict_action"):
         capabilities_of(policy)
     elif not callable(policy):
-        raise WamprobeError(
-            f"a policy is a function from an observation to an action, not a {type(policy).__name__}"
-        )
+        raise WamprobeError(f"a policy is a function from an observation to an action, not a {type(policy).__name__}")
     # Where the task hides things, the first state has no history to infer them from.
     first = 0 if simulator.task.visible is None else 1
     found: list[tuple[Starts, Array, int]] = []

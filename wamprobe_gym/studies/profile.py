@@ -69,8 +69,7 @@ def _batch_size(capabilities: ModelCapabilities, log: BranchLog, options: Scorin
     _, draws, branches, horizon, size = log.all_states.shape
     samples = options.samples_for(capabilities, draws)
     per_context = (
-        8 * max(samples, draws) * branches * size * max(branches // 2, horizon)
-        + 8 * draws * horizon * branches**2
+        8 * max(samples, draws) * branches * size * max(branches // 2, horizon) + 8 * draws * horizon * branches**2
     )
     if uses_frames(capabilities):
         per_context += (samples + 1) * branches * horizon * int(np.prod(view_of(capabilities).shape))
@@ -84,10 +83,9 @@ def _tally(model: Any, truth: Truth, options: ScoringOptions) -> _Tally:
     terms, outputs = score_model(model, truth, options)
     tally = _Tally([{name: np.array(values[:, -1]) for name, values in terms.items()}])
     if options.by_step:
+        sums = {name: values.sum(axis=0) for name, values in terms.items()}
         for back, step in enumerate(truth.kept[::-1].tolist(), start=1):
-            tally.step_sums[step + 1] = {
-                name: v[:, -back].sum(axis=0) for name, v in terms.items() if v.shape[1] >= back
-            }
+            tally.step_sums[step + 1] = {name: total[-back] for name, total in sums.items() if len(total) >= back}
             tally.step_contexts[step + 1] = len(truth.log)
     tally.examples = batch_examples(model.capabilities, truth, terms, outputs)
     tally.skipped = skip_reasons(model.capabilities, truth.log, terms)
@@ -96,9 +94,7 @@ def _tally(model: Any, truth: Truth, options: ScoringOptions) -> _Tally:
 
 def _wants_simulator(model: Any, log: BranchLog) -> bool:
     capabilities = model.capabilities
-    lacks_frames = uses_frames(capabilities) and (
-        log._footage is None or log._footage.view != view_of(capabilities)
-    )
+    lacks_frames = uses_frames(capabilities) and (log._footage is None or log._footage.view != view_of(capabilities))
     encodes_observations = "latents" in capabilities.outputs and "frames" not in capabilities.inputs
     return needs_simulator(model) or lacks_frames or encodes_observations
 
@@ -118,9 +114,7 @@ class _ScorePiece:
         log = source.read(piece, self.options.cache)
         _, draws, branches, horizon, _ = log.all_states.shape
         if not 2 <= branches <= MAX_BRANCHES:
-            raise WamprobeError(
-                f"the metrics compare 2 to {MAX_BRANCHES} branches from each context, not {branches}"
-            )
+            raise WamprobeError(f"the metrics compare 2 to {MAX_BRANCHES} branches from each context, not {branches}")
         tallies = {model.capabilities.model_id: _Tally() for model in self.models}
         with ExitStack() as stack:
             simulator, absence = None, ""
@@ -157,9 +151,7 @@ class _ScorePiece:
             tallies,
         )
 
-    def _batches(
-        self, models: list[Any], log: BranchLog, simulator: Simulator | None
-    ) -> Iterator[tuple[Any, Truth]]:
+    def _batches(self, models: list[Any], log: BranchLog, simulator: Simulator | None) -> Iterator[tuple[Any, Truth]]:
         """Models that need frames go through small batches together, so that true frames are drawn once."""
         for heavy in (False, True):
             alike = [
@@ -167,14 +159,12 @@ class _ScorePiece:
                 for model in models
                 if (uses_frames(model.capabilities) or "latents" in model.capabilities.outputs) == heavy
             ]
-            size = min(
-                (_batch_size(model.capabilities, log, self.options) for model in alike), default=len(log)
-            )
+            size = min((_batch_size(model.capabilities, log, self.options) for model in alike), default=len(log))
             for rows in batches(len(log), size):
                 batch = log[rows]
                 scene = scene_of(batch, simulator)
                 skips = {model.capabilities.frame_skip for model in alike}
-                truths = {skip: Truth(batch, scene, skip, self.options.by_step) for skip in skips}
+                truths = {skip: Truth(batch, scene, skip, self.options) for skip in skips}
                 yield from ((model, truths[model.capabilities.frame_skip]) for model in alike)
 
 
@@ -195,9 +185,7 @@ def _merged_settings(found: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _step_slices(model_id: str, tally: _Tally) -> Iterator[Slice]:
     for step, sums in sorted(tally.step_sums.items()):
-        yield slice_of(
-            model_id, step, tally.step_contexts[step], {name: sums[name] for name in in_catalog_order(sums)}
-        )
+        yield slice_of(model_id, step, tally.step_contexts[step], {name: sums[name] for name in in_catalog_order(sums)})
 
 
 def profile(
@@ -210,7 +198,9 @@ def profile(
     if options.cache is not None:
         warn_if_uncached(models)
     tallies = {model.capabilities.model_id: _Tally() for model in models}
-    contexts, settings, libraries, groups = [], [], {}, {}
+    contexts, settings = [], []
+    libraries: dict[str, str] = {}
+    groups: dict[str, None] = {}
     pieces = [(number, piece) for number, source in enumerate(sources) for piece in source.pieces()]
     if not pieces or not models:
         raise WamprobeError(f"there are no {'models' if pieces else 'contexts'} to evaluate")
@@ -229,13 +219,9 @@ def profile(
     table = ContextTable.concatenate(contexts)
     terms = {model_id: concatenate_terms(tally.rows) for model_id, tally in tallies.items() if tally.rows}
     if partial := [
-        model_id
-        for model_id, own in terms.items()
-        if len(next(iter(own.values()), table.ids)) != len(table.ids)
+        model_id for model_id, own in terms.items() if len(next(iter(own.values()), table.ids)) != len(table.ids)
     ]:
-        raise WamprobeError(
-            f"model {partial[0]!r} could run on only some of the logs, so it can't be compared"
-        )
+        raise WamprobeError(f"model {partial[0]!r} could run on only some of the logs, so it can't be compared")
     entries: list[ModelEntry] = [
         model_entry(model, judged_on(model.capabilities))
         for model in models
@@ -253,9 +239,7 @@ def profile(
             for metric, reason in tally.skipped.items()
         ],
         by_step=[entry for model_id, tally in tallies.items() for entry in _step_slices(model_id, tally)],
-        examples=[
-            example for name in terms for example in final_examples(tallies[name].examples, terms[name])
-        ],
+        examples=[example for name in terms for example in final_examples(tallies[name].examples, terms[name])],
         resamples=resamples,
         bootstrap_seed=options.seed,
     )

@@ -95,9 +95,7 @@ class Recipe:
     def along(self, policy: Any, fork_every: int | None) -> tuple[Recipe, list[RecipePiece]]:
         """This recipe with its contexts taken from a policy's episodes."""
         every = require_count("fork_every", self.horizon if fork_every is None else fork_every, 2**31)
-        probes = policy_probes(
-            policy, self.environment.simulator, self._request(slice(0, self.contexts)), every
-        )
+        probes = policy_probes(policy, self.environment.simulator, self._request(slice(0, self.contexts)), every)
         pieces = [
             RecipePiece(rows, Probes(**{name: value[rows] for name, value in vars(probes).items()}))
             for rows, _ in self.pieces()
@@ -118,9 +116,7 @@ class Recipe:
             return self._simulate(piece)
         key = cache_key(recipe_key, piece.rows.start, piece.rows.stop)
         if (stored := cache.get(key)) is not None:
-            return log_from_arrays(
-                stored["arrays"], LogHeader(**stored["header"]), simulator.task, "a cache entry"
-            )
+            return log_from_arrays(stored["arrays"], LogHeader(**stored["header"]), simulator.task, "a cache entry")
         log = self._simulate(piece)
         inputs, truth = shard_arrays(log)
         cache.put(key, {"header": LogHeader.of(log).model_dump(), "arrays": inputs | truth})
@@ -129,9 +125,7 @@ class Recipe:
     def _simulate(self, piece: RecipePiece) -> BranchLog:
         simulator, request = self.environment.simulator, self._request(piece.rows)
         probes = piece.probes or suites_of(simulator.task)[self.suite].build(simulator, request)
-        if (actions := checked_actions(probes.actions, simulator.action_space, "NKH")).shape[
-            2
-        ] != self.horizon:
+        if (actions := checked_actions(probes.actions, simulator.action_space, "NKH")).shape[2] != self.horizon:
             raise WamprobeError(
                 f"the suite {self.suite!r} gave {actions.shape[2]} steps for the horizon {self.horizon}"
             )

@@ -59,13 +59,11 @@ def write_log(
 def _gather(recipe: Recipe, pieces: list[RecipePiece], executor: Executor | None) -> BranchLog:
     logs: list[BranchLog] = []
     for log in run_pieces(recipe.record, pieces, executor):
-        size = (
-            log.all_states.nbytes + log.actions.nbytes + sum(a.nbytes for _, a in leaves(vars(log._starts)))
-        )
+        size = log.all_states.nbytes + log.actions.nbytes + sum(a.nbytes for _, a in leaves(vars(log._starts)))
         if not logs and (total := size * recipe.contexts // len(log)) > MAX_BYTES_IN_MEMORY:
             raise WamprobeError(
                 f"{recipe.contexts:,} contexts would take {total / 2**30:.0f} GB of memory, and the limit is "
-                f"{MAX_BYTES_IN_MEMORY // 2**30}: give evaluate the env id, or use the record command, which both stream"
+                f"{MAX_BYTES_IN_MEMORY // 2**30}: give evaluate the env id, or use the record command; both stream"
             )
         logs.append(log)
     return concatenate_logs(logs)
@@ -115,9 +113,7 @@ def record(
     if policy is not None and suite is not None:
         raise WamprobeError("give a suite or a policy, not both: each decides the contexts")
     if view is not None and output is None:
-        raise WamprobeError(
-            "image_size stores frames in an output folder; without one, frames are drawn on demand"
-        )
+        raise WamprobeError("image_size stores frames in an output folder; without one, frames are drawn on demand")
     recipe = Recipe.of(
         Environment.of(env, env_kwargs, task),
         suite if policy is None else "random",
@@ -134,4 +130,4 @@ def record(
             write_log(recipe, pieces, Path(output), view, executor)
             log = BranchLog.load(output, task=recipe.environment.simulator.task)
         keeps_env = not isinstance(env, str) or not log._origin.remakeable
-        return replace(log, _env=recipe.environment.env if keeps_env else None)
+        return replace(log, _env=recipe.environment.forked_env if keeps_env else None)

@@ -68,9 +68,7 @@ def _unpacked(wheel: Path, sdist: Path) -> tuple[Files, Files]:
             )
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, OSError) as error:
         raise WamprobeError(f"an archive in {wheel.parent} is damaged: {error}") from error
-    if unsafe := [
-        name for name in (*built, *source) if name.startswith("/") or ".." in PurePosixPath(name).parts
-    ]:
+    if unsafe := [name for name in (*built, *source) if name.startswith("/") or ".." in PurePosixPath(name).parts]:
         raise WamprobeError(f"an archive holds the unsafe path {unsafe[0]!r}")
     return built, {name.partition("/")[2]: content for name, content in source.items()}
 
@@ -79,9 +77,7 @@ def _git(source: Path, *arguments: str) -> bytes:
     try:
         return subprocess.run(["git", "-C", source, *arguments], capture_output=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError) as error:
-        raise WamprobeError(
-            f"{source} is not a git checkout of this package; name one with --source"
-        ) from error
+        raise WamprobeError(f"{source} is not a git checkout of this package; name one with --source") from error
 
 
 def _problems(wheel: Files, sdist: Files, committed: Files, version: str) -> Iterator[str]:
@@ -94,9 +90,7 @@ def _problems(wheel: Files, sdist: Files, committed: Files, version: str) -> Ite
     ):
         if name not in wheel:
             yield f"the wheel lacks {name}"
-    listed = {
-        row[0]: row[1] for row in csv.reader(io.StringIO(wheel.get(f"{info}RECORD", b"").decode())) if row[1:]
-    }
+    listed = {row[0]: row[1] for row in csv.reader(io.StringIO(wheel.get(f"{info}RECORD", b"").decode())) if row[1:]}
     for name, content in wheel.items():
         digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
         if name != f"{info}RECORD" and listed.get(name) != f"sha256={digest}":
@@ -110,9 +104,7 @@ def _problems(wheel: Files, sdist: Files, committed: Files, version: str) -> Ite
         for name in sorted({*files, *committed}):
             if name not in committed and not extra(name):
                 yield f"the {label} holds {name}, which is not in the commit's package"
-            elif name in committed and (
-                files.get(name) != committed[name] or not name.endswith(_SOURCE_ENDINGS)
-            ):
+            elif name in committed and (files.get(name) != committed[name] or not name.endswith(_SOURCE_ENDINGS)):
                 yield f"the {label}'s {name} is missing, differs from the commit, or is no source file"
 
 
@@ -123,9 +115,7 @@ def audit_release(dist: Path, source: Path) -> ReleaseAudit:
         committed = _tar_files(archive, "the commit")
     version = [*paths[0].name.split("-"), ""][1]
     if problems := list(_problems(wheel, sdist, committed, version)):
-        raise WamprobeError(
-            problems[0] + (f" (and {len(problems) - 1} more problems)" if problems[1:] else "")
-        )
+        raise WamprobeError(problems[0] + (f" (and {len(problems) - 1} more problems)" if problems[1:] else ""))
     artifacts = [
         Artifact(name=path.name, bytes=path.stat().st_size, sha256=file_sha256(path), files=len(files))
         for path, files in zip(paths, (wheel, sdist), strict=True)

@@ -51,9 +51,7 @@ class Result:
 
     def _resampler(self, rows: Any = slice(None)) -> Resampler:
         contexts = self._contexts
-        return Resampler(
-            contexts.episodes[rows], contexts.digests[rows], self._run.resamples, self._run.bootstrap_seed
-        )
+        return Resampler(contexts.episodes[rows], contexts.digests[rows], self._run.resamples, self._run.bootstrap_seed)
 
     @cached_property
     def _summary(self) -> RunSummary:
@@ -104,8 +102,7 @@ class Result:
         }
         undefined = dict.fromkeys(self._metrics, np.nan)
         parts = [
-            {"model_id": model_id} | labels | undefined | row_values(terms)
-            for model_id, terms in self._terms.items()
+            {"model_id": model_id} | labels | undefined | row_values(terms) for model_id, terms in self._terms.items()
         ]
         return pd.concat([pd.DataFrame(part) for part in parts], ignore_index=True)
 
@@ -130,12 +127,8 @@ class Result:
         """`model_id, step, metric, estimate`: each metric as if the horizon ended at that step."""
         import pandas as pd
 
-        rows = [
-            (entry.model_id, entry.at, *item) for entry in self._run.by_step for item in entry.metrics.items()
-        ]
-        return pd.DataFrame(rows, columns=["model_id", "step", "metric", "estimate"]).astype(
-            {"estimate": float}
-        )
+        rows = [(entry.model_id, entry.at, *item) for entry in self._run.by_step for item in entry.metrics.items()]
+        return pd.DataFrame(rows, columns=["model_id", "step", "metric", "estimate"]).astype({"estimate": float})
 
     @property
     def budget_sweep(self) -> pd.DataFrame:

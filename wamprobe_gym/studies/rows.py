@@ -13,9 +13,8 @@ from wamprobe_gym.core.errors import StorageError, WamprobeError
 from wamprobe_gym.core.run_format import ModelEntry
 from wamprobe_gym.evaluators.catalog import Terms, in_catalog_order, mean_terms, split_id
 from wamprobe_gym.evaluators.statistics import shown
-from wamprobe_gym.storage.documents import read_json_lines
+from wamprobe_gym.storage.documents import parse_json_line, read_lines
 
-_CANONICAL = orjson.OPT_SORT_KEYS | orjson.OPT_APPEND_NEWLINE
 _LINES_AT_ONCE = 2048
 
 
@@ -47,10 +46,7 @@ def concatenate_terms(parts: Sequence[Terms]) -> Terms:
     terms = {}
     for name in in_catalog_order(name for part in parts for name in part):
         width = next(part[name].shape[1] for part in parts if name in part)
-        blocks = [
-            part[name] if name in part else np.zeros((len(next(iter(part.values()))), width))
-            for part in parts
-        ]
+        blocks = [part[name] if name in part else np.zeros((len(next(iter(part.values()))), width)) for part in parts]
         joined = np.concatenate(blocks, dtype=np.float64)
         # A mean is taken of the very values that `results.jsonl` shows.
         terms[name] = joined if split_id(name)[0].pooled else shown(joined)
@@ -61,35 +57,38 @@ def row_values(terms: Terms, rows: slice = slice(None)) -> dict[str, Array]:
     return {name: shown(split_id(name)[0].reduce(values[rows])) for name, values in terms.items()}
 
 
+def _quoted(text: str) -> bytes:
+    return orjson.dumps(text).replace(b"%", b"%%")
+
+
+def _line_template(model_id: str, terms: Terms, pooled: list[str]) -> bytes:
+    metrics = b",".join(_quoted(name) + b":%b" for name in terms)
+    sums = b",".join(b"%b:[%b]" % (_quoted(name), b",".join([b"%b"] * terms[name].shape[1])) for name in pooled)
+    return b'{"model_id":%b,%%b,"metrics":{%b},"pooled":{%b}}\n' % (_quoted(model_id), metrics, sums)
+
+
 def result_lines(contexts: ContextTable, tables: Mapping[str, Terms]) -> Iterator[bytes]:
+    """Blocks of lines. The numbers of a block are spelled in one call and filled into a template, for speed."""
+    keys = ("context_id", "episode", "phase", "content")
+    labels = [
+        orjson.dumps(dict(zip(keys, row, strict=True)))[1:-1]
+        for row in zip(*(column.tolist() for column in contexts), strict=True)
+    ]
     for model_id, terms in tables.items():
         pooled = [name for name in terms if split_id(name)[0].pooled]
-        for rows in batches(len(contexts.ids), _LINES_AT_ONCE):
-            count = rows.stop - rows.start
-            values = np.array(list(row_values(terms, rows).values())).reshape(len(terms), count).T.tolist()
-            sums = list(zip(*(terms[name][rows].tolist() for name in pooled), strict=True)) or [()] * count
-            labels = zip(*(column[rows].tolist() for column in contexts), strict=True)
-            yield b"".join(
-                orjson.dumps(
-                    {
-                        "model_id": model_id,
-                        "context_id": context_id,
-                        "episode": episode,
-                        "phase": phase,
-                        "content": content,
-                        "metrics": dict(zip(terms, own_values, strict=True)),
-                        "pooled": dict(zip(pooled, own_sums, strict=True)),
-                    },
-                    option=_CANONICAL,
-                )
-                for (context_id, episode, phase, content), own_values, own_sums in zip(
-                    labels, values, sums, strict=True
-                )
+        template = _line_template(model_id, terms, pooled)
+        for rows in batches(len(labels), _LINES_AT_ONCE):
+            label_places = np.zeros(rows.stop - rows.start)
+            numbers = np.column_stack(
+                [label_places, *row_values(terms, rows).values(), *(terms[name][rows] for name in pooled)]
             )
+            cells = orjson.dumps(numbers.ravel(), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
+            cells[:: numbers.shape[1]] = labels[rows]
+            yield template * len(numbers) % tuple(cells)
 
 
 def read_rows(path: Path, expected_sha256: str | None) -> tuple[ContextTable, dict[str, Terms]]:
-    """Read `results.jsonl`, ours or WAMProbe 0.1's. The checksum is of what the lines say, however they were saved."""
+    """Read `results.jsonl`, ours or WAMProbe 0.1's. The checksum ignores encoding, line endings and blank lines."""
     checksum = hashlib.sha256()
     labels: dict[str, tuple[str, str, str]] = {}
     ids: dict[str, list[str]] = {}
@@ -97,8 +96,9 @@ def read_rows(path: Path, expected_sha256: str | None) -> tuple[ContextTable, di
     parts: dict[str, list[Terms]] = {}
     number = 0
     try:
-        for number, row in read_json_lines(path):  # noqa: B007 - the handler names the line
-            checksum.update(orjson.dumps(row, option=_CANONICAL))
+        for number, text in read_lines(path):
+            checksum.update(f"{text}\n".encode())
+            row = parse_json_line(text, path, number)
             model_id, context_id = row["model_id"] + "", row["context_id"] + ""
             labels.setdefault(
                 context_id,
@@ -109,17 +109,13 @@ def read_rows(path: Path, expected_sha256: str | None) -> tuple[ContextTable, di
             if len(pending[model_id]) == _LINES_AT_ONCE:
                 parts.setdefault(model_id, []).append(_terms_of(pending.pop(model_id)))
         if expected_sha256 not in (None, checksum.hexdigest()):
-            raise StorageError(
-                f"{path} doesn't match the checksum in its summary: it was cut, altered or replaced"
-            )
+            raise StorageError(f"{path} doesn't match the checksum in its summary: it was cut, altered or replaced")
         for model_id, rest in pending.items():
             parts.setdefault(model_id, []).append(_terms_of(rest))
     except StorageError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise StorageError(
-            f"{path} is not a table of results, at or before line {number}: {error!r}"
-        ) from error
+        raise StorageError(f"{path} is not a table of results, at or before line {number}: {error!r}") from error
     if not labels:
         raise StorageError(f"{path} holds no results")
     position = {context_id: index for index, context_id in enumerate(labels)}
@@ -130,9 +126,7 @@ def read_rows(path: Path, expected_sha256: str | None) -> tuple[ContextTable, di
                 f"{path} has {len(own)} rows for model {model_id!r}, not one for each of {len(position)} contexts"
             )
         order = np.argsort([position[context_id] for context_id in own])
-        tables[model_id] = {
-            name: values[order] for name, values in concatenate_terms(parts[model_id]).items()
-        }
+        tables[model_id] = {name: values[order] for name, values in concatenate_terms(parts[model_id]).items()}
     return ContextTable(np.array(list(labels)), *map(np.array, zip(*labels.values(), strict=True))), tables
 
 

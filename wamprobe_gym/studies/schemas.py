@@ -28,6 +28,4 @@ def schemas() -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    write_files(
-        Path(sys.argv[1]), {name: json_bytes(schema, indent=True) for name, schema in schemas().items()}
-    )
+    write_files(Path(sys.argv[1]), {name: json_bytes(schema, indent=True) for name, schema in schemas().items()})

@@ -1,6 +1,6 @@
 """One model against one batch of true branches: which metrics apply, and their terms."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,13 +14,13 @@ from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.core.simulator import View
 from wamprobe_gym.core.task import judge, whole_state
-from wamprobe_gym.evaluators import appearance
+from wamprobe_gym.evaluators.appearance import FRAME_RESOLUTION, Appearances, appearance_metrics, latent_metrics
 from wamprobe_gym.evaluators.catalog import Terms
 from wamprobe_gym.evaluators.correctness import state_correctness
 from wamprobe_gym.evaluators.dependence import cross_distances, state_dependence
 from wamprobe_gym.evaluators.paths import Layout, Parts, Paths
 from wamprobe_gym.evaluators.ranking import ranking_metrics
-from wamprobe_gym.evaluators.video import video_metrics
+from wamprobe_gym.evaluators.video import TrueVideo, video_metrics
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.query import Outputs, Query
 from wamprobe_gym.models.valuation import (
@@ -61,8 +61,9 @@ class Truth:
     log: BranchLog
     scene: Scene
     skip: int
-    by_step: bool
-    _frames: dict[View, Array] = field(default_factory=dict)
+    options: ScoringOptions
+    _appearances: dict[View, Appearances] = field(default_factory=dict)
+    _videos: dict[View, TrueVideo] = field(default_factory=dict)
 
     @cached_property
     def _order(self) -> Array:
@@ -86,7 +87,7 @@ class Truth:
         if self.scene.is_random:
             # The draws of a branch end at different steps, so an ended one counts as standing still.
             lengths[:] = horizon
-        steps = np.arange(horizon) if self.by_step else np.array([horizon - 1])
+        steps = np.arange(horizon) if self.options.by_step else np.array([horizon - 1])
         return Layout(self.sorted(lengths), self.sorted(is_noop(log.actions, log.task.noop)), steps)
 
     @cached_property
@@ -101,7 +102,7 @@ class Truth:
     def returns(self) -> Array:
         """`[N, R, K, steps]`: at every step where that is wanted and can be known, else at the last."""
         log, final = self.log, self.sorted(self.log.all_returns, 2)[..., None]
-        if not self.by_step or (log._scored and log.task.score is None):
+        if not self.options.by_step or (log._scored and log.task.score is None):
             return final
         if log._scored and log.task.score is not None:
             so_far = judge(log.task.score, self.states, log._starts.goal)
@@ -109,10 +110,22 @@ class Truth:
             so_far = self.sorted(log.all_rewards.cumsum(axis=-1)[..., self.kept], 2)
         return np.concatenate([so_far[..., :-1], final], axis=-1)
 
+    def looks(self, view: View) -> Appearances:
+        if view not in self._appearances:
+            frames = self.sorted(self.scene.future_frames(view, self.log.states, self.kept))
+            distance = self.options.frame_distance
+            measure = cross_distances if distance is None else partial(_user_distances, distance, view)
+            self._appearances[view] = Appearances(_flat(frames, 3)[:, None], self.layout, FRAME_RESOLUTION, measure)
+        return self._appearances[view]
+
     def frames(self, view: View) -> Array:
-        if view not in self._frames:
-            self._frames[view] = self.sorted(self.scene.future_frames(view, self.log.states, self.kept))
-        return self._frames[view]
+        flat = self.looks(view).mean
+        return flat.reshape(*flat.shape[:3], *view.shape)
+
+    def video(self, view: View) -> TrueVideo:
+        if view not in self._videos:
+            self._videos[view] = TrueVideo(self.frames(view), self.layout)
+        return self._videos[view]
 
     @cached_property
     def observations(self) -> Any:
@@ -130,30 +143,26 @@ def _user_distances(distance: FrameDistance, view: View, first: Array, second: A
     return frame_distances(ours[:, None], theirs[None], distance)
 
 
-def _frame_terms(frames: Array, truth: Truth, view: View, distance: FrameDistance | None) -> Terms:
-    true = _flat(truth.frames(view), 3)
-    identical = appearance.looks_identical(true, truth.layout, appearance.FRAME_RESOLUTION)
-    measure = cross_distances if distance is None else partial(_user_distances, distance, view)
-    resolution = np.full(len(true), appearance.FRAME_RESOLUTION)
-    return appearance.appearance_metrics(_flat(frames, 4), true, identical, truth.layout, resolution, measure)
+def _frame_terms(frames: Array, truth: Truth, view: View) -> Terms:
+    true = truth.looks(view)
+    return appearance_metrics(replace(true, samples=_flat(frames, 4)), true, true.identical)
 
 
 def _latent_terms(latents: Array, truth: Truth, query: Query) -> Terms:
     layout, size = truth.layout, latents.shape[-1]
     if "frames" in query.capabilities.inputs:
-        shown = truth.frames(view_of(query.capabilities))
-        identical = appearance.looks_identical(_flat(shown, 3), layout, appearance.FRAME_RESOLUTION)
+        view = view_of(query.capabilities)
+        shown, looks = truth.frames(view), truth.looks(view)
     else:
         shown = truth.observations
         numbers = np.concatenate([_flat(array, 3) for _, array in leaves(shown)], axis=-1, dtype=np.float64)
-        identical = appearance.looks_identical(numbers, layout, truth.log.task.resolution["state"])
+        looks = Appearances(numbers[:, None], layout, truth.log.task.resolution["state"])
     # Encoding is costly, so only the steps that some metric reads.
-    needed = np.unique(np.minimum(layout.steps, layout.lengths[..., None] - 1))
-    true = np.zeros(latents.shape[:1] + latents.shape[2:])
-    true[:, :, needed] = query.encode(map_nest(lambda array: array[:, :, needed], shown), 3, size)
+    needed, encoded = layout.needed_steps, np.zeros(latents.shape[:1] + latents.shape[2:])
+    encoded[:, :, needed] = query.encode(map_nest(lambda array: array[:, :, needed], shown), 3, size)
+    encoded[:, :, -1] = encoded[:, :, needed[-1]]
     repeated = query.encode(map_nest(lambda array: array[:, 0, needed[-1]], shown), 1, size)
-    true[:, :, -1] = true[:, :, needed[-1]]
-    return appearance.latent_metrics(latents, true, repeated, identical, layout)
+    return latent_metrics(latents, encoded, repeated, looks.identical, layout)
 
 
 def _ranking_terms(query: Query, outputs: Outputs, truth: Truth, options: ScoringOptions) -> Terms:
@@ -186,8 +195,8 @@ def score_model(model: Any, truth: Truth, options: ScoringOptions) -> tuple[Term
         by_space["latents"] = _latent_terms(outputs["latents"], truth, query)
     if "frames" in outputs and not truth.scene.is_random:
         view = view_of(capabilities)
-        by_space["frames"] = _frame_terms(outputs["frames"], truth, view, options.frame_distance)
-        terms |= video_metrics(outputs["frames"], truth.frames(view), truth.layout)
+        by_space["frames"] = _frame_terms(outputs["frames"], truth, view)
+        terms |= video_metrics(outputs["frames"], truth.video(view))
     for space, found in by_space.items():
         suffix = "" if space == judged_on(capabilities) else f"_{space}"
         terms |= {name + suffix: values for name, values in found.items()}

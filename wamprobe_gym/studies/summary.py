@@ -18,9 +18,7 @@ def number(value: Any) -> float | None:
 
 
 def interval_fields(estimate: Estimate) -> dict[str, Any]:
-    return {
-        name: value if name == "contexts" else number(value) for name, value in estimate._asdict().items()
-    }
+    return {name: value if name == "contexts" else number(value) for name, value in estimate._asdict().items()}
 
 
 def slice_of(model_id: str, at: int | str, contexts: int, sums: Terms) -> Slice:
@@ -62,7 +60,8 @@ def summarise(
     estimates: Mapping[str, Mapping[str, Estimate]],
     fingerprint: str | None,
 ) -> RunSummary:
-    findings, verdicts = [], {}
+    findings = []
+    verdicts: dict[str, Any] = {}
     for model in run.models if run.kind == "open_loop" and fingerprint is not None else ():
         own = estimates.get(model.model_id, {})
         found = findings_of(own, model.judged_on, run.position_groups)

@@ -38,25 +38,24 @@ def controller_key(controller: Controller) -> str | None:
     policy = proposal_policy(controller.planner, controller.task) if controller.plans else None
     declared = [model.capabilities for model in (controller.model, policy) if model is not None]
     planner = _planner_key(controller.planner) if controller.plans else "none"
-    if (
-        planner is None
-        or controller.frame_distance is not None
-        or any(each.revision is None for each in declared)
-    ):
+    if planner is None or controller.frame_distance is not None or any(each.revision is None for each in declared):
         return None
     return cache_key([model_key(each) for each in declared], planner, controller.horizon, controller.prefix)
 
 
 def _piece_size(controller: Controller, vectorised: bool) -> int:
+    """Episodes that run together, and that an interruption loses: at most one batch of the model's."""
+    return min(_fitting_episodes(controller, vectorised), controller.model.capabilities.batch_size or 1024)
+
+
+def _fitting_episodes(controller: Controller, vectorised: bool) -> int:
     if not vectorised:
         return 8 if controller.task.policy is None else 1
     cells = getattr(controller.planner, "samples", 16) * controller.horizon if controller.plans else 1
     budget = (
-        _PIECE_FRAMES
-        if uses_frames(controller.model.capabilities)
-        else _PIECE_CELLS // len(controller.task.fields)
+        _PIECE_FRAMES if uses_frames(controller.model.capabilities) else _PIECE_CELLS // len(controller.task.fields)
     )
-    return int(np.clip(budget // cells, 1, 1024))
+    return max(int(budget // cells), 1)
 
 
 @dataclass(frozen=True)
@@ -68,9 +67,7 @@ class Tournament:
 
     def _run(self, controller: Controller, indices: Array) -> Outcomes:
         simulator = self.environment.simulator
-        return run_episodes(
-            simulator, controller, *self.plan.starts(simulator, indices, controller.history), self.plan
-        )
+        return run_episodes(simulator, controller, *self.plan.starts(simulator, indices, controller.history), self.plan)
 
     def __call__(self, piece: tuple[int, slice]) -> Outcomes:
         controller, indices = self.controllers[piece[0]], np.arange(piece[1].start, piece[1].stop)
@@ -118,15 +115,12 @@ class Tournament:
 
 
 def _joined(parts: Sequence[Outcomes]) -> Outcomes:
-    return Outcomes(
-        concatenate_nests([part.metrics for part in parts]), [s for part in parts for s in part.latencies]
-    )
+    return Outcomes(concatenate_nests([part.metrics for part in parts]), [s for part in parts for s in part.latencies])
 
 
 def latency_of(model_id: str, seconds: Sequence[float], peak_memory: int | None = None) -> Latency:
-    mean, median, p95 = (
-        (np.mean(seconds), *np.quantile(seconds, [0.5, 0.95])) if seconds else (None, None, None)
-    )
+    mean = float(np.mean(seconds)) if seconds else None
+    median, p95 = np.quantile(seconds, [0.5, 0.95]).tolist() if seconds else (None, None)
     return Latency(
         model_id=model_id,
         calls=len(seconds),

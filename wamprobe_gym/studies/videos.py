@@ -45,9 +45,7 @@ _GROUP_COLOURS: tuple[Colour, ...] = ((33, 102, 196), (214, 98, 6))
 Trails = list[tuple[Array, Colour, int]]
 
 
-def _trails(
-    base: Any, task: TaskSpec, path: Array, view: View, width: int, colour: Colour | None = None
-) -> Trails:
+def _trails(base: Any, task: TaskSpec, path: Array, view: View, width: int, colour: Colour | None = None) -> Trails:
     """Where each group of positions goes along `path[L, D]`, for envs that can place a point in a frame."""
     if not hasattr(base, "project_points") or len(path) < 2:
         return []
@@ -58,10 +56,10 @@ def _trails(
 
 
 def _varied_branches(log: BranchLog) -> list[int]:
-    """The best, the worst and the no-op, then whichever ends farthest from those; best first."""
+    """The best and the no-op, then whichever ends farthest from those; best first."""
     returns, ends = log.returns[0], log.states[0, :, -1]
     idle = np.flatnonzero(is_noop(log.actions, log.task.noop)[0])[:1].tolist()
-    chosen = list(dict.fromkeys([int(returns.argmax()), int(returns.argmin()), *idle]))
+    chosen = list(dict.fromkeys([int(returns.argmax()), *idle]))
     while len(chosen) < min(_SHOWN_BRANCHES, len(returns)):
         apart = length(ends[:, None] - ends[chosen]).min(axis=1)
         apart[chosen] = -1.0
@@ -70,9 +68,7 @@ def _varied_branches(log: BranchLog) -> list[int]:
 
 
 def _from_present(scene: Scene, futures: Array) -> Array:
-    return np.concatenate(
-        [np.broadcast_to(scene.starts.state, (len(futures), 1, futures.shape[-1])), futures], axis=1
-    )
+    return np.concatenate([np.broadcast_to(scene.starts.state, (len(futures), 1, futures.shape[-1])), futures], axis=1)
 
 
 def _predicted_row(model: Any, scene: Scene, actions: Array, view: View) -> tuple[Array, Array | None]:
@@ -90,9 +86,7 @@ def _predicted_row(model: Any, scene: Scene, actions: Array, view: View) -> tupl
         )
     predicted, present = outputs["frames"][0, 0], scene.draw(scene.starts.state, view_of(capabilities))
     frames = np.concatenate([np.broadcast_to(present, predicted[:, :1].shape), predicted], axis=1)[:, shown]
-    rows, columns = (
-        np.arange(new) * old // new for new, old in zip(view.size, frames.shape[2:4], strict=True)
-    )
+    rows, columns = (np.arange(new) * old // new for new, old in zip(view.size, frames.shape[2:4], strict=True))
     return frames[:, :, rows][:, :, :, columns], None
 
 
@@ -104,9 +98,7 @@ def _branch_frames(environment: Environment, model: Any, seed: int, view: View) 
         branches, idle = _varied_branches(log), is_noop(log.actions, log.task.noop)[0]
         true = _from_present(scene, log.states[0, branches])
         rows = [(scene.draw(true[None], view)[0], true)]
-        captions = [
-            [f"{'no-op' if idle[k] else f'action {k}'}: return {log.returns[0, k]:.2f}" for k in branches]
-        ]
+        captions = [[f"{'no-op' if idle[k] else f'action {k}'}: return {log.returns[0, k]:.2f}" for k in branches]]
         title = "one state, several actions"
         if model is not None:
             rows.append(_predicted_row(model, scene, log.actions[:, branches], view))  # type: ignore[arg-type]

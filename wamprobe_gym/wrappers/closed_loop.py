@@ -113,7 +113,8 @@ class ClosedLoopWrapper(HistoryWrapper):
                 if not _is_passive(layer):
                     raise WamprobeError(
                         f"{type(layer).__name__} changes steps that forks would miss: put it inside "
-                        f"{type(self._floor).__name__}, as in ClosedLoopWrapper(RecordVideo(CounterfactualWrapper(env)))"
+                        f"{type(self._floor).__name__}, as in "
+                        "ClosedLoopWrapper(RecordVideo(CounterfactualWrapper(env)))"
                     )
         self.decisions: list[Decision] = []
         self._time_limit = time_limit_of(env)
@@ -127,9 +128,7 @@ class ClosedLoopWrapper(HistoryWrapper):
         self._unseeded_resets += 1
         self._leftover = self._pending = None
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         opening = super().reset(seed=seed, options=options)
         if seed is not None:
             self._seed, self._unseeded_resets = seed % 2**63, 0
@@ -155,20 +154,14 @@ class ClosedLoopWrapper(HistoryWrapper):
             raise WamprobeError("the episode is over: reset the env before you plan")
         if self._pending is not None:
             return self._pending
-        simulator: Simulator | None = (
-            simulators.simulator_for(self._floor.env, self._task) if self._simulates else None
-        )
+        simulator: Simulator | None = simulators.simulator_for(self._floor.env, self._task) if self._simulates else None
         ids = decision_ids(np.array([self._seed]), self._elapsed + (self._unseeded_resets << 32))
         left = None if self._time_limit is None else self._time_limit - self._elapsed
         with ExitStack() as stack:
             present = None if simulator is None else stack.enter_context(simulators.borrowed(simulator))
-            scene = Scene(
-                self._starts(present), ids, self._task, self._space, simulator, is_random=present is not None
-            )
+            scene = Scene(self._starts(present), ids, self._task, self._space, simulator, is_random=present is not None)
             made = self._controller.decide(scene, left, self._leftover)
-        true_returns = (
-            None if self._forker is None else self._forker.fork(made.candidates[0], log=False).returns
-        )
+        true_returns = None if self._forker is None else self._forker.fork(made.candidates[0], log=False).returns
         predicted = None if made.states is None else made.states[0]
         self._pending = Decision(
             self._episode,
@@ -211,9 +204,7 @@ class ClosedLoopWrapper(HistoryWrapper):
             predicted = np.full(len(self._task.fields), np.nan)
             if decision.predicted_states is not None and steps % skip == 0:
                 predicted = decision.predicted_states[decision.choice, steps // skip - 1]
-            for name, expected, seen in zip(
-                self._task.fields, predicted, decision.observed_states[-1], strict=True
-            ):
+            for name, expected, seen in zip(self._task.fields, predicted, decision.observed_states[-1], strict=True):
                 values |= {f"predicted_{name}": expected, f"observed_{name}": seen}
             rows.append(row | values)
         return pd.DataFrame(rows)

@@ -59,9 +59,7 @@ def decision_ids(seeds: Array, step: int) -> Array:
 
 def _chunks(policy: Any, scene: Scene, keys: Array, count: int, steps: int) -> Array:
     query = Query(policy, scene)
-    chunks = np.stack(
-        [query.act(seeds) for seeds in seeding.seeds(seeding.derive(keys, "proposal"), count).T], axis=1
-    )
+    chunks = np.stack([query.act(seeds) for seeds in seeding.seeds(seeding.derive(keys, "proposal"), count).T], axis=1)
     if chunks.shape[2] < steps:
         raise WamprobeError(
             f"policy {query.capabilities.model_id!r} gives chunks of {chunks.shape[2]} steps, but {steps} are needed: "
@@ -106,11 +104,7 @@ class _Problem:
 
     def score(self, candidates: Array, *, guided: bool = False) -> Array:
         _, values, outputs = self.evaluate(self.checked(candidates))
-        if (
-            not guided
-            or self.task.guidance is None
-            or value_basis(self._query.capabilities, self.task) != "states"
-        ):
+        if not guided or self.task.guidance is None or value_basis(self._query.capabilities, self.task) != "states":
             return values.copy()
         return np.asarray(
             values + judge(self.task.guidance, outputs["states"], self._scene.starts.goal).mean(axis=(1, 3))
@@ -122,9 +116,7 @@ class _Problem:
         rows, branches = np.nonzero(tied)
         # Drawing by content keeps the order of the candidates from mattering.
         lots = np.full(tied.shape, -1.0)
-        lots[tied] = seeding.uniform(self._keys[rows] + branch_keys(candidates[rows, branches][None])[0], 1)[
-            :, 0
-        ]
+        lots[tied] = seeding.uniform(self._keys[rows] + branch_keys(candidates[rows, branches][None])[0], 1)[:, 0]
         return np.asarray(lots.argmax(axis=1))
 
     def propose(self, policy: ActionPredictorAdapter, count: int) -> Array:
@@ -156,9 +148,7 @@ class Controller:
         capabilities = capabilities_of(model)
         planner = default_planner(task) if planner is None else planner
         if isinstance(planner, type) or not callable(getattr(planner, "plan", None)):
-            raise WamprobeError(
-                f"a planner is an instance with a plan method, such as CEM(), not {planner!r}"
-            )
+            raise WamprobeError(f"a planner is an instance with a plan method, such as CEM(), not {planner!r}")
         if horizon is None:
             horizon = getattr(planner, "horizon", None) or task.horizon
         require_count("horizon", horizon, MAX_HORIZON)
@@ -169,9 +159,7 @@ class Controller:
             if prefix > horizon:
                 raise WamprobeError(f"execute_prefix is {prefix}, which is longer than the horizon {horizon}")
             if value_basis(capabilities, task) is None:
-                raise WamprobeError(
-                    f"model {capabilities.model_id!r} can't plan: {missing_basis(capabilities)}"
-                )
+                raise WamprobeError(f"model {capabilities.model_id!r} can't plan: {missing_basis(capabilities)}")
             require_divisible(capabilities, horizon)
         return cls(model, planner, task, horizon, prefix, frame_distance)
 
@@ -193,9 +181,7 @@ class Controller:
         keys, left = seeding.text_keys(scene.ids), steps_left or MAX_HORIZON
         if not self.plans:
             chunk = _chunks(self.model, scene, keys, 1, min(self.prefix, left))
-            return Decisions(
-                chunk, np.full(chunk.shape[:2], np.nan), np.zeros(len(chunk), dtype=int), None, 1
-            )
+            return Decisions(chunk, np.full(chunk.shape[:2], np.nan), np.zeros(len(chunk), dtype=int), None, 1)
 
         skip = self.model.capabilities.frame_skip
         horizon = min(self.horizon, -(-left // skip) * skip)
@@ -211,9 +197,7 @@ class Controller:
         if not isinstance(plan, Plan):
             raise WamprobeError(f"a planner returns a Plan, not a {type(plan).__name__}")
         candidates = problem.checked(plan.candidates)
-        known = (
-            problem.last if problem.last is not None and np.array_equal(problem.last[0], candidates) else None
-        )
+        known = problem.last if problem.last is not None and np.array_equal(problem.last[0], candidates) else None
         _, scores, outputs = known or problem.evaluate(candidates)
         choice = problem.best(candidates, scores) if plan.choice is None else np.asarray(plan.choice)
         if (

@@ -56,9 +56,7 @@ class MixedLog:
     def __getattr__(self, name: str) -> Any:
         shapes = [part.actions.shape[1:3] for part in vars(self).get("parts", ())]
         cause = (
-            f"its forks differ in (branches, steps), {shapes}: use log.parts"
-            if shapes
-            else "nothing was forked yet"
+            f"its forks differ in (branches, steps), {shapes}: use log.parts" if shapes else "nothing was forked yet"
         )
         raise AttributeError(f"the log has no {name!r}, because {cause}")
 
@@ -168,8 +166,5 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
             self._forks.setdefault(actions.shape, []).append(fork)
             self._fork_count += 1
         return Branches(
-            *(
-                read_only(array[0])
-                for array in (actions, fork.states, fork.rewards, fork.terminated, fork.returns)
-            )
+            *(read_only(array[0]) for array in (actions, fork.states, fork.rewards, fork.terminated, fork.returns))
         )

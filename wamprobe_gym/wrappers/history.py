@@ -31,9 +31,7 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
         self._padding = neutral_action(self._space, self._task.noop)
         self._autoresets = any(isinstance(layer, gym.wrappers.Autoreset) for layer in stack)
         # Each entry is a state, its observation, and the action that led to it.
-        self._past: deque[Any] = deque(
-            maxlen=max(require_count("history", history, MAX_HISTORY), self._task.history)
-        )
+        self._past: deque[Any] = deque(maxlen=max(require_count("history", history, MAX_HISTORY), self._task.history))
         self._elapsed = 0
         self._terminated = self._truncated = False
         # What they are given doesn't change the episode, so a snapshot fits any wrapper of the same class.
@@ -45,9 +43,7 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
         self._elapsed = 0
         self._terminated = self._truncated = False
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = reset_restorably(self, seed, options)
         self._begin_episode(observation)
         return observation, info

@@ -50,12 +50,8 @@ class Canvas:
         self.disc("goal", x, y, radius=radius)
         self.disc("goal fill", x, y, radius=radius * 0.82)
 
-    def box(
-        self, colour: str, x: float, y: float, half_width: float, half_height: float, corner: float = 0
-    ) -> None:
-        rectangle = pygame.Rect(
-            0, 0, round(2 * half_width * self._scale), round(2 * half_height * self._scale)
-        )
+    def box(self, colour: str, x: float, y: float, half_width: float, half_height: float, corner: float = 0) -> None:
+        rectangle = pygame.Rect(0, 0, round(2 * half_width * self._scale), round(2 * half_height * self._scale))
         rectangle.center = self._at(x, y)
         pygame.draw.rect(self._large, COLOURS[colour], rectangle, border_radius=round(corner * self._scale))
 
@@ -66,14 +62,10 @@ class Canvas:
         return np.frombuffer(pygame.image.tobytes(self._small, "RGB"), np.uint8).reshape(self._shape)
 
 
-def draw(
-    world: World, states: Array, goal: Array, size: tuple[int, int], cameras: tuple[str, ...] = ()
-) -> Array:
+def draw(world: World, states: Array, goal: Array, size: tuple[int, int], cameras: tuple[str, ...] = ()) -> Array:
     """Frames `[..., height, width, 3]` of `states[..., D]`, with a `goal[..., G]` that broadcasts."""
     if cameras:
-        raise WamprobeError(
-            f"planar tasks have one view and no named cameras, but {list(cameras)} were asked for"
-        )
+        raise WamprobeError(f"planar tasks have one view and no named cameras, but {list(cameras)} were asked for")
     canvas = Canvas(world.arena, size)
     count = int(np.prod(states.shape[:-1]))
     goals = np.broadcast_to(goal, (*states.shape[:-1], goal.shape[-1])).reshape(count, goal.shape[-1])

@@ -93,13 +93,9 @@ class PlanarEnv(gym.Env[Any, Any]):
         shape = np.broadcast_shapes(states.shape[:-1], actions.shape[:-1])
         return assemble(self._world.step(ARRAYS, columns(states), columns(actions)), shape)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        state, goal = chosen_starts(
-            self._world, self.np_random.random((1, self._world.layout_draws)), options
-        )
+        state, goal = chosen_starts(self._world, self.np_random.random((1, self._world.layout_draws)), options)
         self._state, self._goal = state[0].tolist(), goal[0].tolist()
         if self.render_mode == "human":
             self.render()
@@ -108,9 +104,7 @@ class PlanarEnv(gym.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._require_reset()
         world, goal = self._world, self._goal
-        usual = (
-            type(action) is np.ndarray and action.shape == (world.action_size,) and action.dtype.kind == "f"
-        )
+        usual = type(action) is np.ndarray and action.shape == (world.action_size,) and action.dtype.kind == "f"
         if not (usual and math.isfinite(sum(values := action.tolist()))):
             values = checked_actions(action, self._action_box, "").tolist()
         before = world.score(FLOATS, self._state, goal)
@@ -141,9 +135,7 @@ class PlanarEnv(gym.Env[Any, Any]):
         """Where positions `[..., 2]` fall in a frame of `size`, as (x, y) pixels."""
         from wamprobe_gym.envs.planar.canvas import pixels_per_unit
 
-        return np.asarray(
-            np.array(size[::-1]) / 2 + points * [1, -1] * pixels_per_unit(self._world.arena, size)
-        )
+        return np.asarray(np.array(size[::-1]) / 2 + points * [1, -1] * pixels_per_unit(self._world.arena, size))
 
     def render(self) -> Any:
         if self.render_mode is None:

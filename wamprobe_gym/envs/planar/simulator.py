@@ -44,17 +44,10 @@ class ArraySimulator:
             self._world.score(ARRAYS, after, goal) - self._world.score(ARRAYS, before, goal),
             never,
             never if self.time_limit is None else later.elapsed >= self.time_limit,
-            (
-                self._world.success(ARRAYS, after, goal)
-                if success is None
-                else judge(success, state, starts.goal)
-            )
-            * 1.0,
+            (self._world.success(ARRAYS, after, goal) if success is None else judge(success, state, starts.goal)) * 1.0,
         )
 
-    def rollout(
-        self, starts: Starts, actions: Array, *, noise: Array | None = None, observe: bool = False
-    ) -> Futures:
+    def rollout(self, starts: Starts, actions: Array, *, noise: Array | None = None, observe: bool = False) -> Futures:
         contexts, branches, horizon = actions.shape[:3]
         # Laid out [field, step, context, branch], so that each operation runs over contiguous memory.
         path = np.empty((starts.state.shape[-1], horizon + 1, contexts, branches))

@@ -81,8 +81,12 @@ class Observer:
         goal_bounds = np.repeat([[-world.arena], [world.arena]], world.goal_size, axis=1)
         low, high = np.concatenate([world.bounds(), goal_bounds], axis=1)
         flat, pixels = spaces.Box(low, high, dtype=np.float64), spaces.Box(0, 255, (side, side, 3), np.uint8)
-        choices = {"state": flat, "pixels": pixels, "pixels_state": spaces.Dict(pixels=pixels, state=flat)}
-        self.space: spaces.Space[Any] = choices[obs_type]
+        choices: dict[str, spaces.Space[Any]] = {
+            "state": flat,
+            "pixels": pixels,
+            "pixels_state": spaces.Dict(pixels=pixels, state=flat),
+        }
+        self.space = choices[obs_type]
 
     def __call__(self, states: Array, goal: Array) -> Nest:
         flat = assemble(self.world.observe(ARRAYS, columns(states), columns(goal)), states.shape[:-1])

@@ -14,15 +14,15 @@ _EPISODE_STEPS = 16
 _EPISODE_NOISE = 0.5
 _NEAR_MISSES = 2
 _RANDOM_CANDIDATES = 3
+# Opening is nearly always worse, so much of it would let a ranker do well without the state.
+_CONTEXTS_PER_OPENING = 3
 
 
 def suites_of(world: World) -> dict[str, Suite]:
     challenge = {"challenge": Suite(partial(_challenge, world))}
     if not isinstance(world, CalibratedWorld):
         return challenge
-    reference = Suite(
-        partial(_reference, world), default_contexts=12, env_kwargs=partial(_wide_enough, world)
-    )
+    reference = Suite(partial(_reference, world), default_contexts=12, env_kwargs=partial(_wide_enough, world))
     return {"reference": reference} | challenge
 
 
@@ -58,14 +58,12 @@ def _expert_rollout(world: World, state: Array, goal: Array, noise: Array) -> tu
 
 
 def _plan_matters(world: World, state: Columns, goal: Columns) -> Array:
-    """Whether the expert's plan clearly beats both its mirror image and doing nothing. If not, there is little to rank."""
+    """Whether the expert's plan clearly beats both its mirror image and doing nothing."""
     good = mirrored = idle = state
     for _ in range(world.horizon):
         action = world.expert(good, goal)
         good = world.step(ARRAYS, good, action)
-        mirrored = world.step(
-            ARRAYS, mirrored, [part * sign for part, sign in zip(action, world.mirror, strict=True)]
-        )
+        mirrored = world.step(ARRAYS, mirrored, [part * sign for part, sign in zip(action, world.mirror, strict=True)])
         idle = world.step(ARRAYS, idle, [0.0] * world.action_size)
     best, *others = (world.score(ARRAYS, end, goal) for end in (good, mirrored, idle))
     return np.asarray(best > np.maximum(*others) + world.speed)
@@ -104,9 +102,7 @@ def _moment(world: World, keys: Array, wanted_phase: Array, horizon: int) -> _Mo
 
 def _near_misses(plans: Array, keys: Array) -> Array:
     """Each of `plans[N, P, H, A]`, turned a little off course. Turning keeps the length, which would be a hint."""
-    draws = between(
-        seeding.uniform(seeding.derive(keys, "misses"), plans.shape[1], _NEAR_MISSES, 1), -1.0, 1.0
-    )
+    draws = between(seeding.uniform(seeding.derive(keys, "misses"), plans.shape[1], _NEAR_MISSES, 1), -1.0, 1.0)
     angle = np.sign(draws) * between(np.abs(draws), 0.1, 0.8)
     misses = np.repeat(plans[:, :, None], _NEAR_MISSES, axis=2)
     turned = (misses[..., 0] + 1j * misses[..., 1]) * np.exp(1j * angle)
@@ -114,14 +110,23 @@ def _near_misses(plans: Array, keys: Array) -> Array:
     return misses.reshape(len(plans), -1, *plans.shape[2:])
 
 
-def _wandering(keys: Array, horizon: int, action_size: int) -> Array:
-    """Random time-varying actions of varied size. A gripper opens now and then, but ends closed."""
-    size = between(seeding.uniform(seeding.derive(keys, "size"), _RANDOM_CANDIDATES, 1, 1), 0.2, 1.0)
-    heading = seeding.normal(seeding.derive(keys, "heading"), _RANDOM_CANDIDATES, 1, action_size)
-    swerve = seeding.normal(seeding.derive(keys, "swerve"), _RANDOM_CANDIDATES, horizon, action_size)
-    actions: Array = size * 0.7 * (heading + swerve)
-    actions[..., 2:] = np.where(swerve[..., 2:] > -0.9, 1.0, -1.0)
-    actions[..., -1, 2:] = 1.0
+def _wandering(world: World, plans: Array, keys: Array) -> Array:
+    """Random time-varying actions of varied size. Now and then, a gripper opens for one step.
+
+    Where the task favours some direction, each swerves about one of the plans, picked blindly. A random heading
+    would be known to be worse without a look at the state.
+    """
+    rows, horizon = np.arange(len(keys)), plans.shape[2]
+    size = between(seeding.uniform(seeding.derive(keys, "size"), _RANDOM_CANDIDATES, 1, 1), 0.15, 0.7)
+    swerve = seeding.normal(seeding.derive(keys, "swerve"), _RANDOM_CANDIDATES, horizon, 2)
+    if world.isotropic:
+        return np.asarray(size * (swerve + seeding.normal(seeding.derive(keys, "heading"), _RANDOM_CANDIDATES, 1, 2)))
+    picked = seeding.uniform(seeding.derive(keys, "lean"), plans.shape[1]).argsort(axis=1)
+    actions: Array = plans[rows[:, None], picked[:, :_RANDOM_CANDIDATES]]
+    actions[..., :2] += size * (swerve - swerve.mean(axis=2, keepdims=True) * (horizon > 1))
+    opens = (seeding.uniform(seeding.derive(keys, "opens"), 1)[:, 0] * _CONTEXTS_PER_OPENING * horizon).astype(int)
+    rows = rows[opens < horizon - 1]
+    actions[rows, 0, opens[rows], 2:] = -1.0
     return actions
 
 
@@ -129,7 +134,8 @@ def _challenge(world: World, simulator: Simulator, request: SuiteRequest) -> Pro
     keys = seeding.derive(request.indices, "challenge", request.seed)
     wanted_phase = request.indices % len(world.phases)
     # The decoys are the plan turned by a quarter (where direction matters to the task, the plan for another
-    # situation), and the mirror images of both. Each of the four is as likely as the others to be the good one, so the candidates alone don't give it away.
+    # situation), and the mirror images of both. Each of the four is as likely as the others to be the good
+    # one, so the candidates alone don't give it away.
     own, other = (
         _moment(world, seeding.derive(keys, name), wanted_phase, request.horizon) for name in ("own", "other")
     )
@@ -137,10 +143,8 @@ def _challenge(world: World, simulator: Simulator, request: SuiteRequest) -> Pro
     plans = np.stack([own.plan, decoy, own.plan * world.mirror, decoy * world.mirror], axis=1)
     # Full speed would mark a plan among its near misses.
     plans[..., :2] *= between(seeding.uniform(seeding.derive(keys, "pace"), 4, 1, 1), 0.92, 1.0)
-    wandering = _wandering(keys, request.horizon, world.action_size)
-    actions = np.concatenate(
-        [np.zeros_like(plans[:, :1]), plans, _near_misses(plans, keys), wandering], axis=1
-    )
+    wandering = _wandering(world, plans, keys)
+    actions = np.concatenate([np.zeros_like(plans[:, :1]), plans, _near_misses(plans, keys), wandering], axis=1)
     order = seeding.uniform(seeding.derive(keys, "order"), actions.shape[1]).argsort(axis=1)
     actions = np.take_along_axis(actions.clip(-1.0, 1.0), order[..., None, None], axis=1)
 

@@ -73,9 +73,7 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         info = {"is_success": success, "_is_success": np.ones(self.num_envs, dtype=bool)}
         return self._observer(self._state.T, self._goal.T), info
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         options = dict(options or {})
         rows = np.asarray(options.pop("reset_mask", np.ones(self.num_envs)), dtype=bool)
@@ -88,9 +86,7 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
             raise gym.error.ResetNeeded("reset the env first")
         actions = checked_actions(actions, self._action_box, "N")
         if len(actions) != self.num_envs:
-            raise WamprobeError(
-                f"actions must have {self.num_envs} rows, one for each env, not {len(actions)}"
-            )
+            raise WamprobeError(f"actions must have {self.num_envs} rows, one for each env, not {len(actions)}")
         state = np.empty_like(self._state)
         for field, values in enumerate(self._world.step(ARRAYS, self._state, columns(actions))):
             state[field] = values
