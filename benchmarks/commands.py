@@ -1,0 +1,27 @@
+"""Whole commands against WAMProbe 0.1's, per context."""
+
+from timing import at_most, best_process, run_process, speed_up
+
+
+def against_peer(command, ours, theirs, target, flags=""):
+    line = f"{command} {flags} --seed 7 --output OUT --contexts"
+    own, peer = best_process("wamprobe-gym", f"{line} {ours}"), run_process("wamprobe", f"{line} {theirs}")
+    name = f"`{command} {flags}`".replace(" `", "`") + f" at {ours:,} contexts, against WAMProbe 0.1 at {theirs:,}"
+    return own, speed_up(name, 1000 * own.seconds / ours, 1000 * peer.seconds / theirs, "ms per context", target)
+
+
+def measure():
+    for benchmark in ("pointmass", "gripper-catch", "blockpush"):
+        own, row = against_peer("demo", 10_000, 500, 50, f"--benchmark {benchmark}")
+        yield row
+    yield at_most("Peak memory of that last `demo`, against 1 GB", own.megabytes, 1000, "MB", 1)
+    large = run_process("wamprobe-gym", "demo --benchmark blockpush --output OUT --contexts 100000")
+    yield at_most(
+        "That `demo` at 100,000 contexts, against 10,000",
+        large.seconds / 100,
+        own.seconds / 10,
+        "ms per context",
+        1.1,
+    )
+    yield against_peer("closed-loop-study", 1000, 100, 10)[1]
+    yield against_peer("video-control-study", 120, 12, 20)[1]

@@ -1,0 +1,71 @@
+"""What the benchmarks share: timing side by side, and the form of a row."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+BIN = Path(sys.executable).parent
+
+
+class Process(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def run_process(program, line):
+    """Wall time and peak memory of one whole command. `OUT` in the line becomes a scratch folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        child = subprocess.Popen(
+            [BIN / program, *line.replace("OUT", f"{folder}/out").split()], stdout=subprocess.DEVNULL
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - began
+    if status:
+        raise RuntimeError(f"{program} {line} failed")
+    return Process(seconds, usage.ru_maxrss / 1024)
+
+
+def best_process(program, line, repeats=3):
+    return min(run_process(program, line) for _ in range(repeats))
+
+
+def interleaved(functions, repeats=7):
+    """The best time of each function, taking turns so that a slow spell of the machine hits them all."""
+    best = [float("inf")] * len(functions)
+    for _ in range(repeats):
+        for index, function in enumerate(functions):
+            began = time.perf_counter()
+            function()
+            best[index] = min(best[index], time.perf_counter() - began)
+    return best
+
+
+def speed_up(name, ours, peer, unit, target):
+    ratio = peer / ours
+    return {
+        "name": name,
+        "ours": ours,
+        "peer": peer,
+        "unit": unit,
+        "ratio": ratio,
+        "target": f"≥ {target:g}",
+        "met": ratio >= target,
+    }
+
+
+def at_most(name, ours, peer, unit, target):
+    ratio = ours / peer
+    return {
+        "name": name,
+        "ours": ours,
+        "peer": peer,
+        "unit": unit,
+        "ratio": ratio,
+        "target": f"≤ {target:g}",
+        "met": ratio <= target,
+    }
