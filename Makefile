@@ -1,0 +1,86 @@
+# Each target sets up the virtual environment that it needs.
+PYTHON ?= python3
+BIN := .venv/bin
+HEAVY := .venv-heavy/bin
+CORE_TESTS ?= -n 2
+
+.PHONY: demo test coverage lint docs docs-assets test-heavy test-libero test-peers test-versions dist test-dist bench
+
+demo: .venv/.base
+	$(BIN)/wamprobe-gym demo --benchmark pointmass --contexts 12 --seed 7 --output runs/pointmass-demo
+
+test: .venv/.test
+	$(BIN)/python -m pytest $(CORE_TESTS)
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.lint
+	$(BIN)/mkdocs build --strict
+
+# The README's pictures need Chromium on PATH.
+docs-assets: .venv-heavy/.ready
+	$(HEAVY)/python -m wamprobe_gym.studies.schemas docs/schemas
+	$(HEAVY)/python docs/make_pictures.py
+
+# Needs Chromium on PATH.
+coverage:
+	$(BIN)/coverage report --skip-covered --fail-under 90
+
+test-heavy: .venv-heavy/.ready
+	$(HEAVY)/python -m pytest tests/heavy
+
+# Pixels need EGL (Debian: libegl1 libgl1 libegl-mesa0 libgl1-mesa-dri).
+test-libero: .venv-libero/.ready
+	.venv-libero/bin/python -m pytest tests/libero
+
+test-peers: .venv/.test .venv-openpi/.ready
+	OPENPI_PYTHON=$(abspath .venv-openpi/bin/python) $(BIN)/python -m pytest tests/peers/test_openpi_client.py
+
+# The core tests on each supported Python, and on the lowest versions that pyproject.toml allows.
+test-versions: .venv/.lint
+	.ci/versions
+
+dist: .venv/.lint
+	rm -rf dist
+	$(BIN)/python -m build --outdir dist .
+	$(BIN)/wamprobe-gym release-audit dist
+
+test-dist: dist
+	.ci/installs
+
+bench: .venv-heavy/.ready .venv-libero/.ready .venv-swm/.ready
+	$(HEAVY)/python benchmarks/run.py
+
+.venv/.base: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/.test .venv/.lint: .venv/.%: .venv/.base
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[$*]'
+	touch $@
+
+.venv-heavy/.ready: pyproject.toml environments/heavy/requirements.txt
+	$(PYTHON) -m venv .venv-heavy
+	$(HEAVY)/python -m pip install -q -c constraints.txt -e '.[test]' -r environments/heavy/requirements.txt
+	$(HEAVY)/python -m pip install -q --no-deps gym-pusht
+	touch $@
+
+.venv-libero/.ready: pyproject.toml $(wildcard environments/libero/*)
+	bash environments/libero/setup.sh .venv-libero --test
+	touch $@
+
+.venv-openpi/.ready:
+	$(PYTHON) -m venv .venv-openpi
+	.venv-openpi/bin/python -m pip install -q openpi-client==0.1.2 typing_extensions
+	touch $@
+
+.venv-swm/.ready: benchmarks/peers/stable-worldmodel.txt
+	$(PYTHON) -m venv .venv-swm
+	.venv-swm/bin/python -m pip install -q torch==2.13.0
+	.venv-swm/bin/python -m pip install -q --no-deps -r $<
+	touch $@

@@ -1,0 +1,56 @@
+"""Gymnasium's MuJoCo envs, and gym-pusht."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from support import findings, sampled, trace
+from test_examples import run_example
+
+import wamprobe_gym as wp
+from wamprobe_gym.wrappers import CounterfactualWrapper
+
+
+@pytest.mark.parametrize(
+    "env_id", ["HalfCheetah-v5", "Ant-v5", "Humanoid-v5", "Reacher-v5", "gym_pusht:gym_pusht/PushT-v0"]
+)
+def test_forks_equal_the_stock_env_bit_for_bit_and_leave_no_trace(env_id):
+    wp.check_snapshot(gym.make(env_id))
+    env, stock = CounterfactualWrapper(gym.make(env_id)), gym.make(env_id)
+    actions = np.array(sampled(env, 28), dtype=float)
+    lead_in, candidates = actions[:10], actions[10:].reshape(3, 6, -1)
+    env.reset(seed=1)
+    trace(env, lead_in)
+    branches = env.fork(candidates)
+    for branch, sequence in enumerate(candidates):
+        stock.reset(seed=1)
+        trace(stock, lead_in)
+        expected = trace(stock, sequence)
+        for step, (observation, reward, terminated, _, _) in enumerate(expected):
+            assert (branches.states[branch, step].tobytes(), branches.rewards[branch, step]) == (
+                observation,
+                reward,
+            )
+            if terminated:
+                break
+    assert trace(env, candidates[-1]) == expected
+
+
+def test_a_replayed_env_is_recorded_stored_and_profiled(command):
+    assert command("record --env gym_pusht:gym_pusht/PushT-v0 --contexts 3 --horizon 2 --output log")[0] == 0
+    table = wp.evaluate(wp.baselines("log"), "log").table
+    assert table.state_fde["oracle-simulator"] == 0 < table.state_fde["copy-last-frame"]
+
+
+def test_a_learned_model_gets_a_full_profile_on_halfcheetah(tmp_path):
+    run_example("mujoco_model.py", "--transitions", 12_000, "--output", tmp_path)
+    result = wp.Result.load(tmp_path)
+    assert findings(result, "oracle-simulator") == set()
+    assert result.compare("mlp", "copy-last-frame", "effect_error_pose").upper < -0.3
+    assert result.compare("mlp", "copy-last-frame", "top1_regret").upper < 0
+
+
+def test_the_frame_predictor_learns(tmp_path):
+    run_example("frame_predictor.py", "--updates", 300, "--contexts", 20, "--episodes", 2, "--output", tmp_path)
+    row = wp.Result.load(tmp_path / "pixel-distance").table.iloc[0]
+    assert row.branch_retrieval > 2 * row.branch_retrieval_chance
+    assert np.isfinite(wp.Result.load(tmp_path / "blob-distance/closed-loop").table.planning_gap["conv-predictor"])

@@ -1,0 +1,53 @@
+"""The manual's code runs, and the manual covers the product."""
+
+import re
+
+import pytest
+from support import ROOT
+
+from wamprobe_gym.evaluators.catalog import METRICS
+from wamprobe_gym.evaluators.findings import RULES
+
+
+def blocks(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def run_blocks(*pages):
+    names = {}
+    for page in pages:
+        for block in blocks(page):
+            exec(compile(block, page, "exec"), names)
+    return names
+
+
+def test_the_readme(command, capsys):
+    run_blocks("README.md")
+    quoted = re.search(r'# "\.\.\. (.*)"', blocks("README.md")[0])[1]
+    assert quoted in " ".join(capsys.readouterr().out.split())
+    line = re.search(r"wamprobe-gym (demo .*)", blocks("README.md", "bash")[1])[1]
+    assert command(line)[0] == 0
+    assert line in (ROOT / "Makefile").read_text()
+
+
+def test_the_quick_start(command, tmp_path):
+    names = run_blocks("docs/index.md")
+    assert names["loop"].table.closed_loop_success[["frozen-block", "oracle-simulator"]].tolist() == [0, 1]
+    assert (tmp_path / "runs/frozen-block/predictions.mp4").stat().st_size > 1000
+
+
+def test_the_offline_route(command):
+    record, evaluate = (
+        block.split("#")[0].removeprefix("wamprobe-gym") for block in blocks("docs/scaling.md", "bash")[:2]
+    )
+    assert command(record)[0] == 0
+    run_blocks("docs/scaling.md")
+    assert "mine: no fault found" in command(evaluate)[1]
+
+
+@pytest.mark.parametrize(
+    ("page", "names"), [("metrics", list(METRICS)), ("findings", [rule.finding for rule in RULES])]
+)
+def test_everything_has_its_card(page, names):
+    text = (ROOT / f"docs/{page}.md").read_text()
+    assert [name for name in names if f"`{name}`" not in text] == []
