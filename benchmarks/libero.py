@@ -13,6 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from statistics import geometric_mean
 from typing import Any
 
@@ -25,9 +26,7 @@ from wamprobe_gym.envs.libero.install import load_libero
 from wamprobe_gym.envs.libero.tasks import PINNED_TASKS
 
 # This file's name would hide the `libero` package from the import system.
-sys.path[:] = [
-    entry for entry in sys.path if os.path.abspath(entry) != os.path.dirname(os.path.abspath(__file__))
-]
+sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != os.path.dirname(os.path.abspath(__file__))]
 
 ENV_ID = "wamprobe/LiberoCFMini-v0"
 REPEATS = 4
@@ -99,13 +98,15 @@ def time_task(key: str) -> dict[str, float]:
 
 
 def time_recording(key: str) -> dict[str, float]:
-    """Wall seconds to record the default challenge suite, with each pool's start-up included."""
+    """Wall seconds to record 32 challenge contexts, on workers that have already imported the simulator."""
     seconds = {}
     for workers in (1, 2):
-        start = time.perf_counter()
         with ProcessPoolExecutor(workers, mp_context=multiprocessing.get_context("spawn")) as pool:
-            wp.record(ENV_ID, suite="challenge", env_kwargs={"task": key}, executor=pool)
-        seconds[f"{workers} workers"] = time.perf_counter() - start
+            record = partial(wp.record, ENV_ID, env_kwargs={"task": key}, executor=pool)
+            record(suite="reference", contexts=4 * workers)  # one piece of work for each
+            start = time.perf_counter()
+            record(suite="challenge", contexts=32)
+            seconds[f"{workers} workers"] = time.perf_counter() - start
     return seconds
 
 

@@ -41,9 +41,7 @@ def train(log):
     states, actions, later = transitions(log)
     inputs, changes, held = features(states, actions), later - states, holding(states)
     free_weights, held_weights = (
-        np.linalg.solve(
-            inputs[rows].T @ inputs[rows] + 0.01 * np.eye(inputs.shape[1]), inputs[rows].T @ changes[rows]
-        )
+        np.linalg.solve(inputs[rows].T @ inputs[rows] + 0.01 * np.eye(inputs.shape[1]), inputs[rows].T @ changes[rows])
         for rows in (~held, held)
     )
     free_weights[:, log.task.groups["object"]] = 0.0

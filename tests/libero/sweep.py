@@ -75,17 +75,13 @@ def challenge():
 def closed_loop():
     for task in SEEDS:
         controls = ["oracle", "policy-alone"]
-        result = wp.evaluate_closed_loop(
-            [], ENV_ID, episodes=10, controls=controls, env_kwargs={"task": task}
-        )
+        result = wp.evaluate_closed_loop([], ENV_ID, episodes=10, controls=controls, env_kwargs={"task": task})
         shown = result.table[["closed_loop_success", "closed_loop_return", "steps_to_success"]]
         print(task, shown.round(2).to_string(), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__.replace("_", "-"): part for part in (tasks, experts, parity, challenge, closed_loop)
-    }
+    parts = {part.__name__.replace("_", "-"): part for part in (tasks, experts, parity, challenge, closed_loop)}
     if len(sys.argv) != 2 or sys.argv[1] not in parts:
         sys.exit(f"usage: sweep.py {' | '.join(parts)}")
     parts[sys.argv[1]]()

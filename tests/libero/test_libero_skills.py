@@ -49,9 +49,7 @@ def test_success_is_liberos_at_the_edges(shared, name, moved):
         else:
             basket = data.joint("basket_1_joint0").qpos
             basket[3:] = random.normal([0.7, 0.0, 0.0, 0.7], 0.1)
-            data.joint(moved).qpos[:3] = basket[:3] + random.uniform(
-                [-0.08, -0.08, -0.03], [0.08, 0.08, 0.16]
-            )
+            data.joint(moved).qpos[:3] = basket[:3] + random.uniform([-0.08, -0.08, -0.03], [0.08, 0.08, 0.16])
         state = world.layout.read()
         verdicts.append(world.scene.stock._check_success())
         assert env.unwrapped.task_spec.success(state, env.unwrapped.goal) == verdicts[-1]

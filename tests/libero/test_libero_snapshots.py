@@ -7,9 +7,7 @@ from libero_support import REFERENCE_ACTIONS, expert_steps, make, physics, run_p
 import wamprobe_gym as wp
 
 # With no rotation or gripper command at first, so that the controller's memory decides what happens.
-ACTIONS = np.random.default_rng(0).uniform(-1, 1, (10, 7)) * (
-    np.arange(10)[:, None] + 2 >= np.arange(7) // 3 * 6
-)
+ACTIONS = np.random.default_rng(0).uniform(-1, 1, (10, 7)) * (np.arange(10)[:, None] + 2 >= np.arange(7) // 3 * 6)
 ACTIONS[7:, 6] = -1.0
 
 

@@ -63,9 +63,7 @@ class Cameras:
                     for name, frame in zip(cameras, views, strict=True):
                         self._camera.fixedcamid = model.camera(_MODEL_CAMERAS[name]).id
                         everything = mujoco.mjtCatBit.mjCAT_ALL
-                        mujoco.mjv_updateScene(
-                            model, data, self._options, None, self._camera, everything, self._view
-                        )
+                        mujoco.mjv_updateScene(model, data, self._options, None, self._camera, everything, self._view)
                         mujoco.mjr_render(viewport, self._view, resources)
                         mujoco.mjr_readPixels(frame, None, viewport, resources)
         finally:

@@ -79,9 +79,7 @@ class Carrying(Skill):
         for item in self._items:
             placed, offset = self._placed(states, item), self._from_grip(states, item)
             from_rest = self._from_release(states, item) + item.release - item.rest
-            way = Descent(
-                self._delivering.height + item.release[2] - item.rest[2], 0.02, self._delivering.wide
-            )
+            way = Descent(self._delivering.height + item.release[2] - item.rest[2], 0.02, self._delivering.wide)
             hand = 0.3 * nearness(self._reaching.travel(offset)) + 0.1 * grip_credit(states, offset)
             # Letting go costs nothing where the item would fall into place.
             over = ramp(length(from_rest[..., :2]), 0.04, 0.02) * ramp(
@@ -99,9 +97,7 @@ class Carrying(Skill):
         return states
 
     def _holds(self, state: Array, item: Item) -> bool:
-        return bool(
-            pinches(state, self._thickness) and length(self._from_grip(state, item)) < self._HELD_WITHIN
-        )
+        return bool(pinches(state, self._thickness) and length(self._from_grip(state, item)) < self._HELD_WITHIN)
 
     def intent(self, state: Array, goal: Array) -> Intent:
         waiting = [item for item in self._items if not self._placed(state, item)]

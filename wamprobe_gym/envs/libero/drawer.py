@@ -44,9 +44,7 @@ class OpenDrawer(Skill):
     def _from_handle(self, states: Array, goal: Array) -> tuple[Array, Array]:
         """The effector's offset from the handle, and the direction in which the drawer opens."""
         handle, outward = np.moveaxis(rotate(goal[..., None, 3:7], _HANDLE_AND_OUTWARD), -2, 0)
-        return states[..., POSITION] - (
-            goal[..., :3] + handle - states[..., self._slide, None] * outward
-        ), outward
+        return states[..., POSITION] - (goal[..., :3] + handle - states[..., self._slide, None] * outward), outward
 
     def _lane(self, offset: Array, outward: Array) -> tuple[Array, Array, Array]:
         """The line on which the fingers slide onto the handle: its direction, how far out, how far off."""
@@ -87,9 +85,7 @@ class OpenDrawer(Skill):
         move = (standoff - along) * lane - aside
         # It stays above the things on the table until it is in front of the cabinet.
         move[2] += 0.15 * ramp(length(aside[:2] - (aside * outward).sum() * outward[:2]), 0.04, 0.14)
-        return Intent(
-            "grasp" if length(offset) < 0.05 else "approach", move, facing, wants_closed(state, offset)
-        )
+        return Intent("grasp" if length(offset) < 0.05 else "approach", move, facing, wants_closed(state, offset))
 
     def drag(self, state: Array, goal: Array, shift: Array) -> None:
         offset, outward = self._from_handle(state, goal)

@@ -108,9 +108,7 @@ class LiberoEnv(gym.Env[Any, Any]):
         if obs_type != "state" or render_mode is not None:
             self._world.cameras()  # so that a lack of GL shows now, and not in the middle of a run
 
-        self.task_spec = completed(
-            replace(self._world.layout.describe(), instruction=files.instruction), chosen
-        )
+        self.task_spec = completed(replace(self._world.layout.describe(), instruction=files.instruction), chosen)
         self.action_space = self._action_box = spaces.Box(-1.0, 1.0, (7,), np.float32)
         size = len(self._world.state) + len(self._world.fixtures)
         self.observation_space = spaces.Box(-np.inf, np.inf, (size,), np.float64)
@@ -129,9 +127,7 @@ class LiberoEnv(gym.Env[Any, Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         # The compiled step holds addresses inside the simulator, so a copy has to build its own.
-        kept = {
-            name: getattr(self, name) for name in ("spec", "action_space", "_np_random", "_np_random_seed")
-        }
+        kept = {name: getattr(self, name) for name in ("spec", "action_space", "_np_random", "_np_random_seed")}
         moment = self._world.save() if self._has_reset else None
         return {"arguments": self._arguments, "kept": kept, "moment": moment}
 
@@ -156,9 +152,7 @@ class LiberoEnv(gym.Env[Any, Any]):
         """A copy of the fixtures' poses, float64 `[G]`."""
         return self._running().fixtures.copy()
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         for name in options or {}:
             require_choice("reset option", name, ["init_state"])
         if (named := (options or {}).get("init_state")) is not None:
@@ -192,9 +186,7 @@ class LiberoEnv(gym.Env[Any, Any]):
         flat = np.concatenate([world.state, world.fixtures])
         if self._obs_type == "state":
             return flat
-        images = dict(
-            zip(CAMERAS, world.draw(world.state[None], (self._side, self._side), CAMERAS)[0], strict=True)
-        )
+        images = dict(zip(CAMERAS, world.draw(world.state[None], (self._side, self._side), CAMERAS)[0], strict=True))
         return images if self._obs_type == "pixels" else {**images, "state": flat}
 
     def snapshot_state(self) -> Any:

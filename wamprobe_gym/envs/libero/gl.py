@@ -21,9 +21,7 @@ def _backend() -> str:
     if named in ("glx", "wgl"):
         return "glfw"
     if named not in ("egl", "osmesa", "glfw", "cgl"):
-        raise MissingDependencyError(
-            f"frames need OpenGL, but MUJOCO_GL is {named!r}; unset it, or set it to egl"
-        )
+        raise MissingDependencyError(f"frames need OpenGL, but MUJOCO_GL is {named!r}; unset it, or set it to egl")
     return named
 
 

@@ -64,9 +64,7 @@ def load_libero() -> Any:
         try:
             wrapper = _import_all()
         except ImportError as error:
-            raise MissingDependencyError(
-                f"LIBERO can't be imported ({one_line(error)}); {_INSTALL}"
-            ) from error
+            raise MissingDependencyError(f"LIBERO can't be imported ({one_line(error)}); {_INSTALL}") from error
     vars(sys.modules["libero.libero"])["_assets_path_cache"] = str(assets)
     return wrapper
 

@@ -93,9 +93,7 @@ def turn(rotation: Array, frame: Array, aim: Array) -> None:
         for i in range(3):
             j, k = (i + 1) % 3, (i + 2) % 3
             across = rotation[j] * frame[k, column] - rotation[k] * frame[j, column]
-            aim[i, column] = (
-                math.cos(angle) * frame[i, column] + sine * across + versine * along * rotation[i]
-            )
+            aim[i, column] = math.cos(angle) * frame[i, column] + sine * across + versine * along * rotation[i]
 
 
 @_compiled

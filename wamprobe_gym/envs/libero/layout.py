@@ -40,9 +40,7 @@ class StateLayout:
                 self._add_quaternion(name, position + 3)
                 self._add("velocity", f"{name}_", ("vx", "vy", "vz", "wx", "wy", "wz"), speed)
             else:
-                self._add(
-                    "object" if kind == mujoco.mjtJoint.mjJNT_SLIDE else "joints", name, ("",), position
-                )
+                self._add("object" if kind == mujoco.mjtJoint.mjJNT_SLIDE else "joints", name, ("",), position)
                 self._add("velocity", name, ("_v",), speed)
 
         # LIBERO's "on" asks for contact, which positions alone can't tell.

@@ -29,9 +29,7 @@ def expert_chunk(skill: Skill, state: Array, goal: Array, horizon: int) -> Array
         skill.drag(state, goal, shift)
         state[POSITION] += shift
         state[VELOCITY] = pace * RATE
-        state[ORIENTATION] = compose(
-            from_rotation_vector(_TURN_RESPONSE * TURN * action[3:6]), state[ORIENTATION]
-        )
+        state[ORIENTATION] = compose(from_rotation_vector(_TURN_RESPONSE * TURN * action[3:6]), state[ORIENTATION])
         state[COMMAND] = np.clip(state[COMMAND] + SUBSTEPS * GRIP_RATE * action[6], -1.0, 1.0)
         state[FINGERS] += _FINGER_RESPONSE * (_FINGER_TRAVEL * (1.0 - state[COMMAND]) - state[FINGERS])
     return actions

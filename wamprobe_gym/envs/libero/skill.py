@@ -28,9 +28,7 @@ def wants_closed(state: Array, offset: Array) -> float:
 
 def grip_credit(states: Array, offset: Array) -> Array:
     """1 for a gripper closed at the grip, 0 for an open one, and a little below 0 for one closed on air."""
-    return np.asarray(
-        ramp(states[..., COMMAND], -1.0, 0.5) * (1.25 * ramp(length(offset), 0.05, 0.025) - 0.25)
-    )
+    return np.asarray(ramp(states[..., COMMAND], -1.0, 0.5) * (1.25 * ramp(length(offset), 0.05, 0.025) - 0.25))
 
 
 class Intent(NamedTuple):

@@ -35,13 +35,9 @@ def _reference(seed: int, simulator: Simulator, request: SuiteRequest) -> Probes
     return Probes(starts, actions, np.full(count, "start"), np.array(request.indices))
 
 
-def _unsolved_moments(
-    skill: Skill, simulator: Simulator, request: SuiteRequest, episode: int
-) -> list[Starts]:
+def _unsolved_moments(skill: Skill, simulator: Simulator, request: SuiteRequest, episode: int) -> list[Starts]:
     """Each situation of one noisy expert episode, up to its success."""
-    order = np.argsort(
-        seeding.uniform(seeding.derive(np.array([request.seed]), "init states"), INIT_STATES)[0]
-    )
+    order = np.argsort(seeding.uniform(seeding.derive(np.array([request.seed]), "init states"), INIT_STATES)[0])
     key = seeding.derive(np.array([episode]), "libero episode", request.seed)
     init_state = order[[episode % INIT_STATES]]
     moments = [simulator.reset(seeding.seeds(key, 1)[0], request.history, {"init_state": init_state})]
@@ -111,9 +107,7 @@ def _run_past_success(horizon: int) -> Mapping[str, Any]:
 
 def suites_of(task: LiberoTask, skill: Skill | None) -> dict[str, Suite]:
     suite = partial(Suite, env_kwargs=_run_past_success)
-    suites = {
-        "reference": suite(partial(_reference, task.seed), default_contexts=1, max_contexts=INIT_STATES)
-    }
+    suites = {"reference": suite(partial(_reference, task.seed), default_contexts=1, max_contexts=INIT_STATES)}
     if skill is not None:
         suites["challenge"] = suite(partial(_challenge, skill), default_contexts=24)
     return suites
