@@ -33,7 +33,7 @@ with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
     log = wp.record(ENV, seed=7)
     wp.evaluate([wp.from_step(weak_push, "my-model"), *wp.baselines(log)], log).save(scratch)
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-    page = browser.new_page(viewport={"width": 890, "height": 520})
+    page = browser.new_page(viewport={"width": 890, "height": 536})
     page.goto(Path(scratch, "report.html").as_uri())
     page.screenshot(path=f"{scratch}/report.png")
     save_small(Image.open(f"{scratch}/report.png"), "report.png")

@@ -63,6 +63,13 @@ def clipped(actions: Array, space: ActionSpace) -> Array:
     return np.asarray(actions.clip(low, high, out=actions))
 
 
+def is_within(actions: Array, space: ActionSpace) -> bool:
+    """A quick test that float actions are finite and need no clipping. It may say no to some that are fine."""
+    if isinstance(space, spaces.Discrete) or actions.dtype != np.float64 or not actions.size:
+        return False
+    return bool(space.low.max() <= actions.min() and actions.max() <= space.high.min() and space.is_bounded())
+
+
 def constant_actions(space: ActionSpace, noop: Array | None) -> Array:
     """Every Discrete action; or the neutral one, and it pushed to each bound along each axis in turn."""
     if isinstance(space, spaces.Discrete):

@@ -45,11 +45,18 @@ def read_only(array: Array) -> Array:
     return view
 
 
+def seal(array: Array) -> Array:
+    """Make an array that nobody else holds read-only."""
+    array.flags.writeable = False
+    return array
+
+
 def sealed_copy(array: Array) -> Array:
-    """A read-only copy. Unlike a view, it can't be followed back to the array it was cut from."""
-    copy = np.array(array, order="C")
-    copy.flags.writeable = False
-    return copy
+    """Read-only and with its own data, so that it can't be followed back to an array it was cut from."""
+    flags = getattr(array, "flags", None)
+    if flags is not None and flags.owndata and flags.c_contiguous and not flags.writeable:
+        return array
+    return seal(np.array(array, order="C"))
 
 
 def length(vectors: Array) -> Array:

@@ -22,7 +22,7 @@ from wamprobe_gym.envs.planar.env import PlanarEnv
 from wamprobe_gym.envs.planar.simulator import ArraySimulator
 from wamprobe_gym.envs.stepping import SteppingSimulator
 from wamprobe_gym.snapshots.layers import Env, describe, is_setting, layers_of, stateful_layers
-from wamprobe_gym.snapshots.replay import Journal
+from wamprobe_gym.snapshots.replay import Journal, same_but_for_rounding
 from wamprobe_gym.storage.packing import pack
 
 DEFAULT_DRAWS = 64
@@ -72,7 +72,7 @@ def is_random(simulator: Simulator, start: Starts) -> bool:
 
 
 def _same(first: Futures, second: Futures) -> bool:
-    return np.array_equal(first.states, second.states) and np.array_equal(first.rewards, second.rewards)
+    return np.array_equal(first.states, second.states) and same_but_for_rounding(first.rewards, second.rewards)
 
 
 def require_repeatable(simulator: Simulator, start: Starts, actions: Array) -> None:

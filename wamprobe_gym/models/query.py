@@ -82,8 +82,11 @@ class Query:
             images["goal_image"] = to_model(self.goal_image, wanted.frame_format)
         return replace(context, **images) if images else context
 
+    def _is_all(self, rows: Rows) -> bool:
+        return isinstance(rows, slice) and rows == slice(0, len(self.scene))
+
     def _context_at(self, rows: Rows) -> Context:
-        return self.context if isinstance(rows, slice) and rows == slice(0, len(self.scene)) else self.context[rows]
+        return self.context if self._is_all(rows) else self.context[rows]
 
     def _answered(self, ask: Callable[[Rows], Outputs], *question: Array) -> Outputs:
         """`ask` in batches. With a cache, only about rows that it lacks; `question` has a row for each context."""
@@ -114,7 +117,7 @@ class Query:
             if isinstance(self.model, PrivilegedModel):
                 predictions = self.model.imagine(self.scene[rows], actions[rows], seeds[rows])
             else:
-                context, own = self._context_at(rows), sealed_copy(actions[rows])
+                context, own = self._context_at(rows), sealed_copy(actions if self._is_all(rows) else actions[rows])
                 predictions = (
                     answer.call(self.model.predict_future, context, own, seeds=sealed_copy(column))
                     for column in seeds[rows].T

@@ -3,6 +3,7 @@
 Candidate 0 is always the no-op (the middle of the space where there is none), and candidate 1 the warm start.
 """
 
+import itertools
 from dataclasses import dataclass
 from functools import cache
 
@@ -10,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from wamprobe_gym.core.actions import bounds, clipped, neutral_action
-from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.arrays import Array, seal
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.task import MAX_HORIZON
 from wamprobe_gym.planners.protocol import Plan, PlanningProblem
@@ -20,11 +21,16 @@ _STEPS_PER_KNOT = 4
 
 
 @cache
-def _smoothing(horizon: int, size: int) -> Array:
-    """`[knots × A, H × A]`: interpolates a few normal draws into time-correlated noise of unit variance."""
+def _smoothing(horizon: int, size: int, round_number: int) -> Array:
+    """`[knots × A, H × A]`: interpolates a few normal draws into time-correlated noise of unit variance.
+
+    Each round turns the draws another way first. That gives new candidates for a fraction of the cost of new draws.
+    """
     knots = np.linspace(0, horizon - 1, min(-(-horizon // _STEPS_PER_KNOT) + 1, horizon))
     weights = np.stack([np.interp(np.arange(horizon), knots, row) for row in np.eye(len(knots))])
-    return np.kron(weights / np.linalg.norm(weights, axis=0), np.eye(size))
+    smoothing = np.kron(weights / np.linalg.norm(weights, axis=0), np.eye(size))
+    turn, _ = np.linalg.qr(np.random.default_rng(round_number).standard_normal((len(smoothing),) * 2))
+    return np.asarray(turn @ smoothing)
 
 
 class _Sampler:
@@ -34,23 +40,31 @@ class _Sampler:
         self._generators = [np.random.default_rng(seed) for seed in problem.seeds.tolist()]
         self._count, self._horizon = count, problem.horizon
         self._neutral = neutral_action(problem.action_space, problem.task.noop)
+        self._rounds = itertools.count()
+        self._knots: Array | None = None
 
     def _anchored(self, candidates: Array, incumbent: Array) -> Array:
         candidates[:, 0], candidates[:, 1] = self._neutral, incumbent
-        return candidates
+        return seal(candidates)
+
+    def _draw_knots(self, size: int) -> Array:
+        """`[B, K, size + 1]`, in pairs of opposite noise. The last knot is 1, and carries the mean."""
+        half = -(-self._count // 2)
+        draws = np.stack([generator.standard_normal((half, size)) for generator in self._generators])
+        knots = np.ones((len(draws), self._count, size + 1))
+        knots[:, :half, :-1], knots[:, half:, :-1] = draws, -draws[:, : self._count - half]
+        return knots
 
     def around(self, space: spaces.Box, mean: Array, deviation: Array, incumbent: Array) -> Array:
-        """Normal candidates about `mean[B, H, A]`, in pairs of opposite noise."""
-        smoothing, half = _smoothing(*mean.shape[1:]), -(-self._count // 2)
-        knots = np.empty((len(mean), 2 * half, len(smoothing) + 1))
-        for own, generator in zip(knots, self._generators, strict=True):
-            own[:half, :-1] = generator.standard_normal((half, len(smoothing)))
-        np.negative(knots[:, :half, :-1], out=knots[:, half:, :-1])
-        # The constant last knot adds the mean, so that one product makes the candidates.
-        knots[..., -1] = 1.0
+        """Normal candidates about `mean[B, H, A]`."""
+        smoothing = _smoothing(*mean.shape[1:], next(self._rounds))
+        if self._knots is None:
+            self._knots = self._draw_knots(len(smoothing))
         scaled = smoothing * np.broadcast_to(deviation, mean.shape).reshape(len(mean), 1, -1)
-        flat = knots[:, : self._count] @ np.concatenate([scaled, mean.reshape(len(mean), 1, -1)], axis=1)
-        return self._anchored(clipped(flat.reshape(len(mean), self._count, *mean.shape[1:]), space), incumbent)
+        weights = np.concatenate([scaled, mean.reshape(len(mean), 1, -1)], axis=1)
+        candidates = np.empty((len(mean), self._count, *mean.shape[1:]))
+        np.matmul(self._knots, weights, out=candidates.reshape(len(mean), self._count, -1))
+        return self._anchored(clipped(candidates, space), incumbent)
 
     def categorical(self, space: spaces.Discrete, probabilities: Array, incumbent: Array) -> Array:
         """Candidates from `probabilities[B, H, n]`."""

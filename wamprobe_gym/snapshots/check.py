@@ -10,9 +10,10 @@ import numpy as np
 from gymnasium import wrappers
 
 from wamprobe_gym.core.errors import SnapshotError, require_count
-from wamprobe_gym.snapshots.base import reset_restorably
+from wamprobe_gym.snapshots.base import journal_of, reset_restorably
 from wamprobe_gym.snapshots.forking import off_screen, require_unfilmed
 from wamprobe_gym.snapshots.layers import Env, layers_of
+from wamprobe_gym.snapshots.replay import same_but_for_rounding
 from wamprobe_gym.snapshots.stack import load_snapshot, restore, snapshot
 
 _OUTCOME = ("observation", "reward", "terminated", "truncated", "info")
@@ -53,6 +54,17 @@ def _run(env: Env, actions: list[Any]) -> list[dict[str, Any]]:
         if outcome["terminated"] or outcome["truncated"]:
             break
     return trace
+
+
+def _forgiving_rounding(expected: dict[str, Any], found: dict[str, Any]) -> dict[str, Any]:
+    """`found`, with the reward and the numbers in its info as `expected` where only rounding parts them."""
+
+    def settled(first: Any, second: Any) -> Any:
+        is_number = isinstance(first, float) and isinstance(second, float)
+        return first if is_number and same_but_for_rounding(first, second) else second
+
+    info = {key: settled(expected["info"].get(key), value) for key, value in found["info"].items()}
+    return found | {"reward": settled(expected["reward"], found["reward"]), "info": info}
 
 
 def _require_same(expected: Any, found: Any, path: str, when: str) -> None:
@@ -97,4 +109,5 @@ def check_snapshot(env: Env, *, seed: int = 0, steps: int = 8) -> None:
             if (restored := restore(env, saved)) is not None:
                 _require_same(observation, restored, "observation", f"right after {occasion}")
             for step, pair in enumerate(zip(expected, _run(env, actions), strict=False), start=1):
-                _require_same(*pair, "", f"at step {step} after {occasion}")
+                found = _forgiving_rounding(*pair) if journal_of(env) is not None else pair[1]
+                _require_same(pair[0], found, "", f"at step {step} after {occasion}")

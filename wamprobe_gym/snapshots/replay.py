@@ -4,9 +4,16 @@ from copy import deepcopy
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
+import numpy as np
 
 from wamprobe_gym.core.errors import SnapshotError
 from wamprobe_gym.snapshots.layers import Env
+
+
+def same_but_for_rounding(first: Any, second: Any) -> bool:
+    """For rewards. Replay rebuilds an env's objects, and one that sums over a set of them, as gym-pusht does,
+    then rounds in another order; so it does between two ordinary runs."""
+    return bool(np.allclose(first, second, rtol=1e-12, atol=1e-14))
 
 
 class Journal(gym.Wrapper[Any, Any, Any, Any]):

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import branch_keys, checked_actions, clipped, is_noop, neutral_action
-from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.actions import branch_keys, checked_actions, clipped, is_noop, is_within, neutral_action
+from wamprobe_gym.core.arrays import Array, seal, sealed_copy
 from wamprobe_gym.core.choice import favourites, tie_tolerance
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import WamprobeError, require_count
@@ -68,6 +68,10 @@ def _chunks(policy: Any, scene: Scene, keys: Array, count: int, steps: int) -> A
     return clipped(chunks[:, :, :steps], scene.action_space)
 
 
+def _same(first: Array, second: Array) -> bool:
+    return first is second or np.array_equal(first, second)
+
+
 class _Problem:
     """A `PlanningProblem` over one model and one scene."""
 
@@ -87,13 +91,21 @@ class _Problem:
         return self._query.context
 
     def checked(self, candidates: Any) -> Array:
-        actions = checked_actions(candidates, self.action_space, "BKH")
+        if self.last is not None and candidates is self.last[0]:
+            return self.last[0]
+        space = self.action_space
+        usual = (
+            isinstance(candidates, np.ndarray) and candidates.shape[3:] == space.shape and is_within(candidates, space)
+        )
+        actions = (
+            sealed_copy(candidates) if usual else seal(clipped(checked_actions(candidates, space, "BKH").copy(), space))
+        )
         if (len(actions), actions.shape[2]) != (len(self.seeds), self.horizon):
             raise WamprobeError(
                 f"the planner's candidates have shape {list(actions.shape)}; expected [{len(self.seeds)}, K, "
                 f"{self.horizon}, ...] for {len(self.seeds)} episodes and the horizon {self.horizon}"
             )
-        return clipped(actions.copy(), self.action_space)
+        return actions
 
     def evaluate(self, actions: Array) -> tuple[Array, Array, Outputs]:
         outputs = self._query.predict(actions, self._model_seeds)
@@ -197,7 +209,7 @@ class Controller:
         if not isinstance(plan, Plan):
             raise WamprobeError(f"a planner returns a Plan, not a {type(plan).__name__}")
         candidates = problem.checked(plan.candidates)
-        known = problem.last if problem.last is not None and np.array_equal(problem.last[0], candidates) else None
+        known = problem.last if problem.last is not None and _same(problem.last[0], candidates) else None
         _, scores, outputs = known or problem.evaluate(candidates)
         choice = problem.best(candidates, scores) if plan.choice is None else np.asarray(plan.choice)
         if (
