@@ -27,7 +27,9 @@ docs-assets: .venv-heavy/.ready
 	$(HEAVY)/python docs/make_pictures.py
 
 # Needs Chromium on PATH.
+# After the tests have run with coverage on, as .ci/run does.
 coverage:
+	$(BIN)/coverage combine -q --append
 	$(BIN)/coverage report --skip-covered --fail-under 90
 
 test-heavy: .venv-heavy/.ready
@@ -35,7 +37,7 @@ test-heavy: .venv-heavy/.ready
 
 # Pixels need EGL (Debian: libegl1 libgl1 libegl-mesa0 libgl1-mesa-dri).
 test-libero: .venv-libero/.ready
-	.venv-libero/bin/python -m pytest tests/libero
+	.venv-libero/bin/python $(LIBERO_RUNNER) -m pytest tests/libero
 
 test-peers: .venv/.test .venv-openpi/.ready
 	OPENPI_PYTHON=$(abspath .venv-openpi/bin/python) $(BIN)/python -m pytest tests/peers/test_openpi_client.py

@@ -119,7 +119,7 @@ def measure(*, workers: bool = True) -> list[dict[str, Any]]:
         ("LIBERO reset with settling against stock's reset() alone", "reset", "stock rebuild", "ms", 5.0),
         ("LIBERO snapshot plus restore against one step", "snapshot", "step", "ms", 1.0),
         ("LIBERO 256×256 frame, fast quality against stock quality", "fast frame", "stock frame", "ms", 1.0),
-        ("recording LIBERO with two workers against one", "2 workers", "1 workers", "s", 1.6),
+        ("Recording LIBERO with two workers against one", "2 workers", "1 workers", "s", 1.6),
     ]
     rows = []
     for name, our_key, peer_key, unit, target in comparisons:

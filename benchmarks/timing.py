@@ -45,27 +45,13 @@ def interleaved(functions, repeats=7):
     return best
 
 
+def _row(name, ours, peer, unit, ratio, target, met):
+    return {"name": name, "ours": ours, "peer": peer, "unit": unit, "ratio": ratio, "target": target, "met": met}
+
+
 def speed_up(name, ours, peer, unit, target):
-    ratio = peer / ours
-    return {
-        "name": name,
-        "ours": ours,
-        "peer": peer,
-        "unit": unit,
-        "ratio": ratio,
-        "target": f"≥ {target:g}",
-        "met": ratio >= target,
-    }
+    return _row(name, ours, peer, unit, peer / ours, f"≥ {target:g}", peer / ours >= target)
 
 
 def at_most(name, ours, peer, unit, target):
-    ratio = ours / peer
-    return {
-        "name": name,
-        "ours": ours,
-        "peer": peer,
-        "unit": unit,
-        "ratio": ratio,
-        "target": f"≤ {target:g}",
-        "met": ratio <= target,
-    }
+    return _row(name, ours, peer, unit, ours / peer, f"≤ {target:g}", ours / peer <= target)

@@ -44,6 +44,7 @@ COMPARE = "compare RUN RUN --output out --left-model glide --right-model"
         (f"{EVALUATE} models.py:nan --env-kwargs arena=1", "JSON object"),
         (f"{EVALUATE} models.py:nan --log somewhere", "--log settles"),
         ("evaluate --env Absent-v0 --model models.py:nan", "can't make the env"),
+        ("evaluate --env Pendulum-v1 --model models.py:nan --closed-loop", "can't plan"),
         ("evaluate --model models.py:nan", "name the task"),
         ("evaluate --benchmark pointmass", "name a model"),
         ("evaluate --log . --predictions p.npz", "not a branch log"),
@@ -90,6 +91,12 @@ def test_finished_episodes_are_written_when_a_model_fails(command):
     status, _, err = command(f"{EVALUATE} models.py:planner_shy --closed-loop --episodes 2")
     assert (status, "6 finished episodes are in" in err) == (1, True)
     assert len(Path("out/finished-episodes.jsonl").read_text().splitlines()) == 6
+
+
+def test_a_policy_can_propose(command):
+    line = "closed-loop-study --benchmark pointmass --suite random --contexts 3 --policy support:homing --output run"
+    assert command(line)[0] == 0
+    assert wp.Result.load("run").table.closed_loop_success["policy-alone"] == 1
 
 
 def test_video_control_study(command):

@@ -38,9 +38,7 @@ def store(tmp_path, monkeypatch):
 
 
 def checked(verify_hashes=False, root=None):
-    return {
-        c.name: f"{c.status}: {c.detail}" for c in check_models(Path("manifest.json"), root, verify_hashes)
-    }
+    return {c.name: f"{c.status}: {c.detail}" for c in check_models(Path("manifest.json"), root, verify_hashes)}
 
 
 def run(*arguments):
@@ -89,9 +87,7 @@ def test_revisions(files, commit):
     assert checked()["revision"].startswith("warn: unknown")
     for name, text in files.items():
         write(f"store/m/{name}", text.format(commit))
-    assert checked()["revision"] == (
-        f"ok: {PINNED}" if commit == PINNED else f"fail: {OTHER}, not the pinned {PINNED}"
-    )
+    assert checked()["revision"] == (f"ok: {PINNED}" if commit == PINNED else f"fail: {OTHER}, not the pinned {PINNED}")
 
 
 def test_a_link_to_a_cached_snapshot_shows_its_revision():
@@ -126,10 +122,7 @@ def test_a_manifest_of_wamprobe_is_found_where_it_keeps_it():
         ({"models": []}, "malformed at models"),
         ({"models": [MODEL | {"revision": "main"}]}, r"models\.0\.revision"),
         ({"models": [MODEL | {"files": [{"path": "a", "sha265": ABC}]}]}, "sha265"),
-        *[
-            ({"models": [MODEL | {"files": [name]}]}, "stays inside")
-            for name in ("../x", "/x", "C:x", "a\\b", "\0")
-        ],
+        *[({"models": [MODEL | {"files": [name]}]}, "stays inside") for name in ("../x", "/x", "C:x", "a\\b", "\0")],
     ],
 )
 def test_bad_manifests(change, message):
@@ -140,9 +133,7 @@ def test_bad_manifests(change, message):
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers(-5, 5) | st.text(max_size=8),
-    lambda inner: (
-        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from([*FILE, *MODEL]), inner, max_size=3)
-    ),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from([*FILE, *MODEL]), inner, max_size=3),
     max_leaves=5,
 )
 

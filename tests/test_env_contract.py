@@ -97,6 +97,19 @@ def test_the_vector_env_draws_and_checks_its_actions(env_id):
         envs.step(envs.action_space.sample()[:1])
 
 
+def test_a_seed_for_each_copy_gives_the_single_envs_starts(env_id):
+    starts = gym.make_vec(env_id, num_envs=2).reset(seed=[5, 9])[0]
+    assert starts.tolist() == [gym.make(env_id).reset(seed=seed)[0].tolist() for seed in (5, 9)]
+
+
+def test_envs_and_logs_can_be_pickled(env_id):
+    env, log = gym.make(env_id), wp.record(env_id, contexts=2)
+    env.reset(seed=0)
+    copy, envs, same_log = pickle.loads(pickle.dumps((env, gym.make_vec(env_id, num_envs=2), log)))
+    assert trace(copy, sampled(env, 3)) == trace(env, sampled(env, 3))
+    assert (envs.num_envs, same_log.fingerprint) == (2, log.fingerprint)
+
+
 def test_human_mode_shows_the_frame(env_id):
     import pygame
 

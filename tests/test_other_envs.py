@@ -70,6 +70,12 @@ def test_planning_on_cartpole_from_predicted_rewards(planner):
     assert "no no-op" in reasons(result, "no-op")["closed_loop_return"]
 
 
+def test_figures_from_few_contexts_are_marked():
+    text = repr(wp.evaluate(CARTPOLE, "CartPole-v1", contexts=40))
+    assert "Not tested: Is the future useful?" in text
+    assert all(part in text for part in ("1*", "* defined on fewer than half"))
+
+
 def test_mppi_refuses_discrete_actions():
     env = ClosedLoopWrapper(gym.make("CartPole-v1"), CARTPOLE, MPPI())
     env.reset(seed=0)
@@ -124,6 +130,14 @@ def test_dict_observations_and_a_users_task_spec_survive_storage(tmp_path):
     assert "needs the simulator" in reasons(result, "oracle-simulator")["state_fde"]
     assert "no score function" in reasons(result, "model")["top1_regret"]
     assert wp.evaluate(exact, wp.BranchLog.load(tmp_path / "log", task=task)).table.top1_regret.item() == 0
+
+
+def test_a_stored_log_never_reveals_what_its_task_hid(tmp_path):
+    task = wp.TaskSpec(["cos", "sin", "speed"], visible=lambda states: np.array([True, True, False]))
+    wp.record("Pendulum-v1", contexts=2, task=task).save(tmp_path / "log")
+    with pytest.raises(wp.WamprobeError, match="hides fields"):
+        wp.BranchLog.load(tmp_path / "log")
+    assert not wp.BranchLog.load(tmp_path / "log", task=task).context.states[..., 2].any()
 
 
 def test_evaluating_leaves_a_running_episode_alone():

@@ -101,13 +101,15 @@ def test_whole_frame_ssim_is_scikit_images_with_one_window(log):
     )
 
 
-def retouched_oracle(model_id, retouch):
+def retouched_oracle(model_id, retouch, frozen=()):
     env = gym.make(BLOCKPUSH).unwrapped
     oracle = wp.baselines(BLOCKPUSH)[0]
 
     def predict(context, actions, seeds):
         states, frames = oracle.predict_future(context, actions, seeds=seeds).states, []
-        for own, goal in zip(states, context.goal, strict=True):
+        drawn = states.copy()
+        drawn[..., frozen] = context.state[:, None, None, frozen]
+        for own, goal in zip(drawn, context.goal, strict=True):
             env.reset(options={"goal": goal})
             frames.append(retouch(env.draw_states(own, (64, 64))))
         return {"frames": frames, "scores": env.task_spec.score(states[:, :, -1], context.goal[:, None])}
@@ -130,6 +132,20 @@ def test_broken_pixel_models_get_a_finding_and_the_oracle_none(suite):
     assert table.psnr["oracle-inverted"] < 3 < 25 < table.psnr["copy-last-frame"]
     assert table.top1_regret["oracle-inverted"] == 0 < table.top1_regret["copy-last-frame"]
     assert "effect_gain" not in table
+
+
+def test_frames_in_which_only_the_object_is_frozen_are_caught():
+    result = wp.evaluate(
+        retouched_oracle("frozen", lambda frames: frames, [2, 3]), BLOCKPUSH, contexts=16, by_step=False
+    )
+    assert "missed_motion" in findings(result, "frozen")
+    assert result.table.missed_motion.item() == 1
+
+
+def test_a_pass_on_frames_is_not_overstated(log):
+    text = repr(wp.evaluate(painter(goal_distance=True), log))
+    assert "Partly tested: Is the response correct?" in text
+    assert "distance to the goal image" in " ".join(text.split())
 
 
 def test_other_blur_and_noise_are_judged_alike(log):

@@ -51,10 +51,7 @@ def test_a_served_model_answers_as_in_process(serve, standalone):
     prediction = remote.predict_future(context(), ACTIONS, seeds=SEEDS)
 
     assert remote.capabilities == model.capabilities
-    assert (
-        prediction.states.tobytes()
-        == Drift().predict_future(context(), ACTIONS, seeds=SEEDS).states.tobytes()
-    )
+    assert prediction.states.tobytes() == Drift().predict_future(context(), ACTIONS, seeds=SEEDS).states.tobytes()
     assert prediction.states[0, 0].tolist() == [[6, 8], [8, 11]]
     assert prediction.frames is None
     assert remote.peak_memory_bytes == 4096

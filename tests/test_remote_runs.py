@@ -31,9 +31,7 @@ class Noisy:
             raise MemoryError
         self.answered += len(context)
         noise = np.array([np.random.default_rng(seed).normal(0, 0.01) for seed in seeds])
-        return Prediction(
-            states=context.state[:, None, None] + 0.2 * actions.cumsum(2) + noise[:, None, None, None]
-        )
+        return Prediction(states=context.state[:, None, None] + 0.2 * actions.cumsum(2) + noise[:, None, None, None])
 
 
 def saved(result, folder):
@@ -58,10 +56,7 @@ def test_a_run_on_a_served_model_resumes_and_has_the_same_bytes(serve, tmp_path,
     with pytest.raises(ModelError, match=r"'noisy', on context .*reported an error: MemoryError"):
         run(connect(failing.url), cache_dir=tmp_path / "cache")
     restarted = Noisy()
-    assert (
-        saved(run(connect(serve(restarted).url), cache_dir=tmp_path / "cache"), tmp_path / "served")
-        == expected
-    )
+    assert saved(run(connect(serve(restarted).url), cache_dir=tmp_path / "cache"), tmp_path / "served") == expected
     assert 0 < restarted.answered < local.answered
 
 

@@ -156,9 +156,7 @@ def test_bad_arguments(results, options, message):
 
 
 def videos(folder, results, **options):
-    return json.loads(scorecard(results, **options).save(folder / "out")[-1].read_text())["coverage"][
-        "videos"
-    ]
+    return json.loads(scorecard(results, **options).save(folder / "out")[-1].read_text())["coverage"]["videos"]
 
 
 def test_videos_are_matched_with_the_episodes(tmp_path):

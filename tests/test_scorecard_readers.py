@@ -188,9 +188,7 @@ def test_video_metrics_travel_as_components_only(read):
     }
 
 
-@pytest.mark.parametrize(
-    ("content", "message"), [('// ours\n{"sr": 1}', "not valid JSON"), ("1", "not an object")]
-)
+@pytest.mark.parametrize(("content", "message"), [('// ours\n{"sr": 1}', "not valid JSON"), ("1", "not an object")])
 def test_a_json_suffix_is_held_to_json(read, content, message):
     with pytest.raises(WamprobeError, match=message):
         read(content, "results.json")

@@ -27,9 +27,7 @@ def test_a_run_exports_marked_as_not_comparable(tmp_path):
     result.save(tmp_path)
     for source in (result, tmp_path, tmp_path / "summary.json"):
         table = scorecard(source).table.dropna(subset="score")
-        assert table["score"].to_dict() == pytest.approx(
-            {SUCCESS: 1, TRACE: 0.75, "world_in_world_average": 0.875}
-        )
+        assert table["score"].to_dict() == pytest.approx({SUCCESS: 1, TRACE: 0.75, "world_in_world_average": 0.875})
         assert [components["leaderboard_comparable"] for components in table["components"]] == [False] * 3
     # Saved beside the run, the flat file must not be read in its place.
     scorecard(tmp_path).save(tmp_path)

@@ -46,9 +46,7 @@ class Model:
 
 @pytest.fixture(autouse=True)
 def torch(monkeypatch):
-    fake = SimpleNamespace(
-        float32=np.float32, no_grad=nullcontext, from_numpy=lambda array: array.view(Tensor)
-    )
+    fake = SimpleNamespace(float32=np.float32, no_grad=nullcontext, from_numpy=lambda array: array.view(Tensor))
     monkeypatch.setitem(sys.modules, "torch", fake)
 
 
@@ -70,9 +68,7 @@ def context(history=2, block=2):
 
 def adapter(model, **options):
     scaler = SimpleNamespace(transform=lambda actions: (actions - [0, 1]) / 2)
-    return StableWorldModel(
-        model, "jepa", **{"action_scaler": scaler, "action_block": 2, "history": 2} | options
-    )
+    return StableWorldModel(model, "jepa", **{"action_scaler": scaler, "action_block": 2, "history": 2} | options)
 
 
 def test_costs_become_scores_from_scaled_blocks_and_normalised_pixels():
@@ -88,9 +84,7 @@ def test_costs_become_scores_from_scaled_blocks_and_normalised_pixels():
     assert (actions.shape, actions.dtype) == ((1, 3, 3, 4), np.float32)
     assert actions[0, 1].tolist() == [[-1, -1.5, -1, -1.5], [4, 4, 5, 5], [6, 6, 7, 7]]
     assert (second["pixels"].shape, second["goal"].shape) == ((1, 3, 2, 3, 8, 10), (1, 3, 1, 3, 8, 10))
-    assert second["pixels"][0, 2, 1, :, 2, 9].tolist() == pytest.approx(
-        [2.248908, -2.035714, -0.915556], abs=1e-6
-    )
+    assert second["pixels"][0, 2, 1, :, 2, 9].tolist() == pytest.approx([2.248908, -2.035714, -0.915556], abs=1e-6)
     assert second["goal"][0, 0, 0, :, 0, 0].tolist() == pytest.approx([2.248908, 2.428571, 2.64], abs=1e-6)
     assert second["proprio"][0, 2].tolist() == [[2], [3]]
     assert second["action"].shape == (1, 3, 2, 4)
@@ -121,17 +115,13 @@ def test_mistakes_are_named(monkeypatch):
     with pytest.raises(ModelError, match="must have transform"):
         adapter(Model(), action_scaler=(0.0, 1.0))
     with pytest.raises(ModelError, match=r"turned shape \[4, 2\] into \[4\]"):
-        adapter(Model(), action_scaler=lambda rows: rows[:, 0]).predict_future(
-            context(), ACTIONS, seeds=SEEDS
-        )
+        adapter(Model(), action_scaler=lambda rows: rows[:, 0]).predict_future(context(), ACTIONS, seeds=SEEDS)
     with pytest.raises(ModelError, match="multiple of its action_block 2"):
         adapter(Model()).predict_future(context(), ACTIONS[:, :, :3], seeds=SEEDS)
     with pytest.raises(ModelError, match="needs frames and a goal image"):
         adapter(Model()).predict_future(replace(context(), goal_image=None), ACTIONS, seeds=SEEDS)
     with pytest.raises(ModelError, match=r"gave shape \[1, 3, 3, 4\], not \[1, 3\]"):
-        adapter(SimpleNamespace(get_cost=lambda info, actions: actions)).predict_future(
-            context(), ACTIONS, seeds=SEEDS
-        )
+        adapter(SimpleNamespace(get_cost=lambda info, actions: actions)).predict_future(context(), ACTIONS, seeds=SEEDS)
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(WamprobeError, match="need torch"):
         adapter(Model()).predict_future(context(), ACTIONS, seeds=SEEDS)

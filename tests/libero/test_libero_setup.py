@@ -64,7 +64,7 @@ def test_incomplete_assets(tmp_path):
 @pytest.mark.parametrize("package", ["libero", "robosuite", "mujoco", "numba"])
 def test_missing_extra(package):
     done = run_python(TRY + f"sys.modules[{package!r}] = None\nattempt()")
-    assert "pip install 'wamprobe-gym[libero]'" in only_line(done)
+    assert "pip install '.[libero]'" in only_line(done)
 
 
 def test_the_step_compiles_where_no_cache_can_be_written():

@@ -52,9 +52,7 @@ def peer(script, argument):
     if not os.environ.get("OPENPI_PYTHON"):
         pytest.fail("set OPENPI_PYTHON to the Python of an environment that has openpi-client")
     command = [os.environ["OPENPI_PYTHON"], "-c", PRELUDE + script, str(argument)]
-    done = subprocess.run(
-        command, capture_output=True, text=True, timeout=120, env=os.environ | {"no_proxy": "*"}
-    )
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | {"no_proxy": "*"})
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 

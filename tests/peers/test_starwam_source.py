@@ -20,9 +20,7 @@ from transformers import PreTrainedTokenizerFast
 from wamprobe_gym import Context, ModelError
 from wamprobe_gym.models.starwam import StarWAM
 
-RECIPE = (
-    Path(starwam.__file__).parents[1] / "examples/libero/configs/recipes/starwam_libero_mot_wan22_5b.yaml"
-)
+RECIPE = Path(starwam.__file__).parents[1] / "examples/libero/configs/recipes/starwam_libero_mot_wan22_5b.yaml"
 SIZES = {"dim": 48, "ffn_dim": 64, "num_heads": 2, "num_layers": 2, "in_dim": 48, "text_dim": 32}
 TEXT_SIZES = {"vocab_size": 16, "dim": 32, "dim_attn": 32, "dim_ffn": 32, "num_heads": 2, "encoder_layers": 1}
 STATS = {

@@ -1,5 +1,6 @@
 """The `wamprobe-gym` command."""
 
+import io
 import os
 import sys
 import warnings
@@ -75,4 +76,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that lacks a character shouldn't end a finished run.
+        sys.stdout.reconfigure(errors="replace")
     sys.exit(run(sys.argv[1:]))

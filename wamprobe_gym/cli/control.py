@@ -21,6 +21,14 @@ if TYPE_CHECKING:
 FINISHED = "finished-episodes.jsonl"
 
 
+def require_able_to_steer(models: list[Any], environment: Environment, planner: Any, prefix: int | None) -> None:
+    """Refuse now what closed loop would refuse after the open-loop run."""
+    from wamprobe_gym.wrappers.controller import Controller
+
+    for model in models:
+        Controller.of(model, environment.simulator.task, planner, None, prefix)
+
+
 def play_and_publish(models: list[Any], environment: Environment, folder: Path, **settings: Any) -> None:
     """Closed loop for the models and the baselines. If a model fails, the finished episodes are written."""
     from wamprobe_gym.studies.closed_loop import evaluate_closed_loop
@@ -55,6 +63,7 @@ def closed_loop_study(
     contexts: Annotated[int | None, typer.Option(help="How many episodes.")] = None,
     seed: flag.Seed = 7,
     planner: flag.PlannerName = None,
+    policy: flag.Policy = None,
     control_steps: Annotated[int | None, typer.Option(help="Steps in an episode.")] = None,
     execute_prefix: flag.Prefix = None,
     budgets: flag.Budgets = None,
@@ -69,8 +78,7 @@ def closed_loop_study(
     from wamprobe_gym.studies.evaluate import profile_with_baselines
 
     require_choice("suite", suite or "random", ("reference", "random"))
-    settings = {
-        "planner": flag.planner_named(planner),
+    settings: dict[str, Any] = {
         "budgets": flag.numbers("--budgets", budgets),
         "seed": seed,
     }
@@ -80,7 +88,12 @@ def closed_loop_study(
         "resamples": resamples,
         "cache_dir": cache_dir,
     }
-    with working(output, workers, scheduler) as executor, loaded_models(model) as models:
+    with (
+        working(output, workers, scheduler) as executor,
+        loaded_models(model) as models,
+        loaded_models(policy) as policies,
+    ):
+        settings["planner"] = flag.planner_named(planner, policies)
         for environment, folder in flag.outputs(output, flag.study_environments(benchmark, task)):
             spec = environment.simulator.task
             calibrates = suite == "reference" or (suite is None and "reference" in spec.suites and spec.policy is None)

@@ -10,12 +10,8 @@ import typer
 
 def doctor(
     manifest: Annotated[Path | None, typer.Option(help="Also check the model files that this pins.")] = None,
-    store_root: Annotated[
-        Path | None, typer.Option(help="Where the models are, if not where it says.")
-    ] = None,
-    verify_hashes: Annotated[
-        bool, typer.Option("--verify-hashes", help="Read and hash each pinned file.")
-    ] = False,
+    store_root: Annotated[Path | None, typer.Option(help="Where the models are, if not where it says.")] = None,
+    verify_hashes: Annotated[bool, typer.Option("--verify-hashes", help="Read and hash each pinned file.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Report on the install, and check model files. Exits with 1 if something required is wrong."""

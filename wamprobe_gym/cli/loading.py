@@ -92,10 +92,10 @@ def load_model(spec: str) -> Any:
 
 
 @contextmanager
-def loaded_models(specs: Sequence[str] | None) -> Iterator[list[Any]]:
+def loaded_models(specs: Sequence[str] | str | None) -> Iterator[list[Any]]:
     with ExitStack() as stack:
         models = []
-        for spec in specs or ():
+        for spec in [specs] if isinstance(specs, str) else specs or ():
             models.append(load_model(spec))
             if callable(close := getattr(models[-1], "close", None)):
                 stack.callback(close)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -46,6 +47,7 @@ Models = Annotated[
 Workers = Annotated[int, typer.Option(help="Local processes to work in.")]
 Scheduler = Annotated[str | None, typer.Option(help="The address of a dask.distributed scheduler to work on.")]
 PlannerName = Annotated[str | None, typer.Option("--planner", help="cem, mppi, shooting, fixed or proposals.")]
+Policy = Annotated[str | None, typer.Option(help="The policy that proposes chunks, named as a model is.")]
 Prefix = Annotated[int | None, typer.Option(help="Steps executed per decision.")]
 Budgets = Annotated[str | None, typer.Option(help="Also plan with these numbers of candidates, such as 4,16,64.")]
 
@@ -57,17 +59,18 @@ def numbers(flag: str, text: str | None) -> list[int]:
         raise WamprobeError(f"{flag} takes whole numbers with commas between them, not {text!r}") from None
 
 
-def planner_named(name: str | None) -> Any:
+def planner_named(name: str | None, policies: Sequence[Any] = ()) -> Any:
+    """`policies` holds the model that `--policy` named, if any."""
     from wamprobe_gym import planners
 
-    kinds = {"cem": planners.CEM, "mppi": planners.MPPI, "shooting": planners.RandomShooting}
-    known: dict[str, Any] = {
-        **kinds,
-        "fixed": planners.FixedCandidates,
-        "proposals": planners.PolicyProposals,
-    }
+    if policies:
+        if name not in (None, "proposals"):
+            raise WamprobeError(f"--policy goes with --planner proposals, not {name}")
+        return planners.PolicyProposals(policies[0])
     if name is None:
         return None
+    known: dict[str, Any] = {"cem": planners.CEM, "mppi": planners.MPPI, "shooting": planners.RandomShooting}
+    known |= {"fixed": planners.FixedCandidates, "proposals": planners.PolicyProposals}
     require_choice("planner", name, known)
     return known[name]()
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from wamprobe_gym.cli import options as flag
-from wamprobe_gym.cli.control import play_and_publish
+from wamprobe_gym.cli.control import play_and_publish, require_able_to_steer
 from wamprobe_gym.cli.loading import loaded_models
 from wamprobe_gym.cli.running import publish, working
 from wamprobe_gym.core.errors import WamprobeError, require_choice
@@ -69,6 +69,7 @@ def evaluate(
     ] = False,
     episodes: Annotated[int | None, typer.Option(help="Closed-loop episodes; by default 100, or 5 on LIBERO.")] = None,
     planner: flag.PlannerName = None,
+    policy: flag.Policy = None,
     execute_prefix: flag.Prefix = None,
     budgets: flag.Budgets = None,
     task: flag.Task = None,
@@ -82,8 +83,8 @@ def evaluate(
 
     if not model and not predictions:
         raise WamprobeError("name a model with --model, or its --predictions with --log")
-    if not closed_loop and any(value is not None for value in (episodes, planner, execute_prefix, budgets)):
-        raise WamprobeError("--episodes, --planner, --execute-prefix and --budgets go with --closed-loop")
+    if not closed_loop and any(value is not None for value in (episodes, planner, policy, execute_prefix, budgets)):
+        raise WamprobeError("--episodes, --planner, --policy, --execute-prefix and --budgets go with --closed-loop")
     if log is None and predictions:
         raise WamprobeError("--predictions needs the --log that they were made for")
     if log is not None and (
@@ -93,8 +94,14 @@ def evaluate(
             "--log settles the env and its contexts, so it goes with no flag for those, nor with --closed-loop"
         )
     envs = {} if log is not None else flag.environments(benchmark, env, task, env_kwargs)
-    loop = {"planner": flag.planner_named(planner), "budgets": flag.numbers("--budgets", budgets)}
-    with working(output, workers, scheduler) as executor, loaded_models(model) as models:
+    with (
+        working(output, workers, scheduler) as executor,
+        loaded_models(model) as models,
+        loaded_models(policy) as policies,
+    ):
+        loop = {"planner": flag.planner_named(planner, policies), "budgets": flag.numbers("--budgets", budgets)}
+        if closed_loop:
+            require_able_to_steer(models, next(iter(envs.values())), loop["planner"], execute_prefix)
         if log is not None:
             result = _score_log(log, models, predictions or [], seed, cache_dir=cache_dir, executor=executor)
         else:

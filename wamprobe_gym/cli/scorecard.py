@@ -30,9 +30,7 @@ def scorecard(
     """Merge World-in-World results, or closed-loop runs, into that benchmark's scorecard."""
     from wamprobe_gym.studies.scorecard.merge import scorecard as make_scorecard
 
-    card = make_scorecard(
-        results, task=task, scale=scale, model=model, trust=trust, videos=videos, prompts=prompts
-    )
+    card = make_scorecard(results, task=task, scale=scale, model=model, trust=trust, videos=videos, prompts=prompts)
     paths = card.save(output_dir)
     for metric, row in card.table.iterrows():
         score = f"{row['score']:.4f}" if row["available"] else "-"

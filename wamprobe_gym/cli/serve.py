@@ -15,9 +15,7 @@ def serve(
         typer.Option(help="Better set WAMPROBE_API_KEY: other users of a machine can read command lines."),
     ] = None,
     max_message_mb: Annotated[int, typer.Option(help="The largest request, in MiB.")] = 512,
-    idle_timeout: Annotated[
-        float, typer.Option(help="Seconds after which a silent client is dropped.")
-    ] = 3600,
+    idle_timeout: Annotated[float, typer.Option(help="Seconds after which a silent client is dropped.")] = 3600,
 ) -> None:
     """Serve a model from its own environment, for use as --model ws://HOST:PORT."""
     from wamprobe_gym.cli.loading import load_model

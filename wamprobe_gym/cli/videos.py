@@ -13,9 +13,7 @@ def render(
     output: Annotated[Path, typer.Option(help="The .mp4 or .gif to write.")],
     benchmark: flag.Benchmark = "blockpush",
     kind: Annotated[str, typer.Option(help="episode, branches, prediction or planning.")] = "episode",
-    model: Annotated[
-        str | None, typer.Option(help="Who predicts or steers, as in evaluate; by default the oracle.")
-    ] = None,
+    model: Annotated[str | None, typer.Option(help="Who predicts, or who steers instead of the oracle.")] = None,
     planner: flag.PlannerName = None,
     seed: flag.Seed = 7,
     size: Annotated[int | None, typer.Option(help="The side of each picture, in pixels.")] = None,
@@ -25,7 +23,7 @@ def render(
     from wamprobe_gym.studies.videos import render_video
 
     environment = next(iter(flag.environments(benchmark, task=task).values()))
-    with loaded_models([model] if model else []) as models:
+    with loaded_models(model) as models:
         path = render_video(
             environment.given,
             output,

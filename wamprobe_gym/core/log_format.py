@@ -69,17 +69,20 @@ class LogHeader(Part):
     task: TaskDescription
     own_task: bool  # the task is the env's, so its functions can be looked up by the env's id
     scored: bool
+    hides_fields: bool
     action_space: SpaceDescription
     observation_layout: Any  # array names, nested as the observation is; a list stands for a tuple
 
     @classmethod
     def of(cls, log: BranchLog) -> "LogHeader":
-        own_score = getattr(log.task.score, "func", log.task.score)
+        functions = (log.task.score, log.task.success, log.task.visible)
+        homes = [getattr(getattr(each, "func", each), "__module__", "") for each in functions if each is not None]
         return cls(
             origin=log._origin,
             task=TaskDescription.of(log.task),
-            own_task=getattr(own_score, "__module__", "").startswith("wamprobe_gym."),
+            own_task=bool(homes) and all(home.startswith("wamprobe_gym.") for home in homes),
             scored=log._scored,
+            hides_fields=log.task.visible is not None,
             action_space=SpaceDescription.of(log._action_space),
             observation_layout=_layout(log._starts.observations, "observations"),
         )

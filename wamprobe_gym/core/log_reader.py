@@ -29,6 +29,10 @@ class LogFolder:
         if task is not None and list(task.fields) != header.task.fields:
             raise WamprobeError(f"the log's state has the fields {header.task.fields}, not {list(task.fields)}")
         self.task = task or header.task_spec()
+        if header.hides_fields and self.task.visible is None:
+            raise WamprobeError(
+                f"the task of {path} hides fields from models: load it with task=, so that it still can"
+            )
         warn_if_simulator_differs(header.origin.libraries, str(path))
         self._shard_of: dict[str, tuple[int, int]] = {}
         self._held: dict[str, tuple[int, Array]] = {}

@@ -15,6 +15,7 @@ class ModelEntry(Part):
     model_id: str
     baseline: bool = False
     judged_on: str = "states"  # the output behind its unsuffixed metrics
+    ranked_by_goal_image: bool = False
     revision: str | None = None
 
 
@@ -123,7 +124,7 @@ class RunSummary(Document):
     fingerprint: str | None  # null where the run came from WAMProbe 0.1
     results_sha256: str
     findings: list[FindingEntry]
-    verdicts: dict[str, dict[str, Literal["fails", "no fault found", "not tested"]]]
+    verdicts: dict[str, dict[str, Literal["fails", "no fault found", "partly tested", "not tested"]]]
     notes: list[str]
     intervals: list[Interval]
     by_phase: list[Slice]

@@ -94,6 +94,10 @@ class SuiteRequest(NamedTuple):
     history: int
 
 
+def _no_arguments(horizon: int) -> Mapping[str, Any]:
+    return {}
+
+
 @dataclass(frozen=True)
 class Suite:
     """A way to choose contexts and candidates. Context i must not depend on which others are requested."""
@@ -102,7 +106,7 @@ class Suite:
     horizon: int | None = None  # None takes the task's
     default_contexts: int = 200
     max_contexts: int = MAX_CONTEXTS
-    env_kwargs: Callable[[int], Mapping[str, Any]] = field(default=lambda horizon: {})
+    env_kwargs: Callable[[int], Mapping[str, Any]] = field(default=_no_arguments)
     """For a horizon, the constructor arguments that the suite needs of an env made from its id."""
 
 

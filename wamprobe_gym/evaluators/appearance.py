@@ -17,6 +17,10 @@ FRAME_RESOLUTION = 32.0
 # Latents nearer than this share of their length can't be told apart in float32.
 LATENT_RESOLUTION = 1e-5
 
+_CLEARLY_MOVED = 4
+# A frame that shows the object in neither place, as a blurred one may, lies halfway.
+_SHOWN_SHARE = 0.25
+
 Distances = Callable[[Array, Array], Array]
 """`[K, K]` distances between the rows of two arrays `[K, F]`."""
 
@@ -87,6 +91,23 @@ def appearance_metrics(predicted: Appearances, true: Appearances, identical: Arr
     tie = 1e-6 * distances.max(axis=(-1, -2), keepdims=True)
     matters = {"action_dependence": mean_terms(dependence(predicted.pair_distances, true.pair_distances, 0.0))}
     return matters | retrieval(distances, identical, tie)
+
+
+def missed_object_motion(predicted: Array, true: Array, unmoved: Array) -> Array:
+    """Terms from endpoints `[N, K, steps, F]`. `unmoved` shows the true state, but with no effect on the object.
+
+    The effector's motion swamps the object's in a distance between whole frames. This looks only along the
+    difference that the object makes.
+    """
+    terms = np.zeros((*true.shape[:3], 2))
+    for at in np.ndindex(true.shape[:3]):
+        if len(pixels := np.flatnonzero(true[at] != unmoved[at])):
+            motion, imagined = (
+                np.subtract(side[at][pixels], unmoved[at][pixels], dtype=float) for side in (true, predicted)
+            )
+            if motion @ motion > (_CLEARLY_MOVED * FRAME_RESOLUTION) ** 2:
+                terms[at] = imagined @ motion < _SHOWN_SHARE * (motion @ motion), 1.0
+    return np.asarray(terms.sum(axis=1))
 
 
 def latent_metrics(samples: Array, encoded: Array, repeated: Array, identical: Array, layout: Layout) -> Terms:

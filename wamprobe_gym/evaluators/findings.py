@@ -126,6 +126,7 @@ RULES = (
         "missed_motion",
         "It shows no effect on the object in {value:.0%} of the branches where the action does move it.",
         above=0.1,
+        spaces=("states", "frames"),
     ),
     Rule(
         "lags",

@@ -34,12 +34,7 @@ def policy_inputs(context: Context, row: int, model_id: str) -> tuple[Array, Arr
     """The present agent view, wrist view, proprioception and instruction of one context."""
     expected = (RENDERED[0], RENDERED[1] * len(CAMERAS), 3)
     frames = context.frames
-    if (
-        frames is None
-        or frames.shape[2:] != expected
-        or frames.dtype != np.uint8
-        or context.state.shape[1] < 9
-    ):
+    if frames is None or frames.shape[2:] != expected or frames.dtype != np.uint8 or context.state.shape[1] < 9:
         raise ModelError(
             f"model {model_id!r} is a LIBERO policy: it needs that env's state, and both its cameras as "
             f"uint8 frames [B, T, {expected[0]}, {expected[1]}, 3]"

@@ -88,9 +88,7 @@ class StableWorldModel:
         scores = []
         # One context a call: LeWM and PLDM line a batch of goals up with the candidates' axis.
         for row in range(len(context)):
-            whole = np.concatenate(
-                [np.broadcast_to(past[row], (len(future[row]), *past[row].shape)), future[row]], 1
-            )
+            whole = np.concatenate([np.broadcast_to(past[row], (len(future[row]), *past[row].shape)), future[row]], 1)
             info = {
                 "pixels": _normalised(context.frames[row]),
                 "goal": _normalised(context.goal_image[row, None]),
@@ -127,9 +125,7 @@ class StableWorldModel:
         device, dtype = ("cpu", torch.float32) if weight is None else (weight.device, weight.dtype)
 
         def tensor(array: Array) -> Any:
-            return torch.from_numpy(np.array(array[None])).to(
-                device, dtype if array.dtype.kind == "f" else None
-            )
+            return torch.from_numpy(np.array(array[None])).to(device, dtype if array.dtype.kind == "f" else None)
 
         count = len(candidates)
         # A new dict each time, since models leave their embeddings in it.
@@ -138,8 +134,7 @@ class StableWorldModel:
             cost = self._model.get_cost(fresh, tensor(candidates))
         if tuple(cost.shape) != (1, count):
             raise ModelError(
-                f"get_cost of model {self.capabilities.model_id!r} gave shape {list(cost.shape)}, "
-                f"not [1, {count}]"
+                f"get_cost of model {self.capabilities.model_id!r} gave shape {list(cost.shape)}, not [1, {count}]"
             )
         return np.asarray(cost.cpu().double().numpy()[0])
 

@@ -187,9 +187,7 @@ class _Network:
             self.recipe = Path(str(starwam.__file__)).parents[1] / _RECIPE
             self._config = config = import_module("starwam.config").load_config(str(self.recipe))
         if self._on_gpu and not torch.cuda.is_available():
-            raise ModelError(
-                f"torch sees no GPU for device {device!r}: install a CUDA build, or pass device='cpu'"
-            )
+            raise ModelError(f"torch sees no GPU for device {device!r}: install a CUDA build, or pass device='cpu'")
         self._dtype = torch.bfloat16 if self._on_gpu else torch.float32
         config.backbone.pretrained_model_id = str(backbone)
         config.framework.action_expert_init_from = None
@@ -215,17 +213,13 @@ class _Network:
                 dtype=self._dtype,
             )
         for instruction in instructions:
-            self._texts[instruction] = encoder.encode(
-                [data.text_prompt_template.replace("{task}", instruction)]
-            )
+            self._texts[instruction] = encoder.encode([data.text_prompt_template.replace("{task}", instruction)])
         del encoder
         gc.collect()
         if self._on_gpu:
             self._torch.cuda.empty_cache()
 
-    def infer(
-        self, image: Array, state: Array, instruction: str, nfe: int, seed: int
-    ) -> tuple[Array, int | None]:
+    def infer(self, image: Array, state: Array, instruction: str, nfe: int, seed: int) -> tuple[Array, int | None]:
         """Normalised actions, and the peak of GPU memory."""
         torch = self._torch
         if instruction not in self._texts:

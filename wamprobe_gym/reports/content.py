@@ -127,10 +127,18 @@ class Content:
             return self.metrics
         return [metric for metric in _HEADLINES if metric in self.metrics] or self.metrics[:6]
 
+    def _is_sparse(self, entry: Interval) -> bool:
+        return entry.estimate is not None and entry.contexts < self.summary.contexts / 2
+
+    @property
+    def footnote(self) -> str:
+        marked = any(self._is_sparse(entry) for entry in self.summary.intervals if entry.metric in self._headlines)
+        return "* defined on fewer than half of the contexts; the intervals table has the counts" if marked else ""
+
     def headline(self) -> Table:
         def estimate(model: str, metric: str) -> Cell:
             entry = self.intervals.get((model, metric))
-            return Cell(figure(None if entry is None else entry.estimate))
+            return Cell("–" if entry is None else figure(entry.estimate) + "*" * self._is_sparse(entry))
 
         if self.run.kind == "action_chunks":
             rows = [[Cell(metric), *(estimate(model, metric) for model in self.models)] for metric in self.metrics]
@@ -175,6 +183,7 @@ class Content:
                         Cell(str(entry.models)),
                     ]
                     for entry in self.run.offline_correlation
+                    if entry.spearman is not None
                 ],
             ),
             latency_table(self._latency),

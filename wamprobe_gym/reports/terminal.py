@@ -29,18 +29,24 @@ def _wrapped(text: str, indent: str) -> str:
 
 def _model_lines(model: ModelFindings, spelled_out: int) -> Iterator[str]:
     """The first `spelled_out` findings as sentences, and the rest by name."""
-    untested = [question for question, verdict in model.verdicts.items() if verdict == "not tested"]
+    gaps = {
+        kind: [question for question, verdict in model.verdicts.items() if verdict == kind]
+        for kind in ("partly tested", "not tested")
+    }
+    nothing_tested = len(gaps["not tested"]) == len(model.verdicts)
     rest = ", ".join(name for name, _ in model.findings[spelled_out:])
     if not model.findings:
-        yield f"  {model.model_id}: {'not tested' if len(untested) == len(model.verdicts) else 'no fault found'}"
+        yield f"  {model.model_id}: {'not tested' if nothing_tested else 'no fault found'}"
     elif not spelled_out:
         yield _wrapped(f"{model.model_id}: {rest}", "  ")
     else:
         yield f"  {model.model_id}:"
         yield from (_wrapped(f"- {sentence} [{name}]", "    ") for name, sentence in model.findings[:spelled_out])
         yield from [_wrapped(f"- Also: {rest}", "    ")] if rest else []
-    if 0 < len(untested) < len(model.verdicts) and spelled_out:
-        yield _wrapped(f"- Not tested: {' '.join(untested)}", "    ")
+    if not nothing_tested and (spelled_out or not model.baseline):
+        yield from (
+            _wrapped(f"- {kind.capitalize()}: {' '.join(asked)}", "    ") for kind, asked in gaps.items() if asked
+        )
 
 
 def plain_text(summary: RunSummary) -> str:
@@ -55,11 +61,10 @@ def plain_text(summary: RunSummary) -> str:
             for line in _model_lines(model, for_baselines if model.baseline else len(model.findings))
         )
         blocks.append("\n".join(["Findings", *lines]))
-    blocks.append(table_text(content.headline()))
-    absent = {skip.model_id: skip.reason for skip in summary.run.skipped if skip.model_id not in content.models}
-    if notes := [
-        *summary.notes,
-        *(f"{model_id} was skipped: {reason}." for model_id, reason in absent.items()),
-    ]:
+    blocks.append(table_text(content.headline()) + (f"\n{content.footnote}" if content.footnote else ""))
+    absent: dict[str, dict[str, None]] = {}
+    for skip in (skip for skip in summary.run.skipped if skip.model_id not in content.models):
+        absent.setdefault(skip.reason, {})[skip.model_id] = None
+    if notes := [*summary.notes, *(f"Skipped {', '.join(ids)}: {reason}." for reason, ids in absent.items())]:
         blocks.append("\n".join(_wrapped(f"Note: {note}", "") for note in notes))
     return "\n\n".join(blocks)

@@ -33,9 +33,7 @@ context.free()
 """
 
 
-def diagnose(
-    manifest: Path | None = None, store_root: Path | None = None, verify_hashes: bool = False
-) -> list[Check]:
+def diagnose(manifest: Path | None = None, store_root: Path | None = None, verify_hashes: bool = False) -> list[Check]:
     """Check the install and, given a manifest, its model files. Optional parts never fail."""
     wanted = store_root is not None or verify_hashes
     defaults = [_WAMPROBE_MANIFEST, _STARWAM_MANIFEST] if wanted else [_WAMPROBE_MANIFEST]
@@ -72,17 +70,13 @@ def _packages() -> Iterator[Check]:
             continue
         section, version = f"extra: {extra}" if extra else "install", installed_version(name)
         if version is None:
-            yield Check(
-                section, name, "absent" if extra else "fail", f"not installed: pip install '{name}{versions}'"
-            )
+            yield Check(section, name, "absent" if extra else "fail", f"not installed: pip install '{name}{versions}'")
         elif not _satisfies(version, versions):
             yield Check(section, name, "warn", f"{version}, but {name}{versions} is asked for")
         else:
             yield Check(section, name, "ok", version)
     if installed_version("pygame") and installed_version("pygame-ce"):
-        yield Check(
-            "install", "pygame", "warn", "it overwrites pygame-ce: uninstall both, then install pygame-ce"
-        )
+        yield Check("install", "pygame", "warn", "it overwrites pygame-ce: uninstall both, then install pygame-ce")
 
 
 def _ffmpeg() -> Check:
@@ -103,9 +97,7 @@ def _gl() -> Check:
         return Check("system", "OpenGL", "warn", f"no context after {_GL_SECONDS} s")
     if probe.returncode:
         reason = probe.stderr.strip().splitlines() or [f"the driver crashed with status {probe.returncode}"]
-        return Check(
-            "system", "OpenGL", "warn", next((line for line in reason if "OpenGL, " in line), reason[-1])
-        )
+        return Check("system", "OpenGL", "warn", next((line for line in reason if "OpenGL, " in line), reason[-1]))
     return Check("system", "OpenGL", "ok", f"an off-screen context opens through {probe.stdout.split()[-1]}")
 
 
@@ -113,6 +105,4 @@ def _assets() -> Check:
     try:
         return Check("system", "LIBERO assets", "ok", str(assets_folder()))
     except WamprobeError as error:
-        return Check(
-            "system", "LIBERO assets", "warn" if installed_version("hf-libero") else "absent", str(error)
-        )
+        return Check("system", "LIBERO assets", "warn" if installed_version("hf-libero") else "absent", str(error))

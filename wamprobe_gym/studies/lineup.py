@@ -5,8 +5,6 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import require_choice
@@ -59,12 +57,7 @@ def _best_fixed_action(tournament: Tournament, like: Controller, executor: Execu
         controllers=[replace(like, model=choice, prefix=steps) for choice in choices],
     )
     outcomes = tuning.play(_TUNING_EPISODES if like.task.policy is None else _COSTLY_TUNING_EPISODES, executor)
-    merits = [
-        tuple(
-            np.nan_to_num(each.metrics[name]).mean().round(9) for name in ("closed_loop_success", "closed_loop_return")
-        )
-        for each in outcomes
-    ]
+    merits = [round(float(each.metrics["closed_loop_return"].mean()), 9) for each in outcomes]
     return choices[merits.index(max(merits))]
 
 

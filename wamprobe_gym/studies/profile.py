@@ -96,7 +96,8 @@ def _wants_simulator(model: Any, log: BranchLog) -> bool:
     capabilities = model.capabilities
     lacks_frames = uses_frames(capabilities) and (log._footage is None or log._footage.view != view_of(capabilities))
     encodes_observations = "latents" in capabilities.outputs and "frames" not in capabilities.inputs
-    return needs_simulator(model) or lacks_frames or encodes_observations
+    looks_for_the_object = "frames" in capabilities.outputs and "object" in log.task.groups
+    return needs_simulator(model) or lacks_frames or encodes_observations or looks_for_the_object
 
 
 @dataclass
@@ -104,12 +105,12 @@ class _ScorePiece:
     models: Sequence[Any]
     sources: Sequence[Source]
     options: ScoringOptions
-    _in_use: int | None = None
+    _in_use: int = 0  # only one source keeps its simulator open
 
     def __call__(self, located: tuple[int, Any]) -> _Scored:
         number, piece = located
-        if self._in_use not in (None, number):
-            self.sources[self._in_use or 0].close()
+        if self._in_use != number:
+            self.sources[self._in_use].close()
         self._in_use, source = number, self.sources[number]
         log = source.read(piece, self.options.cache)
         _, draws, branches, horizon, _ = log.all_states.shape

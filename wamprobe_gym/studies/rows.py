@@ -36,7 +36,11 @@ def model_entry(model: Any, judged_on: str) -> ModelEntry:
     capabilities = model.capabilities
     baseline = getattr(model, "is_baseline", False)
     return ModelEntry(
-        model_id=capabilities.model_id, baseline=baseline, judged_on=judged_on, revision=capabilities.revision
+        model_id=capabilities.model_id,
+        baseline=baseline,
+        judged_on=judged_on,
+        ranked_by_goal_image=capabilities.goal_distance and "scores" not in capabilities.outputs,
+        revision=capabilities.revision,
     )
 
 

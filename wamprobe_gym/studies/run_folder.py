@@ -49,7 +49,13 @@ def save_run(result: Result, folder: Path) -> list[Path]:
     }
     if result._latency:
         files[LATENCY] = latency()
-    return write_files(folder, files | {SUMMARY: sealed_summary()})
+    paths = write_files(folder, files | {SUMMARY: sealed_summary()})
+    if not result._latency:
+        # Timings of the run that this one replaces.
+        with suppress(StorageError):
+            LatencyDocument.read(folder / LATENCY)
+            (folder / LATENCY).unlink()
+    return paths
 
 
 def _load_wamprobe_run(body: dict[str, Any], folder: Path) -> Result:

@@ -14,7 +14,13 @@ from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.core.simulator import View
 from wamprobe_gym.core.task import judge, whole_state
-from wamprobe_gym.evaluators.appearance import FRAME_RESOLUTION, Appearances, appearance_metrics, latent_metrics
+from wamprobe_gym.evaluators.appearance import (
+    FRAME_RESOLUTION,
+    Appearances,
+    appearance_metrics,
+    latent_metrics,
+    missed_object_motion,
+)
 from wamprobe_gym.evaluators.catalog import Terms
 from wamprobe_gym.evaluators.correctness import state_correctness
 from wamprobe_gym.evaluators.dependence import cross_distances, state_dependence
@@ -63,6 +69,7 @@ class Truth:
     skip: int
     options: ScoringOptions
     _appearances: dict[View, Appearances] = field(default_factory=dict)
+    _unmoved: dict[View, Array] = field(default_factory=dict)
     _videos: dict[View, TrueVideo] = field(default_factory=dict)
 
     @cached_property
@@ -122,6 +129,18 @@ class Truth:
         flat = self.looks(view).mean
         return flat.reshape(*flat.shape[:3], *view.shape)
 
+    def without_object_motion(self, view: View) -> Array | None:
+        """`[N, K, wanted steps, F]` frames of the true endpoints, with their effect on the object taken out."""
+        if "object" not in self.log.task.groups or self.scene.simulator is None:
+            return None
+        if view not in self._unmoved:
+            wanted, fields = slice(self.layout.steps[0], None), list(self.log.task.groups["object"])
+            states = self.paths.mean[:, :, wanted].copy()
+            moved = self.paths.effect_sizes[:, :, wanted, self.paths.parts.names.index("object"), None] > 0
+            states[..., fields] -= self.paths.effects[:, :, wanted][..., fields] * moved
+            self._unmoved[view] = _flat(self.scene.draw(states, view), 3)
+        return self._unmoved[view]
+
     def video(self, view: View) -> TrueVideo:
         if view not in self._videos:
             self._videos[view] = TrueVideo(self.frames(view), self.layout)
@@ -145,7 +164,12 @@ def _user_distances(distance: FrameDistance, view: View, first: Array, second: A
 
 def _frame_terms(frames: Array, truth: Truth, view: View) -> Terms:
     true = truth.looks(view)
-    return appearance_metrics(replace(true, samples=_flat(frames, 4)), true, true.identical)
+    predicted = replace(true, samples=_flat(frames, 4))
+    terms = appearance_metrics(predicted, true, true.identical)
+    if (unmoved := truth.without_object_motion(view)) is not None:
+        ours, theirs = (side.ends[:, :, truth.layout.steps[0] :] for side in (predicted, true))
+        terms["missed_motion"] = missed_object_motion(ours, theirs, unmoved)
+    return terms
 
 
 def _latent_terms(latents: Array, truth: Truth, query: Query) -> Terms:

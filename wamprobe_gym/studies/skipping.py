@@ -34,10 +34,16 @@ def _reason(metric_id: str, capabilities: ModelCapabilities, log: BranchLog) -> 
         needs = {"latents"}
     elif metric.id == "action_dependence" or metric.id.startswith("branch_retrieval"):
         needs = {"states", "frames", "latents"}
+    elif metric.id == "missed_motion":
+        needs = {"states", "frames"}
     if not needs & outputs:
         return f"the model doesn't predict {' or '.join(sorted(needs, reverse=True))}"
     if metric.id in ("phantom_motion", "missed_motion"):
-        return "the task has no group named 'object'"
+        return (
+            "on frames it needs the simulator"
+            if "object" in log.task.groups
+            else "the task has no group named 'object'"
+        )
     return "the env is random, and frames and latents are judged only against one certain future"
 
 

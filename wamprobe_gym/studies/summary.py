@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.core.run_format import FindingEntry, Interval, RunRecord, RunSummary, Slice
-from wamprobe_gym.evaluators.catalog import QUESTIONS, Terms, split_id
+from wamprobe_gym.evaluators.catalog import CORRECT, QUESTIONS, Terms, split_id
 from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, QUESTION_OF, findings_of, tested_questions
 from wamprobe_gym.evaluators.statistics import Estimate, shown
 from wamprobe_gym.studies.rows import ContextTable
@@ -47,6 +47,21 @@ def _notes(run: RunRecord, contexts: ContextTable, fingerprint: str | None) -> I
             "The reference suite is a calibration with only a few distinct situations, so its intervals are narrow "
             "and a model with wrong physics can pass it. Judge a learned model on the challenge suite."
         )
+    if run.settings.get("suite") == "forks":
+        yield (
+            "A model is tested only on the candidates that were forked. If those are the task's few constant "
+            "actions, wrong physics can pass; record(policy=...) gives varied ones."
+        )
+    if run.kind == "open_loop" and any(model.judged_on in ("frames", "latents") for model in run.models):
+        yield (
+            "On frames and latents, correctness is only partly tested: a response that is missing or matches the "
+            "wrong future is caught, but one of the wrong size is not."
+        )
+    if by_goal_image := [model.model_id for model in run.models if model.ranked_by_goal_image]:
+        yield (
+            f"For {', '.join(by_goal_image)}, branches are valued by their distance to the goal image. That "
+            "distance can rank even exact predictions poorly, so a failure to choose well may be its fault."
+        )
     if run.kind == "open_loop" and len(contexts.ids) < MIN_CONTEXTS:
         yield f"A finding needs at least {MIN_CONTEXTS} contexts, and this run has {len(contexts.ids)}."
     elif (episodes := len(np.unique(contexts.episodes))) < MIN_CONTEXTS:
@@ -68,6 +83,8 @@ def summarise(
         findings += [FindingEntry(model_id=model.model_id, **finding._asdict()) for finding in found]
         verdict: dict[str, Any] = dict.fromkeys(QUESTIONS, "not tested")
         verdict |= dict.fromkeys(tested_questions(own, model.judged_on), "no fault found")
+        if model.judged_on != "states" and verdict[CORRECT] == "no fault found":
+            verdict[CORRECT] = "partly tested"
         verdicts[model.model_id] = verdict | {QUESTION_OF[finding.finding]: "fails" for finding in found}
     return RunSummary(
         contexts=len(contexts.ids),

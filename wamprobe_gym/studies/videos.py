@@ -186,7 +186,7 @@ def render_video(
         output: The file to write.
         kind: `"episode"`; `"branches"` from one state, side by side; `"prediction"`, the true futures above the
             model's; or `"planning"`, an episode with the imagined candidates drawn.
-        model: Who predicts or steers; by default the oracle, or for an episode the task's own policy.
+        model: Who predicts, or who steers. By default the oracle steers, or in an episode the task's own policy.
         planner: As in `evaluate_closed_loop`.
         seed: Decides the start.
         size: The side of each picture, in pixels.

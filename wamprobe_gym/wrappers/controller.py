@@ -92,7 +92,7 @@ class _Problem:
 
     def checked(self, candidates: Any) -> Array:
         if self.last is not None and candidates is self.last[0]:
-            return self.last[0]
+            return np.asarray(candidates)
         space = self.action_space
         usual = (
             isinstance(candidates, np.ndarray) and candidates.shape[3:] == space.shape and is_within(candidates, space)

@@ -21,7 +21,7 @@ _ASSET_FOLDERS = (
     *("articulated_objects", "scenes", "stable_hope_objects", "stable_scanned_objects"),
     *("textures", "turbosquid_objects"),
 )
-_INSTALL = "install it with: pip install 'wamprobe-gym[libero]'"
+_INSTALL = "in a clone of wamprobe-gym, run: pip install '.[libero]'"
 _IMPORTING = threading.Lock()
 
 

@@ -1,5 +1,6 @@
 """The planar tasks as native vector environments, behind `gym.make_vec`."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -62,9 +63,9 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         """A copy of the goals, `[num_envs, G]`."""
         return self._goal.T.copy()
 
-    def _restart(self, rows: Array, options: dict[str, Any] | None = None) -> None:
-        uniform = self.np_random.random((int(rows.sum()), self._world.layout_draws))
-        state, goal = chosen_starts(self._world, uniform, options)
+    def _restart(self, rows: Array, options: dict[str, Any] | None = None, uniform: Array | None = None) -> None:
+        draws = self.np_random.random((int(rows.sum()), self._world.layout_draws)) if uniform is None else uniform[rows]
+        state, goal = chosen_starts(self._world, draws, options)
         self._state[:, rows], self._goal[:, rows], self._elapsed[rows] = state.T, goal.T, 0
 
     def _outcome(self) -> tuple[Any, dict[str, Any]]:
@@ -73,11 +74,21 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         info = {"is_success": success, "_is_success": np.ones(self.num_envs, dtype=bool)}
         return self._observer(self._state.T, self._goal.T), info
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        super().reset(seed=seed)
+    def reset(
+        self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """One seed draws all the starts. With a seed for each copy, each starts as a single env would."""
+        uniform = None
+        if seed is None or isinstance(seed, int):
+            super().reset(seed=seed)
+        elif np.shape(seed) == (self.num_envs,):
+            uniform = np.stack([np.random.default_rng(own).random(self._world.layout_draws) for own in seed])
+            self.np_random = np.random.default_rng([len(seed), *seed])
+        else:
+            raise WamprobeError(f"seed must be one int, or one for each of the {self.num_envs} copies")
         options = dict(options or {})
         rows = np.asarray(options.pop("reset_mask", np.ones(self.num_envs)), dtype=bool)
-        self._restart(rows, options)
+        self._restart(rows, options, uniform)
         self._ended = self._elapsed >= self._time_limit
         return self._outcome()
 

@@ -84,9 +84,7 @@ def _adapter(channel: Channel, renamed: dict[str, str]) -> Any:
     if not isinstance(ours, dict) or not isinstance(ours.get("methods"), list):
         raise channel.error("sent a garbled description of its model")
     if ours.get("protocol") != PROTOCOL:
-        raise channel.error(
-            f"speaks protocol {ours.get('protocol')!r:.20}, not {PROTOCOL}: upgrade the older side"
-        )
+        raise channel.error(f"speaks protocol {ours.get('protocol')!r:.20}, not {PROTOCOL}: upgrade the older side")
     # Only what the served model has, since callers tell models apart by their methods.
     parts = tuple(part for method, part in _PARTS.items() if method in ours["methods"])
     if not {_Futures, _Chunks} & set(parts):
@@ -94,9 +92,7 @@ def _adapter(channel: Channel, renamed: dict[str, str]) -> Any:
     return _assemble(parts, channel, _capabilities(ours, channel, renamed), {}, renamed)
 
 
-def _capabilities(
-    message: Mapping[str, Any], channel: Channel, renamed: Mapping[str, str]
-) -> ModelCapabilities:
+def _capabilities(message: Mapping[str, Any], channel: Channel, renamed: Mapping[str, str]) -> ModelCapabilities:
     try:
         return ModelCapabilities(**{**message["capabilities"], **renamed})
     except (KeyError, TypeError, ValueError) as error:
@@ -149,16 +145,12 @@ class _Served:
 class _Futures(_Served):
     def predict_future(self, context: Context, actions: Array, *, seeds: Array) -> Prediction:
         reply = self._predict("predict_future", context, actions=np.asarray(actions), seeds=np.asarray(seeds))
-        return Prediction(
-            **{name: _array(reply, name, self._channel) for name in FUTURE_OUTPUTS if name in reply}
-        )
+        return Prediction(**{name: _array(reply, name, self._channel) for name in FUTURE_OUTPUTS if name in reply})
 
 
 class _Chunks(_Served):
     def predict_action(self, context: Context, *, seeds: Array) -> Array:
-        return _array(
-            self._predict("predict_action", context, seeds=np.asarray(seeds)), "actions", self._channel
-        )
+        return _array(self._predict("predict_action", context, seeds=np.asarray(seeds)), "actions", self._channel)
 
 
 class _Encoder(_Served):
@@ -204,16 +196,12 @@ class OpenpiPolicy:
     def predict_action(self, context: Context, *, seeds: Array) -> Array:
         chunks: list[Array] = []
         for row in range(len(context)):
-            agent, wrist, state, prompt = libero_inputs.policy_inputs(
-                context, row, self.capabilities.model_id
-            )
+            agent, wrist, state, prompt = libero_inputs.policy_inputs(context, row, self.capabilities.model_id)
             observation = {"image": agent, "wrist_image": wrist, "state": state}
             request = {f"observation/{name}": value for name, value in observation.items()}
             chunk = _array(self._channel.call({**request, "prompt": prompt}), "actions", self._channel)
             if chunk.shape[1:] != (libero_inputs.ACTION_SIZE,) or not chunk.size:
-                raise self._channel.error(
-                    f"sent actions of shape {list(chunk.shape)}, where LIBERO needs [H, 7]"
-                )
+                raise self._channel.error(f"sent actions of shape {list(chunk.shape)}, where LIBERO needs [H, 7]")
             if chunks and len(chunk) != len(chunks[0]):
                 raise self._channel.error(f"sent chunks of {len(chunks[0])} and of {len(chunk)} steps")
             chunks.append(chunk)

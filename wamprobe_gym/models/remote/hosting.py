@@ -58,9 +58,7 @@ class _AlsoOpenpi:
         angle = np.linalg.norm(proprio[3:6])
         quaternion = [*proprio[3:6] * np.sinc(angle / (2 * np.pi)) / 2, np.cos(angle / 2)]
         state = np.array([[[*proprio[:3], *quaternion, *proprio[6:]]]])
-        frame = np.hstack(
-            [libero_inputs.mirrored(view, self._policy.capabilities.image_size) for view in views]
-        )
+        frame = np.hstack([libero_inputs.mirrored(view, self._policy.capabilities.image_size) for view in views])
         number = next(self._requests)
         context = Context(
             ids=np.array([f"request-{number}"]),

@@ -127,9 +127,7 @@ def require_key(host: str, api_key: str | None) -> str | None:
     """The key to use, from the argument or the environment. Only loopback may go without one."""
     key = api_key or os.environ.get(KEY_VARIABLE) or None
     if key is None and not is_loopback(host):
-        raise ValueError(
-            f"other machines could reach host {host!r}, so it needs an API key: set {KEY_VARIABLE}"
-        )
+        raise ValueError(f"other machines could reach host {host!r}, so it needs an API key: set {KEY_VARIABLE}")
     if key is not None and not (key.isascii() and key.isprintable() and key == key.strip()):
         raise ValueError("the API key must be printable ASCII, with no space at either end")
     return key
@@ -164,9 +162,7 @@ class Server:
     ) -> None:
         self._key = require_key(host, api_key)
         if not 0 <= port <= 65535 or max_message_bytes <= 0 or not 0 < idle_timeout <= 1e6:
-            raise ValueError(
-                "give a port up to 65535, a positive size limit, and a time-out up to 1e6 seconds"
-            )
+            raise ValueError("give a port up to 65535, a positive size limit, and a time-out up to 1e6 seconds")
         self._model, self._context_type = model, context_type
         self._limit, self._idle = max_message_bytes, idle_timeout
         self._methods = [name for name in METHODS if callable(getattr(model, name, None))]
@@ -179,9 +175,7 @@ class Server:
                 "max_message_bytes": max_message_bytes,
             }
         elif "infer" not in self._methods:
-            raise ValueError(
-                "a model needs capabilities with predict_future or predict_action, or else infer"
-            )
+            raise ValueError("a model needs capabilities with predict_future or predict_action, or else infer")
         self._greeting = pack(metadata)
         self._jobs: queue.Queue[tuple[bytes, Future[bytes | str]] | None] = queue.Queue()
         self._stopped: Future[None] = Future()
@@ -217,9 +211,7 @@ class Server:
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
         method = request.get(METHOD, "infer")
         if method not in self._methods:
-            raise ValueError(
-                f"this model answers {', '.join(self._methods)} under {METHOD!r}, not {method!r:.80}"
-            )
+            raise ValueError(f"this model answers {', '.join(self._methods)} under {METHOD!r}, not {method!r:.80}")
         if method == "infer":
             return dict(self._model.infer(request))
         model = self._sibling(pack(request["settings"])) if request.get("settings") else self._model
@@ -233,9 +225,7 @@ class Server:
             fields: Mapping[str, Any] = {"actions": model.predict_action(context, seeds=seeds)}
         else:
             found = model.predict_future(context, np.array(request["actions"]), seeds=seeds)
-            fields = {
-                o: found.get(o) if isinstance(found, Mapping) else getattr(found, o, None) for o in OUTPUTS
-            }
+            fields = {o: found.get(o) if isinstance(found, Mapping) else getattr(found, o, None) for o in OUTPUTS}
         reply = {name: np.asarray(value) for name, value in fields.items() if value is not None}
         return {**reply, "peak_memory_bytes": getattr(model, "peak_memory_bytes", None)}
 

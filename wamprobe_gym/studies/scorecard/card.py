@@ -33,8 +33,7 @@ def _row(metric: str, score: Score | None, reason: str) -> dict[str, Any]:
         "higher_is_better": True,
         "group": "aggregate" if metric == names.AVERAGE else "utility",
         "source": score and score.source,
-        "components": (score.components if score else {})
-        | ({"leaderboard_comparable": False} if own_run else {}),
+        "components": (score.components if score else {}) | ({"leaderboard_comparable": False} if own_run else {}),
         "reason": None if score else reason,
     }
 
@@ -54,10 +53,7 @@ class Scorecard:
         notes: Sequence[str],
     ) -> None:
         self._rows: list[dict[str, Any]] = _encodable(
-            [
-                _row(metric, scores.get(metric), reasons.get(metric, "not in the results"))
-                for metric in names.TITLES
-            ]
+            [_row(metric, scores.get(metric), reasons.get(metric, "not in the results")) for metric in names.TITLES]
         )
         self._videos = _encodable(videos)
         self.notes: tuple[str, ...] = tuple(_encodable(list(dict.fromkeys(notes))))

@@ -76,9 +76,7 @@ class Episodes:
                         "have no traj_dist, as World-in-World does."
                     )
         return {
-            metric: Score(
-                fmean(values), fmean(values), self.source, {"from": "details", "episodes": len(values)}
-            )
+            metric: Score(fmean(values), fmean(values), self.source, {"from": "details", "episodes": len(values)})
             for metric, values in found.items()
         }
 

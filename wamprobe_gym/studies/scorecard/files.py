@@ -35,9 +35,7 @@ def json_values(text: str, source: str) -> list[Any] | None:
         seen: dict[str, Any] = {}
         for name, value in pairs:
             if seen.setdefault(name, value) is not value and seen[name] != value:
-                raise WamprobeError(
-                    f"{source} gives {shown(name)} twice in one object, with different values"
-                )
+                raise WamprobeError(f"{source} gives {shown(name)} twice in one object, with different values")
         return seen
 
     def after_blanks(position: int) -> int:
@@ -61,9 +59,7 @@ def json_values(text: str, source: str) -> list[Any] | None:
     return values
 
 
-def sheets_of(
-    text: str, values: list[Any] | None, source: str, options: Options, notes: list[str]
-) -> list[Sheet]:
+def sheets_of(text: str, values: list[Any] | None, source: str, options: Options, notes: list[str]) -> list[Sheet]:
     if values is None:
         return csv_sheets(text, source, options, notes)
     return _json_sheets(values[0] if len(values) == 1 else values, source, options, notes)

@@ -47,9 +47,7 @@ def interpret(sheet: Sheet, options: Options, reading: Reading) -> None:
         if total == len(episodes.rows) or options.trust == "details":
             scores |= episodes.scores(task, reading)
     elif episodes.rows:
-        reading.notes.append(
-            f"{sheet.source}: the details hold no score, sr or task_success, and were not used."
-        )
+        reading.notes.append(f"{sheet.source}: the details hold no score, sr or task_success, and were not used.")
 
     for metric, score in stated.items():
         computed = scores.get(metric)
@@ -103,9 +101,7 @@ def _stated(
                 reading.reasons[metric] = f"{entry} has no value"
             continue
         if metric is None:
-            raise WamprobeError(
-                f"{entry} may be navigation or manipulation: pass --task IGNav or --task Manip"
-            )
+            raise WamprobeError(f"{entry} may be navigation or manipulation: pass --task IGNav or --task Manip")
         given.append((entry, number))
         metrics.append(metric)
     tops = numbers.full_marks(given, sheet, options, reading.notes)
@@ -141,9 +137,7 @@ def _from_counts(counts: dict[str, float | None], source: str) -> dict[str, Scor
         if successes is None or total is None:
             continue
         if not total or successes > total or successes % 1 or total % 1:
-            raise WamprobeError(
-                f"{source} counts {successes:g} successes in {total:g} episodes, which can't be"
-            )
+            raise WamprobeError(f"{source} counts {successes:g} successes in {total:g} episodes, which can't be")
         rate = successes / total
         scores[metric] = Score(rate, rate, source, {"from": "counts", "episodes": int(total)})
     return scores

@@ -78,14 +78,10 @@ def scorecard(
     return Scorecard(scores, reasons, coverage(expected, found), notes)
 
 
-def _for_each(
-    flag: str, given: str | Sequence[str] | None, count: int, choices: Sequence[str]
-) -> list[str | None]:
+def _for_each(flag: str, given: str | Sequence[str] | None, count: int, choices: Sequence[str]) -> list[str | None]:
     values = [given] if isinstance(given, str) else list(given or ["auto"])
     if len(values) not in (1, count):
-        raise WamprobeError(
-            f"give --{flag} once, or once for each of the {count} results, not {len(values)} times"
-        )
+        raise WamprobeError(f"give --{flag} once, or once for each of the {count} results, not {len(values)} times")
     values = [names.task_named(value) or str(value).lower() for value in values]
     for value in values:
         require_choice(f"--{flag}", value, (*choices, "auto"))
@@ -142,9 +138,7 @@ def _merged(readings: list[Reading], notes: list[str]) -> dict[str, Score]:
                     f"{score.source}: pass one result for each task, or give --task once for each result if "
                     "one was misfiled"
                 )
-    parts = {
-        metric: scores[metric] for metric in names.TITLES if metric in scores and metric != names.AVERAGE
-    }
+    parts = {metric: scores[metric] for metric in names.TITLES if metric in scores and metric != names.AVERAGE}
     if not parts:
         if not scores:
             raise WamprobeError("the results hold only averages, which can't be merged")
@@ -152,9 +146,7 @@ def _merged(readings: list[Reading], notes: list[str]) -> dict[str, Score]:
     mean = fmean(score.value for score in parts.values())
     if (given := scores.get(names.AVERAGE)) is None:
         comparable = all(score.comparable for score in parts.values())
-        scores[names.AVERAGE] = Score(
-            mean, mean, "mean of the scores present", {"of": list(parts)}, comparable
-        )
+        scores[names.AVERAGE] = Score(mean, mean, "mean of the scores present", {"of": list(parts)}, comparable)
     elif abs(given.value - mean) > 0.005:
         notes.append(
             f"The average is {given.value:.6g} as given under {shown(given.components['name'])}; the mean of "

@@ -50,9 +50,7 @@ def plain(value: Any, label: object) -> float | None:
     return None if number is None else float(number.digits)
 
 
-def full_marks(
-    given: list[tuple[Entry, Number]], sheet: Sheet, options: Options, notes: list[str]
-) -> list[int]:
+def full_marks(given: list[tuple[Entry, Number]], sheet: Sheet, options: Options, notes: list[str]) -> list[int]:
     """For each score, what it is out of: 1 or 100."""
     bare = [(entry, number) for entry, number in given if not (entry.percent or number.percent)]
     for entry, number in given:
@@ -100,13 +98,10 @@ def _could_be_fractions(bare: list[tuple[Entry, Number]]) -> bool:
 def _require_evident_scale(bare: list[tuple[Entry, Number]], sheet: Sheet, by_evaluator: bool) -> None:
     choice = "pass --scale percent or --scale fraction"
     if names.says_percent(sheet.title) and _could_be_fractions(bare):
-        raise WamprobeError(
-            f"{sheet.source} speaks of percent in its title but has no score above 1: {choice}"
-        )
+        raise WamprobeError(f"{sheet.source} speaks of percent in its title but has no score above 1: {choice}")
     upstream = [pair for pair in bare if names.key(pair[0].name) in names.OUT_OF_100]
     if not by_evaluator and not sheet.has_summary and _could_be_fractions(upstream):
         entry, number = max(upstream, key=lambda pair: pair[1].digits)
         raise WamprobeError(
-            f"{entry} is {number.digits}, which may be out of 100, as World-in-World writes it, or out of 1: "
-            f"{choice}"
+            f"{entry} is {number.digits}, which may be out of 100, as World-in-World writes it, or out of 1: {choice}"
         )

@@ -81,9 +81,7 @@ def csv_sheets(text: str, source: str, options: Options, notes: list[str]) -> li
                 "the number in quotes or separate the cells with semicolons"
             )
         if width > 1 and not _is_long(header) and not any(cells[1:]) and re.match(r"[^\d.,%+-]", cells[0]):
-            notes.append(
-                f"{source}, line {number}, holds only the text {shown(cells[0])} and was passed over."
-            )
+            notes.append(f"{source}, line {number}, holds only the text {shown(cells[0])} and was passed over.")
             continue
         padded = cells + [""] * (width - len(cells))
         rows.append((f"{source}, line {number}", list(zip(header[:width], padded, strict=False))))
@@ -121,9 +119,7 @@ def _of_one_model(rows: list[Row], source: str, options: Options) -> list[Row]:
     return [row for row, label in zip(rows, labels, strict=True) if label == chosen]
 
 
-def row_sheets(
-    rows: list[Row], source: str, options: Options, notes: list[str], title: str = ""
-) -> list[Sheet]:
+def row_sheets(rows: list[Row], source: str, options: Options, notes: list[str], title: str = "") -> list[Sheet]:
     """One sheet for each task that the rows name."""
     if len(rows) > MAX_ROWS:
         raise WamprobeError(f"{source} has over {MAX_ROWS:,} rows, which is the limit")
@@ -140,9 +136,7 @@ def row_sheets(
             unit_column, unit = _cell(row, ["unit", "units", "scale"])
             percent = any(map(names.says_percent, (name, column, unit)))
             sheet.entries.append(Entry(str(name), value, where, percent))
-            unused |= {
-                other: None for other, _ in pairs if other not in (name_column, column, unit_column, "")
-            }
+            unused |= {other: None for other, _ in pairs if other not in (name_column, column, unit_column, "")}
         elif sheet.entries:
             raise WamprobeError(
                 f"{where} is a second row of scores: a wide table takes one row, unless a task column or a "
