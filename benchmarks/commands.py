@@ -1,18 +1,21 @@
 """Whole commands against WAMProbe 0.1's, per context."""
 
-from timing import at_most, best_process, run_process, speed_up
+from timing import at_most, run_process, speed_up
 
 
 def against_peer(command, ours, theirs, target, flags=""):
     line = f"{command} {flags} --seed 7 --output OUT --contexts"
-    own, peer = best_process("wamprobe-gym", f"{line} {ours}"), run_process("wamprobe", f"{line} {theirs}")
+    rounds = [
+        (run_process("wamprobe-gym", f"{line} {ours}"), run_process("wamprobe", f"{line} {theirs}")) for _ in range(3)
+    ]
+    own, peer = map(min, zip(*rounds, strict=True))
     name = f"`{command} {flags}`".replace(" `", "`") + f" at {ours:,} contexts, against WAMProbe 0.1 at {theirs:,}"
     return own, speed_up(name, 1000 * own.seconds / ours, 1000 * peer.seconds / theirs, "ms per context", target)
 
 
 def measure():
     for benchmark in ("pointmass", "gripper-catch", "blockpush"):
-        own, row = against_peer("demo", 10_000, 500, 50, f"--benchmark {benchmark}")
+        own, row = against_peer("demo", 10_000, 200, 50, f"--benchmark {benchmark}")
         yield row
     yield at_most("Peak memory of that last `demo`, against 1 GB", own.megabytes, 1000, "MB", 1)
     large = run_process("wamprobe-gym", "demo --benchmark blockpush --output OUT --contexts 100000")

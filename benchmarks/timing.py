@@ -30,10 +30,6 @@ def run_process(program, line):
     return Process(seconds, usage.ru_maxrss / 1024)
 
 
-def best_process(program, line, repeats=3):
-    return min(run_process(program, line) for _ in range(repeats))
-
-
 def interleaved(functions, repeats=7):
     """The best time of each function, taking turns so that a slow spell of the machine hits them all."""
     best = [float("inf")] * len(functions)

@@ -8,8 +8,8 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.evaluators.catalog import Terms, mean_terms, ratio
-from wamprobe_gym.evaluators.dependence import cross_distances, dependence, retrieval, with_diagonal
-from wamprobe_gym.evaluators.paths import NOISE_MARGIN, Layout, held
+from wamprobe_gym.evaluators.dependence import dependence, retrieval
+from wamprobe_gym.evaluators.paths import NOISE_MARGIN, Layout, cross_distances, held, with_diagonal
 
 # Frames nearer than this, in Euclidean distance over values of 0 to 255, look the same: it is about what an
 # antialiased edge changes when it moves by a tenth of a pixel.
@@ -29,8 +29,13 @@ def _table(measure: Distances, first: Array, second: Array, steps: Array) -> Arr
     """`[N, steps, K, K]` between two arrays `[N, K, H, F]`. One context and step at a time stays in the cache."""
 
     def between(row: int, step: int) -> Array:
-        ours = first[row, :, step]
-        return measure(ours, ours if second is first else second[row, :, step])
+        ours, theirs = first[row, :, step], second[row, :, step]
+        if measure is cross_distances and ours.dtype == np.uint8:
+            # Most of a frame is usually the same in every branch, and adds nothing to a Euclidean distance.
+            varying = np.flatnonzero((ours != theirs[0]).any(axis=0) | (theirs != theirs[0]).any(axis=0))
+            if len(varying) < ours.shape[1] // 4:
+                ours, theirs = ours.take(varying, axis=1), theirs.take(varying, axis=1)
+        return measure(ours, ours if second is first else theirs)
 
     return np.array([[between(row, step) for step in steps] for row in range(len(first))], dtype=np.float64)
 

@@ -60,7 +60,7 @@ def _effects(predicted: Paths, true: Paths) -> Terms:
     errors = _beyond_chance(parts.size(predicted.effects - true.effects), true.effect_variance, predicted, true)
     errors = errors * (errors > parts.resolution)
     # Taking out the draws' variance keeps noise in the truth from shrinking the slope.
-    sizes = parts.size(true.effects)
+    sizes = true.raw_effect_sizes
     real = (sizes > parts.resolution) & (true.effect_sizes > 0).any(axis=1, keepdims=True)
     squares = (sizes**2 - true.effect_variance / true.count) * real
     products = parts.total(predicted.effects * true.effects) * real
@@ -76,7 +76,7 @@ def _object_motion(predicted: Paths, true: Paths, task: TaskSpec) -> Terms:
     ours, theirs = predicted.effect_sizes[..., column], true.effect_sizes[..., column]
     still, moved = (theirs == 0) & ~is_noop[..., None], theirs > threshold
     # Half the threshold, so that a slight error on a slight motion isn't called a miss.
-    missed = moved & (true.parts.size(predicted.effects)[..., column] <= threshold / 2)
+    missed = moved & (predicted.raw_effect_sizes[..., column] <= threshold / 2)
     return {
         "phantom_motion": pooled_terms((still & (ours > threshold)).sum(axis=1), still.sum(axis=1)),
         "missed_motion": pooled_terms(missed.sum(axis=1), moved.sum(axis=1)),
@@ -107,17 +107,12 @@ def _timing(predicted: Paths, true: Paths, task: TaskSpec) -> Terms:
     return {"response_lag": lag, "steering_response": pooled_terms(turning(ours), turning(now))}
 
 
-def _sampling(predicted: Paths, true: Paths, task: TaskSpec) -> Terms:
-    def by_sample(paths: Paths) -> Array:
-        """`[S, D, N, K, steps]`, so that a distance is a few operations on whole planes."""
-        wanted = paths.samples[:, :, :, true.layout.steps[0] :]
-        return np.stack([wanted[..., index].swapaxes(0, 1) for index in whole_state(task)], axis=1)
-
+def _sampling(predicted: Paths, true: Paths) -> Terms:
     def mean_distance(first: Array, second: Array, pairs: list[tuple[int, int]]) -> Array:
         gaps = (first[one] - second[other] for one, other in pairs)
         return np.asarray(sum(np.sqrt(np.einsum("d...,d...->...", gap, gap)) for gap in gaps) / len(pairs))
 
-    ours, theirs = by_sample(predicted), by_sample(true)
+    ours, theirs = predicted.planes, true.planes
     rounds, shifts = max(len(ours), len(theirs)), range(min(len(ours), len(theirs), _ENERGY_PAIRINGS))
     across = [(index % len(ours), (index + shift) % len(theirs)) for index in range(rounds) for shift in shifts]
     energy = mean_distance(ours, theirs, across)
@@ -136,6 +131,4 @@ def state_correctness(predicted: Paths, true: Paths, start: Array, task: TaskSpe
     terms |= _timing(predicted, true, task)
     if "object" in task.groups:
         terms |= _object_motion(predicted, true, task)
-    return {name: values[:, true.layout.steps[0] :] for name, values in terms.items()} | _sampling(
-        predicted, true, task
-    )
+    return {name: values[:, true.layout.steps[0] :] for name, values in terms.items()} | _sampling(predicted, true)

@@ -9,7 +9,7 @@ import numpy as np
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array, batch_first, length
 from wamprobe_gym.evaluators.catalog import Terms, mean_terms, pooled_terms, ratio
-from wamprobe_gym.evaluators.paths import Paths
+from wamprobe_gym.evaluators.paths import Paths, cross_distances
 
 MAX_PERMUTATIONS = 128
 _CORRELATION_TIE = 1e-9
@@ -86,25 +86,7 @@ def retrieval(distances: Array, identical: Array, tie: Array | float) -> Terms:
     }
 
 
-def cross_distances(first: Array, second: Array) -> Array:
-    """`[..., K, K]` between the rows of two arrays `[..., K, D]`."""
-    # Centring keeps the expanded square from cancelling. Frames are small whole numbers, so float32 will do.
-    centre = second[..., :1, :].astype(np.result_type(second, np.float32))
-    theirs = second - centre
-    ours = theirs if first is second else first - centre
-    products = (ours @ theirs.swapaxes(-1, -2)).astype(np.float64, copy=False)
-    if first is second:
-        our_squares = their_squares = np.einsum("...kk->...k", products)
-    else:
-        our_squares, their_squares = (np.vecdot(side, side) for side in (ours, theirs))
-    return np.asarray(np.sqrt(np.maximum(our_squares[..., :, None] - 2 * products + their_squares[..., None, :], 0.0)))
-
-
-def with_diagonal(identical: Array) -> Array:
-    return np.asarray(identical | np.eye(identical.shape[-1], dtype=bool))
-
-
-def state_dependence(predicted: Paths, true: Paths, whole: list[int]) -> Terms:
+def state_dependence(predicted: Paths, true: Paths) -> Terms:
     parts, layout = true.parts, true.layout
     resolution = float(parts.resolution[0])
     terms = parts.named(
@@ -114,11 +96,9 @@ def state_dependence(predicted: Paths, true: Paths, whole: list[int]) -> Terms:
     ours, theirs = predicted.pair_distances[..., 0], true.pair_distances[..., 0]
     terms |= permutation_test(ours, theirs, layout.lengths.shape[1], resolution)
 
-    our_ends, true_ends = (np.take(side.mean.swapaxes(1, 2), whole, axis=-1) for side in (predicted, true))
     # Relabelling is fair only if no branch's prediction is read at a step that its true future chose.
     common = np.arange(len(ours))[:, None], np.minimum(layout.steps, layout.lengths.min(axis=1, keepdims=True) - 1)
     responds, matters = (np.asarray(side.any(axis=1)) for side in (ours, theirs))
-    terms["action_alignment_p_value"] = alignment(our_ends[common], true_ends[common], responds, matters)
-    our_ends, true_ends = our_ends[:, layout.steps], true_ends[:, layout.steps]
-    identical = with_diagonal(cross_distances(true_ends, true_ends) <= resolution)
-    return terms | retrieval(cross_distances(our_ends, true_ends), identical, resolution)
+    terms["action_alignment_p_value"] = alignment(predicted.whole[common], true.whole[common], responds, matters)
+    our_ends, true_ends = (side.whole[:, layout.steps[0] :] for side in (predicted, true))
+    return terms | retrieval(cross_distances(our_ends, true_ends), true.identical, resolution)

@@ -59,12 +59,30 @@ def held(sequence: Array, lengths: Array) -> Array:
     return np.take_along_axis(sequence, steps.reshape(len(steps), *[1] * (sequence.ndim - 4), *steps.shape[1:], 1), -2)
 
 
+def cross_distances(first: Array, second: Array) -> Array:
+    """`[..., K, K]` between the rows of two arrays `[..., K, D]`."""
+    # Centring keeps the expanded square from cancelling. Frames are small whole numbers, so float32 will do.
+    centre = second[..., :1, :].astype(np.result_type(second, np.float32))
+    theirs = second - centre
+    ours = theirs if first is second else first - centre
+    products = (ours @ theirs.swapaxes(-1, -2)).astype(np.float64, copy=False)
+    if first is second:
+        our_squares = their_squares = np.einsum("...kk->...k", products)
+    else:
+        our_squares, their_squares = (np.vecdot(side, side) for side in (ours, theirs))
+    return np.asarray(np.sqrt(np.maximum(our_squares[..., :, None] - 2 * products + their_squares[..., None, :], 0.0)))
+
+
+def with_diagonal(identical: Array) -> Array:
+    return np.asarray(identical | np.eye(identical.shape[-1], dtype=bool))
+
+
 class Parts:
     """The whole state and each group, judged at once: they make up the last axis of what `total` returns."""
 
     def __init__(self, task: TaskSpec) -> None:
         members = {"state": whole_state(task), **task.groups}
-        self.names = list(members)
+        self.names, self.whole = list(members), list(members["state"])
         self.resolution = np.array([task.resolution[name] for name in members])
         self._membership = np.zeros((len(task.fields), len(members)))
         for column, indices in enumerate(members.values()):
@@ -129,9 +147,30 @@ class Paths:
         return np.asarray(np.maximum(self.parts.resolution, NOISE_MARGIN * np.sqrt(variance / self.count)))
 
     @cached_property
+    def raw_effect_sizes(self) -> Array:
+        return self.parts.size(self.effects)
+
+    @cached_property
+    def whole(self) -> Array:
+        """`[N, H, K, fields of the whole state]`."""
+        return np.take(self.mean.swapaxes(1, 2), self.parts.whole, axis=-1)
+
+    @cached_property
+    def identical(self) -> Array:
+        """`[N, wanted steps, K, K]`: which branches end alike."""
+        ends = self.whole[:, self.layout.steps[0] :]
+        return batch_first(with_diagonal(cross_distances(ends, ends) <= self.parts.resolution[0]))
+
+    @cached_property
+    def planes(self) -> Array:
+        """`[S, fields of the whole state, N, K, wanted steps]`, in which a distance is a few long operations."""
+        wanted = self.samples[:, :, :, self.layout.steps[0] :]
+        return np.stack([wanted[..., index].swapaxes(0, 1) for index in self.parts.whole], axis=1)
+
+    @cached_property
     def effect_sizes(self) -> Array:
         """`[N, K, H, parts]`, 0 where there is no effect to speak of."""
-        sizes = self.parts.size(self.effects)
+        sizes = self.raw_effect_sizes
         return np.asarray(sizes * (sizes > self.threshold(self.effect_variance)))
 
     def _pair_distances(self, step: int) -> Array:

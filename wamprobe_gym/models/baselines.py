@@ -9,7 +9,7 @@ from gymnasium import spaces
 from wamprobe_gym import __version__
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import bounds, branch_keys
-from wamprobe_gym.core.arrays import Array, length
+from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.model import ModelCapabilities, Prediction, WAMAdapter
 from wamprobe_gym.core.scene import Scene
@@ -72,17 +72,15 @@ class _NoisyMoves:
         futures, task = scene.simulate(actions, seeds), scene.task
         states = futures.states.copy()
         parts = {name: task.groups[name] for name in position_groups(task)} or {"state": whole_state(task)}
+        before = np.concatenate(
+            [np.broadcast_to(scene.starts.state[:, None, None], states[:, :, :1].shape), states[:, :, :-1]], axis=2
+        )
+        moves = states - before
         for name, group in parts.items():
-            indices = list(group)
-            path = states[..., indices]
-            moves = np.diff(
-                path,
-                axis=2,
-                prepend=np.broadcast_to(scene.starts.state[:, None, None, indices], path[:, :, :1].shape),
-            )
-            noise = seeding.normal(seeding.derive(seeds, name), 1, *path.shape[2:])
-            moving = length(moves)[..., None] > task.resolution[name]
-            states[..., indices] = path + self.deviation * np.cumsum(noise * moving, axis=2)
+            moving = np.sqrt(sum(moves[..., index] ** 2 for index in group)) > task.resolution[name]
+            noise = self.deviation * seeding.normal(seeding.derive(seeds, name), 1, states.shape[2], len(group))
+            for column, index in enumerate(group):
+                states[..., index] += np.cumsum(noise[..., column] * moving, axis=2)
         return futures._replace(states=states)
 
 

@@ -83,7 +83,7 @@ def _tally(model: Any, truth: Truth, options: ScoringOptions) -> _Tally:
     terms, outputs = score_model(model, truth, options)
     tally = _Tally([{name: np.array(values[:, -1]) for name, values in terms.items()}])
     if options.by_step:
-        sums = {name: values.sum(axis=0) for name, values in terms.items()}
+        sums = {name: np.einsum("n...->...", values) for name, values in terms.items()}
         for back, step in enumerate(truth.kept[::-1].tolist(), start=1):
             tally.step_sums[step + 1] = {name: total[-back] for name, total in sums.items() if len(total) >= back}
             tally.step_contexts[step + 1] = len(truth.log)

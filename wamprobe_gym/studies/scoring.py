@@ -13,7 +13,7 @@ from wamprobe_gym.core.log import BranchLog, branch_order
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.core.simulator import View
-from wamprobe_gym.core.task import judge, whole_state
+from wamprobe_gym.core.task import judge
 from wamprobe_gym.evaluators.appearance import (
     FRAME_RESOLUTION,
     Appearances,
@@ -23,8 +23,8 @@ from wamprobe_gym.evaluators.appearance import (
 )
 from wamprobe_gym.evaluators.catalog import Terms
 from wamprobe_gym.evaluators.correctness import state_correctness
-from wamprobe_gym.evaluators.dependence import cross_distances, state_dependence
-from wamprobe_gym.evaluators.paths import Layout, Parts, Paths
+from wamprobe_gym.evaluators.dependence import state_dependence
+from wamprobe_gym.evaluators.paths import Layout, Parts, Paths, cross_distances
 from wamprobe_gym.evaluators.ranking import ranking_metrics
 from wamprobe_gym.evaluators.video import TrueVideo, video_metrics
 from wamprobe_gym.models.frames import view_of
@@ -212,7 +212,7 @@ def score_model(model: Any, truth: Truth, options: ScoringOptions) -> tuple[Term
     if "states" in outputs:
         states = held_after_end(outputs["states"], outputs) if truth.scene.is_random else outputs["states"]
         predicted = Paths(states, truth.layout, truth.paths.parts)
-        by_space["states"] = state_dependence(predicted, truth.paths, list(whole_state(log.task)))
+        by_space["states"] = state_dependence(predicted, truth.paths)
         terms |= state_correctness(predicted, truth.paths, log._starts.state, log.task)
     # One draw of a random env is no fair truth for a frame or a latent.
     if "latents" in outputs and not truth.scene.is_random:
