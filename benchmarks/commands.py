@@ -18,13 +18,5 @@ def measure():
         own, row = against_peer("demo", 10_000, 200, 50, f"--benchmark {benchmark}")
         yield row
     yield at_most("Peak memory of that last `demo`, against 1 GB", own.megabytes, 1000, "MB", 1)
-    large = run_process("wamprobe-gym", "demo --benchmark blockpush --output OUT --contexts 100000")
-    yield at_most(
-        "That `demo` at 100,000 contexts, against 10,000",
-        large.seconds / 100,
-        own.seconds / 10,
-        "ms per context",
-        1.1,
-    )
     yield against_peer("closed-loop-study", 1000, 100, 10)[1]
     yield against_peer("video-control-study", 120, 12, 20)[1]

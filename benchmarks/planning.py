@@ -56,10 +56,12 @@ def solve():
 def measure():
     one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     peer_python = os.environ.get("SWM_PYTHON", HERE.parent / ".venv-swm/bin/python")
-    ours, peer = (
-        json.loads(subprocess.check_output(command, env=one_thread).splitlines()[-1])
-        for command in ([sys.executable, __file__], [peer_python, HERE / "peers/stable_worldmodel_cem.py"])
-    )
+    commands = [sys.executable, __file__], [peer_python, HERE / "peers/stable_worldmodel_cem.py"]
+    rounds = [
+        [json.loads(subprocess.check_output(each, env=one_thread).splitlines()[-1]) for each in commands]
+        for _ in range(3)
+    ]
+    ours, peer = (min(side, key=lambda times: times["seconds"]) for side in zip(*rounds, strict=True))
     name = "One CEM solve, 50 episodes × 300 samples × horizon 10 × 5 iterations, against stable-worldmodel 0.1.1"
     yield speed_up(name, 1000 * ours["seconds"], 1000 * peer["seconds"], "ms", 1)
     rest = (1000 * (side["seconds"] - side["model_seconds"]) for side in (ours, peer))

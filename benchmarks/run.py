@@ -1,4 +1,4 @@
-"""Run benchmarks against their peers. With no names, run all and rewrite the table in docs/performance.md."""
+"""Run benchmarks against their peers. Each rewrites its rows in docs/performance.md; with no names, all run."""
 
 import importlib
 import json
@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-NAMES = ("commands", "steps", "planning", "memory", "libero")
+NAMES = ("commands", "growth", "steps", "planning", "memory", "libero")
 
 
 def rows_of(name):
@@ -26,17 +26,13 @@ def figure(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-lines = ["| Measure | Ours | Peer or limit | Ratio | Target | Met |", "|---|---|---|---|---|---|"]
+page = ROOT / "docs/performance.md"
+table = re.search(r"(?m)(^\|.*\n)+", text := page.read_text())[0]
+lines = {line.split(" | ")[0]: line for line in table.splitlines()[: None if sys.argv[1:] else 2]}
 for name in sys.argv[1:] or NAMES:
     for row in rows_of(name):
-        cells = [
-            row["name"],
-            f"{figure(row['ours'])} {row['unit']}",
-            figure(row["peer"]),
-            figure(row["ratio"]),
-        ]
-        lines.append(f"| {' | '.join(cells)} | {row['target']} | {'yes' if row['met'] else '**no**'} |")
-        print(lines[-1], flush=True)
-if not sys.argv[1:]:
-    page = ROOT / "docs/performance.md"
-    page.write_text(re.sub(r"(?m)^\| Measure .*\n(\|.*\n)*", "\n".join(lines) + "\n", page.read_text()))
+        cells = [row["name"], f"{figure(row['ours'])} {row['unit']}", figure(row["peer"]), figure(row["ratio"])]
+        line = f"| {' | '.join(cells)} | {row['target']} | {'yes' if row['met'] else '**no**'} |"
+        lines[f"| {row['name']}"] = line
+        print(line, flush=True)
+page.write_text(text.replace(table, "\n".join(lines.values()) + "\n"))

@@ -50,9 +50,11 @@ class _Sampler:
     def _draw_knots(self, size: int) -> Array:
         """`[B, K, size + 1]`, in pairs of opposite noise. The last knot is 1, and carries the mean."""
         half = -(-self._count // 2)
-        draws = np.stack([generator.standard_normal((half, size)) for generator in self._generators])
-        knots = np.ones((len(draws), self._count, size + 1))
-        knots[:, :half, :-1], knots[:, half:, :-1] = draws, -draws[:, : self._count - half]
+        knots = np.empty((len(self._generators), self._count, size + 1))
+        for own, generator in zip(knots, self._generators, strict=True):
+            generator.standard_normal(out=own[:half])
+            np.negative(own[: self._count - half], out=own[half:])
+        knots[..., -1] = 1.0
         return knots
 
     def around(self, space: spaces.Box, mean: Array, deviation: Array, incumbent: Array) -> Array:
@@ -142,13 +144,17 @@ class CEM(_Sampling):
             scores = problem.score(candidates, guided=True)
             elites = candidates[rows, np.argpartition(-scores, keep - 1, axis=1)[:, :keep]]
             best = candidates[rows[:, 0], scores.argmax(axis=1)]
+            # Freed now, its memory serves the next round, which is much quicker than fresh pages.
+            del candidates
             # A floor under the spread keeps the search from freezing.
             if isinstance(space, spaces.Discrete):
                 shares = (elites[..., None] == space.start + np.arange(space.n)).mean(axis=1)
                 candidates = sampler.categorical(space, 0.8 * shares + 0.2 / space.n, best)
             else:
-                deviation = elites.std(axis=1) + 0.05 * _half_range(space)
-                candidates = sampler.around(space, elites.mean(axis=1), deviation, best)
+                mean = np.einsum("beha->bha", elites) / keep
+                elites -= mean[:, None]
+                deviation = np.sqrt(np.einsum("beha,beha->bha", elites, elites) / keep) + 0.05 * _half_range(space)
+                candidates = sampler.around(space, mean, deviation, best)
         return Plan(candidates, problem.best(candidates, problem.score(candidates, guided=True)))
 
 

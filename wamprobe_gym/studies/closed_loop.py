@@ -1,4 +1,4 @@
-"""`evaluate_closed_loop`, and its two analyses."""
+"""`evaluate_closed_loop`."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.arrays import Array, batches
+from wamprobe_gym.core.arrays import batches
 from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
 from wamprobe_gym.core.log import row_digests
-from wamprobe_gym.core.run_format import BudgetInterval, Correlation, RunRecord, Skip
+from wamprobe_gym.core.run_format import RunRecord, Skip
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.simulators import origin_of
-from wamprobe_gym.evaluators.catalog import Terms, mean_terms
-from wamprobe_gym.evaluators.correlation import spearman_test
-from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, Resampler, require_resamples, shown
+from wamprobe_gym.evaluators.catalog import Terms
+from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, Resampler, require_resamples
 from wamprobe_gym.models.checks import model_list, require_distinct
 from wamprobe_gym.models.controls import RandomActions
 from wamprobe_gym.models.valuation import FrameDistance
@@ -29,12 +28,12 @@ from wamprobe_gym.studies.environment import Environment
 from wamprobe_gym.studies.episodes import EpisodePlan
 from wamprobe_gym.studies.evaluate import open_cache
 from wamprobe_gym.studies.lineup import CONTROLS, control_lineup, is_oracle
+from wamprobe_gym.studies.loop_analyses import budget_sweep, offline_correlation, with_budgets
 from wamprobe_gym.studies.result import Result
-from wamprobe_gym.studies.rows import ContextTable, concatenate_terms, model_entry
+from wamprobe_gym.studies.rows import ContextTable, model_entry
 from wamprobe_gym.studies.scoring import judged_on
 from wamprobe_gym.studies.skipping import CLOSED_LOOP_METRICS, NO_FUTURES, OTHER_SCALE
-from wamprobe_gym.studies.summary import interval_fields, number
-from wamprobe_gym.studies.tournament import Tournament, controller_key, episode_ids, latency_of
+from wamprobe_gym.studies.tournament import Tournament, controller_key, episode_ids, episode_terms, latency_of
 from wamprobe_gym.wrappers.controller import Controller
 
 MAX_EPISODES = 100_000
@@ -50,12 +49,6 @@ def _episode_table(tournament: Tournament, episodes: int, label: str) -> Context
     return ContextTable(ids, ids, np.full(episodes, "start"), np.concatenate(digests))
 
 
-def _terms(metrics: Mapping[str, Array]) -> Terms:
-    if np.isnan(metrics["closed_loop_success"]).all():
-        metrics = {name: values for name, values in metrics.items() if "success" not in name}
-    return concatenate_terms([{name: mean_terms(values) for name, values in metrics.items()}])
-
-
 def _skips(controller: Controller, terms: Terms) -> Iterator[Skip]:
     no_test = "the task has no success test, and its info has no 'is_success'"
     reasons = {
@@ -69,49 +62,6 @@ def _skips(controller: Controller, terms: Terms) -> Iterator[Skip]:
     return (
         Skip(model_id=model_id, metric=name, reason=reasons[name]) for name in CLOSED_LOOP_METRICS if name not in terms
     )
-
-
-def _with_budgets(planner: Any, budgets: Sequence[int]) -> dict[int, Any]:
-    if budgets and not (is_dataclass(planner) and hasattr(planner, "samples")):
-        raise WamprobeError(f"budgets need a planner with a `samples` field, which {type(planner).__name__} lacks")
-    return {budget: replace(planner, samples=budget) for budget in sorted(budgets)}
-
-
-def _budget_sweep(
-    tournament: Tournament,
-    planners: Mapping[int, Any],
-    resampler: Resampler,
-    episodes: int,
-    executor: Executor | None,
-) -> Iterator[BudgetInterval]:
-    entrants = [
-        (budget, replace(each, planner=planner))
-        for each in tournament.controllers
-        if each.plans
-        for budget, planner in planners.items()
-    ]
-    outcomes = replace(tournament, controllers=[controller for _, controller in entrants]).play(episodes, executor)
-    estimates = resampler.estimates({index: _terms(outcome.metrics) for index, outcome in enumerate(outcomes)})
-    for index, (budget, controller) in enumerate(entrants):
-        for metric in ("closed_loop_success", "closed_loop_return", "optimism"):
-            if metric in estimates[index]:
-                fields = interval_fields(estimates[index][metric])
-                yield BudgetInterval(
-                    model_id=controller.model.capabilities.model_id,
-                    candidates=budget,
-                    metric=metric,
-                    **fields,
-                )
-
-
-def _offline_correlation(offline: Result, terms: Mapping[str, Terms]) -> Iterator[Correlation]:
-    table = offline.table
-    for metric in table.columns:
-        values = table[metric].dropna()
-        models = [model_id for model_id in values.index if model_id in terms]
-        returns = shown(np.array([terms[model_id]["closed_loop_return"][:, 0].mean() for model_id in models]))
-        spearman, p_value = spearman_test(values[models].to_numpy(), returns)
-        yield Correlation(metric=metric, spearman=number(spearman), p_value=number(p_value), models=len(models))
 
 
 def _planner_name(planner: Any) -> str:
@@ -203,7 +153,7 @@ def evaluate_closed_loop(
         like = Controller.of(
             RandomActions(environment.simulator.action_space, 1), task, planner, horizon, execute_prefix
         )
-        planners = _with_budgets(like.planner, budgets)
+        planners = with_budgets(like.planner, budgets)
         own = [Controller.of(model, task, planner, horizon, execute_prefix, frame_distance) for model in listed]
         tournament = Tournament(environment, plan, own, cache)
         for controller in own if cache is not None else ():
@@ -228,13 +178,13 @@ def evaluate_closed_loop(
             for each, outcome in zip(order, tournament.play(episodes, executor), strict=True)
         }
         resampler = Resampler(table.episodes, table.digests, resamples, seed)
-        sweep = list(_budget_sweep(tournament, planners, resampler, episodes, executor)) if planners else []
+        sweep = list(budget_sweep(tournament, planners, resampler, episodes, executor)) if planners else []
 
     metrics = {model_id: played[model_id].metrics for model_id in ids}
     if oracle := next((each.model.capabilities.model_id for each in order if is_oracle(each.model)), None):
         best = metrics[oracle]["closed_loop_return"]
         metrics = {name: own | {"planning_gap": best - own["closed_loop_return"]} for name, own in metrics.items()}
-    terms = {model_id: _terms(values) for model_id, values in metrics.items()}
+    terms = {model_id: episode_terms(values) for model_id, values in metrics.items()}
     settings = {
         "env": origin.label,
         "suite_seed": seed,
@@ -255,7 +205,7 @@ def evaluate_closed_loop(
             *left_out,
         ],
         budget_sweep=sweep,
-        offline_correlation=[] if offline is None else list(_offline_correlation(offline, terms)),
+        offline_correlation=[] if offline is None else list(offline_correlation(offline, terms)),
         resamples=resamples,
         bootstrap_seed=seed,
     )

@@ -1,6 +1,6 @@
 """Many controllers on the same episodes: in pieces, on any executor, and through the cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
@@ -10,11 +10,13 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array, batches, concatenate_nests, stack_nests
 from wamprobe_gym.core.errors import ModelError
 from wamprobe_gym.core.run_format import Latency
+from wamprobe_gym.evaluators.catalog import Terms, mean_terms
 from wamprobe_gym.models.query import model_key, uses_frames
 from wamprobe_gym.storage.cache import Cache, cache_key
 from wamprobe_gym.studies.environment import Environment
 from wamprobe_gym.studies.episodes import EpisodePlan, Outcomes, episode_seeds, run_episodes
 from wamprobe_gym.studies.jobs import run_pieces
+from wamprobe_gym.studies.rows import concatenate_terms
 from wamprobe_gym.wrappers.controller import Controller, decision_ids, proposal_policy
 
 _PIECE_CELLS = 1_500_000
@@ -116,6 +118,12 @@ class Tournament:
 
 def _joined(parts: Sequence[Outcomes]) -> Outcomes:
     return Outcomes(concatenate_nests([part.metrics for part in parts]), [s for part in parts for s in part.latencies])
+
+
+def episode_terms(metrics: Mapping[str, Array]) -> Terms:
+    if np.isnan(metrics["closed_loop_success"]).all():
+        metrics = {name: values for name, values in metrics.items() if "success" not in name}
+    return concatenate_terms([{name: mean_terms(values) for name, values in metrics.items()}])
 
 
 def latency_of(model_id: str, seconds: Sequence[float], peak_memory: int | None = None) -> Latency:

@@ -1,5 +1,6 @@
 """Score and choose, for a batch of episodes. The wrapper and the closed-loop study both decide through this."""
 
+import weakref
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -68,10 +69,6 @@ def _chunks(policy: Any, scene: Scene, keys: Array, count: int, steps: int) -> A
     return clipped(chunks[:, :, :steps], scene.action_space)
 
 
-def _same(first: Array, second: Array) -> bool:
-    return first is second or np.array_equal(first, second)
-
-
 class _Problem:
     """A `PlanningProblem` over one model and one scene."""
 
@@ -84,15 +81,14 @@ class _Problem:
         samples = PLANNING_SAMPLES if self._query.capabilities.stochastic else 1
         self._model_seeds = seeding.seeds(seeding.derive(keys, "model"), samples)
         self.calls = 0
-        self.last: tuple[Array, Array, Outputs] | None = None
+        self._last: tuple[weakref.ref[Array], Array, Outputs] | None = None
+        self._our_copy: Array | None = None
 
     @property
     def context(self) -> Context:
         return self._query.context
 
     def checked(self, candidates: Any) -> Array:
-        if self.last is not None and candidates is self.last[0]:
-            return np.asarray(candidates)
         space = self.action_space
         usual = (
             isinstance(candidates, np.ndarray) and candidates.shape[3:] == space.shape and is_within(candidates, space)
@@ -107,15 +103,27 @@ class _Problem:
             )
         return actions
 
-    def evaluate(self, actions: Array) -> tuple[Array, Array, Outputs]:
+    def evaluate(self, actions: Array) -> tuple[Array, Outputs]:
         outputs = self._query.predict(actions, self._model_seeds)
-        values = predicted_values(self._query, outputs, distance=self._controller.frame_distance)
+        values = predicted_values(self._query, outputs, distance=self._controller.frame_distance)[..., -1]
+        values = values[:, 0] if values.shape[1] == 1 else values.mean(axis=1)
         self.calls += self._model_seeds.shape[1]
-        self.last = actions, values[..., -1].mean(axis=1), outputs
-        return self.last
+        # Weakly, so that a planner's next round can reuse this one's memory.
+        self._last = weakref.ref(actions), values, outputs
+        return values, outputs
+
+    def settle(self, candidates: Any) -> tuple[Array, Array, Outputs]:
+        """A plan's candidates, checked, with the model's answer. It isn't asked again about its last round."""
+        scored = None if self._last is None else self._last[0]()
+        actions = scored if scored is not None and scored is candidates else self.checked(candidates)
+        if self._last is not None and scored is not None and (scored is actions or np.array_equal(scored, actions)):
+            return actions, *self._last[1:]
+        return actions, *self.evaluate(actions)
 
     def score(self, candidates: Array, *, guided: bool = False) -> Array:
-        _, values, outputs = self.evaluate(self.checked(candidates))
+        actions = self.checked(candidates)
+        self._our_copy = None if actions is candidates else actions
+        values, outputs = self.evaluate(actions)
         if not guided or self.task.guidance is None or value_basis(self._query.capabilities, self.task) != "states":
             return values.copy()
         return np.asarray(
@@ -208,9 +216,7 @@ class Controller:
         plan = self.planner.plan(problem)
         if not isinstance(plan, Plan):
             raise WamprobeError(f"a planner returns a Plan, not a {type(plan).__name__}")
-        candidates = problem.checked(plan.candidates)
-        known = problem.last if problem.last is not None and _same(problem.last[0], candidates) else None
-        _, scores, outputs = known or problem.evaluate(candidates)
+        candidates, scores, outputs = problem.settle(plan.candidates)
         choice = problem.best(candidates, scores) if plan.choice is None else np.asarray(plan.choice)
         if (
             choice.shape != (len(scene),)

@@ -1,0 +1,60 @@
+"""Two analyses of closed loop: the planning budget, and whether offline metrics predict return."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.run_format import BudgetInterval, Correlation
+from wamprobe_gym.evaluators.catalog import Terms
+from wamprobe_gym.evaluators.correlation import spearman_test
+from wamprobe_gym.evaluators.statistics import Resampler, shown
+from wamprobe_gym.studies.result import Result
+from wamprobe_gym.studies.summary import interval_fields, number
+from wamprobe_gym.studies.tournament import Tournament, episode_terms
+
+
+def with_budgets(planner: Any, budgets: Sequence[int]) -> dict[int, Any]:
+    if budgets and not (is_dataclass(planner) and hasattr(planner, "samples")):
+        raise WamprobeError(f"budgets need a planner with a `samples` field, which {type(planner).__name__} lacks")
+    return {budget: replace(planner, samples=budget) for budget in sorted(budgets)}
+
+
+def budget_sweep(
+    tournament: Tournament,
+    planners: Mapping[int, Any],
+    resampler: Resampler,
+    episodes: int,
+    executor: Executor | None,
+) -> Iterator[BudgetInterval]:
+    entrants = [
+        (budget, replace(each, planner=planner))
+        for each in tournament.controllers
+        if each.plans
+        for budget, planner in planners.items()
+    ]
+    outcomes = replace(tournament, controllers=[controller for _, controller in entrants]).play(episodes, executor)
+    estimates = resampler.estimates({index: episode_terms(outcome.metrics) for index, outcome in enumerate(outcomes)})
+    for index, (budget, controller) in enumerate(entrants):
+        for metric in ("closed_loop_success", "closed_loop_return", "optimism"):
+            if metric in estimates[index]:
+                fields = interval_fields(estimates[index][metric])
+                yield BudgetInterval(
+                    model_id=controller.model.capabilities.model_id,
+                    candidates=budget,
+                    metric=metric,
+                    **fields,
+                )
+
+
+def offline_correlation(offline: Result, terms: Mapping[str, Terms]) -> Iterator[Correlation]:
+    table = offline.table
+    for metric in table.columns:
+        values = table[metric].dropna()
+        models = [model_id for model_id in values.index if model_id in terms]
+        returns = shown(np.array([terms[model_id]["closed_loop_return"][:, 0].mean() for model_id in models]))
+        spearman, p_value = spearman_test(values[models].to_numpy(), returns)
+        yield Correlation(metric=metric, spearman=number(spearman), p_value=number(p_value), models=len(models))
