@@ -135,6 +135,14 @@ def test_bad_models_are_refused(make, cause, challenge):
         wp.evaluate(make(), challenge("PointMass"))
 
 
+def test_an_empty_log_or_a_repeated_context_is_refused(challenge):
+    log = challenge("PointMass")
+    with pytest.raises(wp.WamprobeError, match="no contexts"):
+        wp.baselines(log[:0])
+    with pytest.raises(wp.WamprobeError, match="appears twice"):
+        wp.evaluate(gliding(), log[[0, 1, 0]])
+
+
 def test_a_step_that_works_in_place_and_lists_are_fine():
     def in_place(states, actions):
         states += 0.25 * actions

@@ -203,8 +203,8 @@ def profile(
     libraries: dict[str, str] = {}
     groups: dict[str, None] = {}
     pieces = [(number, piece) for number, source in enumerate(sources) for piece in source.pieces()]
-    if not pieces or not models:
-        raise WamprobeError(f"there are no {'models' if pieces else 'contexts'} to evaluate")
+    if not models:
+        raise WamprobeError("there are no models to evaluate")
     try:
         for scored in run_pieces(_ScorePiece(models, sources, options), pieces, executor):
             contexts.append(scored.contexts)

@@ -100,6 +100,8 @@ class FolderSource(_Recorded):
 
 def recorded_sources(logs: Any) -> list[MemorySource | FolderSource]:
     """A log, a log folder, a folder of log folders, or a list of those."""
+    if isinstance(logs, BranchLog | MixedLog | list | tuple) and not len(logs):
+        raise WamprobeError("there are no contexts to evaluate")
     if isinstance(logs, BranchLog):
         return [MemorySource(logs)]
     if isinstance(logs, str | os.PathLike):
@@ -108,8 +110,6 @@ def recorded_sources(logs: Any) -> list[MemorySource | FolderSource]:
         return [FolderSource(folder) for folder in inner or [path]]
     if isinstance(logs, MixedLog | list | tuple):
         parts = logs.parts if isinstance(logs, MixedLog) else logs
-        if not parts:
-            raise WamprobeError("there are no contexts to evaluate")
         return [source for part in parts for source in recorded_sources(part)]
     raise WamprobeError(f"expected a BranchLog, a log folder or an env id, not a {type(logs).__name__}")
 

@@ -65,7 +65,7 @@ def _notes(run: RunRecord, contexts: ContextTable, fingerprint: str | None) -> I
     if run.kind == "open_loop" and len(contexts.ids) < MIN_CONTEXTS:
         yield f"A finding needs at least {MIN_CONTEXTS} contexts, and this run has {len(contexts.ids)}."
     elif (episodes := len(np.unique(contexts.episodes))) < MIN_CONTEXTS:
-        yield f"The intervals rest on only {episodes} episodes, so take them as rough."
+        yield f"Intervals from fewer than {MIN_CONTEXTS} episodes are rough, and this run has {episodes}."
 
 
 def summarise(
