@@ -92,7 +92,8 @@ def first_problem(error: ValidationError) -> str:
 class Part(BaseModel):
     """A piece of a document."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True, protected_namespaces=())
+    # Not deferred: a late build reads its caller's locals, which can crash Python 3.13.0 inside a comprehension.
+    model_config = ConfigDict(frozen=True, protected_namespaces=())
 
 
 class Document(Part):
