@@ -81,8 +81,6 @@ def closed_loop_study(
     settings: dict[str, Any] = {
         "budgets": flag.numbers("--budgets", budgets),
         "seed": seed,
-    }
-    settings |= {
         "steps": control_steps,
         "execute_prefix": execute_prefix,
         "resamples": resamples,
@@ -146,8 +144,10 @@ def experiment_report(
 
     if not model:
         raise WamprobeError("name an action-chunk model with --model")
-    matrix: dict[str, Any] = {"seeds": seeds, "settings": list(map(_setting, setting or ())), "seed": seed}
-    matrix |= {
+    matrix: dict[str, Any] = {
+        "seeds": seeds,
+        "settings": list(map(_setting, setting or ())),
+        "seed": seed,
         "prefixes": flag.numbers("--prefixes", prefixes),
         "suite": suite,
         "contexts": contexts,

@@ -80,6 +80,10 @@ def _half_range(space: spaces.Box) -> Array:
     return np.asarray((high - low) / 2)
 
 
+def _last_round(problem: PlanningProblem, candidates: Array) -> Plan:
+    return Plan(candidates, problem.best(candidates, problem.score(candidates, guided=True)))
+
+
 def _even_odds(space: spaces.Discrete, problem: PlanningProblem) -> Array:
     return np.full((*problem.previous.shape, int(space.n)), 1 / space.n)
 
@@ -110,7 +114,7 @@ class RandomShooting(_Sampling):
         else:
             centre = np.broadcast_to(sum(bounds(space)) / 2, problem.previous.shape)
             candidates = sampler.around(space, centre, 0.8 * _half_range(space), problem.previous)
-        return Plan(candidates, problem.best(candidates, problem.score(candidates, guided=True)))
+        return _last_round(problem, candidates)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,7 +159,7 @@ class CEM(_Sampling):
                 elites -= mean[:, None]
                 deviation = np.sqrt(np.einsum("beha,beha->bha", elites, elites) / keep) + 0.05 * _half_range(space)
                 candidates = sampler.around(space, mean, deviation, best)
-        return Plan(candidates, problem.best(candidates, problem.score(candidates, guided=True)))
+        return _last_round(problem, candidates)
 
 
 @dataclass(frozen=True, kw_only=True)

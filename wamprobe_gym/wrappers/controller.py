@@ -122,6 +122,7 @@ class _Problem:
 
     def score(self, candidates: Array, *, guided: bool = False) -> Array:
         actions = self.checked(candidates)
+        # Nobody else holds a copy made here, and `settle` needs it to outlive the weak reference.
         self._our_copy = None if actions is candidates else actions
         values, outputs = self.evaluate(actions)
         if not guided or self.task.guidance is None or value_basis(self._query.capabilities, self.task) != "states":
