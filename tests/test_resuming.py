@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,6 +99,32 @@ def test_the_cache_is_per_context_and_keyed_by_what_changes_the_answer(tmp_path)
     with pytest.warns(UserWarning, match="damaged"):
         assert predictions(3)[0] == 3
     assert predictions(3)[0] == 0
+
+
+def test_a_cached_baseline_follows_a_change_to_the_users_env_or_score(tmp_path):
+    class Slider(gym.Env):
+        observation_space, action_space = gym.spaces.Box(-np.inf, np.inf, (1,), float), gym.spaces.Box(-1, 1, (1,))
+
+        def __init__(self, gain):
+            self.gain = gain
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.x = self.np_random.random(1)
+            return self.x, {}
+
+        def step(self, action):
+            self.x = self.x + self.gain * action
+            return self.x, 0.0, False, False, {}
+
+    def table(gain, sign, **cache):
+        task = wp.TaskSpec(["x"], score=lambda states, goal: sign * states[..., 0])
+        # With one step to an episode, no warm-up shows the gain: the contexts and their ids stay the same.
+        log = wp.record(gym.wrappers.TimeLimit(Slider(gain), 1), contexts=5, task=task)
+        return wp.evaluate(wp.baselines(log), log, **cache).table
+
+    for gain, sign in ((1, 1), (2, 1), (2, -1)):
+        pd.testing.assert_frame_equal(table(gain, sign, cache_dir=tmp_path), table(gain, sign))
 
 
 def test_two_runs_share_one_cache(tmp_path):

@@ -54,8 +54,10 @@ def uses_frames(capabilities: ModelCapabilities) -> bool:
 
 
 class Query:
-    def __init__(self, model: Any, scene: Scene, cache: Cache | None = None) -> None:
-        self.model, self.scene = model, scene
+    """`salt[B]` joins the cache key of each context, for answers that depend on more than the model's inputs."""
+
+    def __init__(self, model: Any, scene: Scene, cache: Cache | None = None, salt: Array | None = None) -> None:
+        self.model, self.scene, self._salt = model, scene, salt
         self.capabilities: ModelCapabilities = model.capabilities
         self._cache = cache if self.capabilities.revision is not None else None
         self._goal_latent: Array | None = None
@@ -94,7 +96,7 @@ class Query:
         if cache is None:
             parts = [ask(rows) for rows in batches(count, self.capabilities.batch_size or count)]
             return parts[0] if len(parts) == 1 else dict(concatenate_nests(parts))
-        inputs = [*(array for _, array in leaves(vars(self.context))), *question]
+        inputs = [*(array for _, array in leaves((vars(self.context), self._salt))), *question]
         prefix = model_key(self.capabilities), list(self.scene.task.fields)
         keys = [cache_key("answer", prefix, [array[row : row + 1] for array in inputs]) for row in range(count)]
         answers = [cache.get(key) for key in keys]

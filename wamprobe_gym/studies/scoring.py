@@ -9,7 +9,7 @@ import numpy as np
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import is_noop
 from wamprobe_gym.core.arrays import Array, leaves, map_nest
-from wamprobe_gym.core.log import BranchLog, branch_order
+from wamprobe_gym.core.log import BranchLog, branch_order, content_digests
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.core.simulator import View
@@ -28,6 +28,7 @@ from wamprobe_gym.evaluators.paths import Layout, Parts, Paths, cross_distances
 from wamprobe_gym.evaluators.ranking import ranking_metrics
 from wamprobe_gym.evaluators.video import TrueVideo, video_metrics
 from wamprobe_gym.models.frames import view_of
+from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.query import Outputs, Query
 from wamprobe_gym.models.valuation import (
     FrameDistance,
@@ -201,7 +202,10 @@ def _ranking_terms(query: Query, outputs: Outputs, truth: Truth, options: Scorin
 
 def score_model(model: Any, truth: Truth, options: ScoringOptions) -> tuple[Terms, Outputs]:
     """Terms `[N, steps, m]`, whose steps end at the horizon; and the model's outputs, in the truth's order."""
-    log, query = truth.log, Query(model, truth.scene, options.cache)
+    log = truth.log
+    # A baseline that simulates has no revision for the env's code or the task's score, but the truth shows both.
+    salt = content_digests(log) if options.cache is not None and needs_simulator(model) else None
+    query = Query(model, truth.scene, options.cache, salt)
     capabilities = query.capabilities
     samples = options.samples_for(capabilities, log.all_states.shape[1])
     seeds = seeding.seeds(seeding.derive(seeding.text_keys(log.ids), "model", options.seed), samples)
