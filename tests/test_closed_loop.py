@@ -1,3 +1,5 @@
+import warnings
+from dataclasses import replace
 from itertools import pairwise
 
 import gymnasium as gym
@@ -136,11 +138,30 @@ def test_proposals_beat_the_policy_alone_and_controls_can_be_left_out():
     result = wp.evaluate_closed_loop(gliding(), POINTMASS, planner, 30, controls=["policy-alone", "no-op"])
     assert list(result.table.index) == ["glide", "no-op", "policy-alone"]
     assert result.compare("glide", "policy-alone", "closed_loop_success").lower > 0
-    assert "controls=" in reasons(result, "oracle-pointmass")["closed_loop_return"]
-    assert "oracle was left out" in reasons(result, "glide")["planning_gap"]
+    assert "left out of the controls" in reasons(result, "oracle-pointmass")["closed_loop_return"]
+    assert "oracle control was not run" in reasons(result, "glide")["planning_gap"]
     never = result.intervals.query("model_id == 'no-op' and metric == 'closed_loop_success'").iloc[0]
     assert (never.estimate, never.lower) == (0, 0)
     assert never.upper > 0.1
+
+
+def test_a_costly_task_with_no_policy_runs_policies_and_asks_models_for_a_planner():
+    task = replace(gym.make(POINTMASS).unwrapped.task_spec, costly=True)
+    with pytest.raises(wp.WamprobeError, match="'glide' has nothing to choose among"):
+        wp.evaluate_closed_loop(gliding(), POINTMASS, task=task)
+    result = wp.evaluate_closed_loop(homing(), POINTMASS, task=task)
+    assert list(result.table.index) == ["policy", "no-op", "random", "best-fixed-action"]
+    assert "no policy of its own" in reasons(result, "oracle-pointmass")["closed_loop_return"]
+    # Five episodes of 30 steps, in whole chunks of four.
+    assert result.per_context.episode.nunique() == 5
+    assert result.latency.set_index("model_id").calls["policy"] == 8
+
+
+def test_an_oracle_that_would_take_hours_is_announced():
+    model = wp.from_step(lambda states, actions: (states, states[:, 0]), outputs=("states", "rewards"))
+    # 100 episodes × 200 steps × 128 samples × 4 iterations × horizon 12.
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="122,880,000 steps"):
+        wp.evaluate_closed_loop(model, "Pendulum-v1")
 
 
 def test_a_larger_budget_exploits_an_optimistic_model():

@@ -47,7 +47,9 @@ class TaskSpec:
         guidance: A shaping term that sampling planners add to the score. It never enters a metric.
         solved: `(states, goal) -> states` with the task done, which is drawn as the goal image.
         instruction: The task in words.
-        policy: Proposes action chunks. Where simulating is costly, closed loop chooses among these.
+        policy: Proposes action chunks, among which closed loop then chooses by default.
+        costly: Whether simulating is slow. Closed loop then plays few episodes, and has no default planner but the
+            choice among a policy's chunks.
         suites: The built-in ways to choose contexts and candidates, by name.
     """
 
@@ -67,6 +69,7 @@ class TaskSpec:
     solved: StateFunction | None = None
     instruction: str = ""
     policy: ActionPredictorAdapter | None = None
+    costly: bool = False
     suites: Mapping[str, Suite] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:

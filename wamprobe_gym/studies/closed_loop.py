@@ -25,9 +25,9 @@ from wamprobe_gym.planners import FixedCandidates, Planner
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.studies.environment import Environment
-from wamprobe_gym.studies.episodes import EpisodePlan
+from wamprobe_gym.studies.episodes import EpisodePlan, Outcomes
 from wamprobe_gym.studies.evaluate import open_cache
-from wamprobe_gym.studies.lineup import CONTROLS, control_lineup, is_oracle
+from wamprobe_gym.studies.lineup import checked_controls, control_lineup, is_oracle
 from wamprobe_gym.studies.loop_analyses import budget_sweep, offline_correlation, with_budgets
 from wamprobe_gym.studies.result import Result
 from wamprobe_gym.studies.rows import ContextTable, model_entry
@@ -54,13 +54,14 @@ def _skips(controller: Controller, terms: Terms) -> Iterator[Skip]:
     reasons = {
         "closed_loop_success": no_test,
         "steps_to_success": no_test,
-        "planning_gap": "the oracle was left out by controls=",
+        "planning_gap": "the oracle control was not run",
         "optimism": OTHER_SCALE if controller.plans else NO_FUTURES,
         "trace_consistency": "the model doesn't predict states" if controller.plans else NO_FUTURES,
     }
-    model_id = controller.model.capabilities.model_id
     return (
-        Skip(model_id=model_id, metric=name, reason=reasons[name]) for name in CLOSED_LOOP_METRICS if name not in terms
+        Skip(model_id=controller.model_id, metric=name, reason=reasons[name])
+        for name in CLOSED_LOOP_METRICS
+        if name not in terms
     )
 
 
@@ -91,6 +92,33 @@ def _prepared(
     return environment, EpisodePlan(suite, seed, steps, layout_horizon, is_random)
 
 
+def _warn_if_uncached(tournament: Tournament) -> None:
+    for controller in tournament.controllers if tournament.cache is not None else ():
+        if tournament.environment.key() is None or controller_key(controller) is None:
+            warnings.warn(
+                f"episodes of {controller.model_id!r} are not cached: that needs a revision on the model, its policy "
+                "and a planner of your own, and one of our or Gymnasium's envs by id",
+                stacklevel=3,
+            )
+
+
+def _terms(controllers: Sequence[Controller], played: Mapping[str, Outcomes]) -> dict[str, Terms]:
+    metrics = {each.model_id: played[each.model_id].metrics for each in controllers}
+    if oracle := next((each.model_id for each in controllers if is_oracle(each.model)), None):
+        best = metrics[oracle]["closed_loop_return"]
+        metrics = {name: own | {"planning_gap": best - own["closed_loop_return"]} for name, own in metrics.items()}
+    return {model_id: episode_terms(values) for model_id, values in metrics.items()}
+
+
+def _settings(label: str, plan: EpisodePlan, like: Controller, controls: Sequence[Controller]) -> dict[str, Any]:
+    settings = {"env": label, "suite_seed": plan.seed, "steps": plan.steps, "planner": _planner_name(like.planner)}
+    settings |= {"planning horizon": like.horizon, "executed prefix": like.prefix}
+    settings |= {"suite": plan.suite} if plan.suite else {}
+    if fixed := next((each.model for each in controls if each.model_id == "best-fixed-action"), None):
+        settings["best fixed action"] = fixed.action.tolist()
+    return settings
+
+
 def evaluate_closed_loop(
     models: Any,
     env: str | Env,
@@ -117,11 +145,12 @@ def evaluate_closed_loop(
     Args:
         models: `WAMAdapter`s, which plan; or `ActionPredictorAdapter`s, whose chunks are executed as they come.
         env: An id, or an env with its wrappers, which is reset and stepped in the process.
-        planner: By default `CEM()`; `PolicyProposals()` where the task has a policy, as LIBERO does; and
-            `FixedCandidates()` on the reference suite.
-        episodes: By default 100; or 5 where the task has a policy, since simulating is costly there.
+        planner: By default `CEM()`; `PolicyProposals()` where the task has a policy or is costly, as LIBERO is;
+            and `FixedCandidates()` on the reference suite.
+        episodes: By default 100, or 5 where the task is costly.
         seed: Decides the starts, the planner's draws and the bootstrap.
-        execute_prefix: Steps executed per decision; by default 1, or the horizon where the task has a policy.
+        execute_prefix: Steps executed per decision; by default 1, or the horizon where the task has a policy or
+            is costly.
         horizon: Replaces the planner's. It is cut to the steps left in the episode.
         steps: The length of an episode; by default the time limit, or one horizon on the reference suite.
         suite: `"reference"` starts from that suite's layouts instead of the env's random starts.
@@ -140,77 +169,49 @@ def evaluate_closed_loop(
         ModelError: If a model fails. Its `finished` attribute is a table of the episodes completed until then.
     """
     listed, seed, cache = model_list(models), seeding.require_seed(seed), open_cache(cache_dir)
-    require_resamples(resamples)
+    controls, resamples = checked_controls(controls), require_resamples(resamples)
     if episodes is not None:
         require_count("episodes", episodes, MAX_EPISODES)
     if offline is not None and (not isinstance(offline, Result) or offline.kind != "open_loop"):
         raise WamprobeError("offline must be a result of evaluate")
     environment, plan = _prepared(Environment.of(env, env_kwargs, task), suite, steps, horizon, seed)
     with closing(environment):
-        task = environment.simulator.task
+        task, space = environment.simulator.task, environment.simulator.action_space
         planner = FixedCandidates() if planner is None and suite else planner
-        episodes = episodes or (100 if task.policy is None else 5)
-        like = Controller.of(
-            RandomActions(environment.simulator.action_space, 1), task, planner, horizon, execute_prefix
-        )
+        episodes = episodes or (5 if task.costly else 100)
+        like = Controller.of(RandomActions(space, 1), task, planner, horizon, execute_prefix)
         planners = with_budgets(like.planner, budgets)
         own = [Controller.of(model, task, planner, horizon, execute_prefix, frame_distance) for model in listed]
         tournament = Tournament(environment, plan, own, cache)
-        for controller in own if cache is not None else ():
-            if environment.key() is None or controller_key(controller) is None:
-                warnings.warn(
-                    f"episodes of {controller.model.capabilities.model_id!r} are not cached: that needs a revision on "
-                    "the model, its policy and a planner of your own, and one of our or Gymnasium's envs by id",
-                    stacklevel=2,
-                )
-        added, left_out = control_lineup(controls, tournament, like, executor)
-        if not own + added:
+        _warn_if_uncached(tournament)
+        added, left_out = control_lineup(controls, tournament, like, episodes, executor)
+        if not (entrants := own + added):
             raise WamprobeError("there are no models and no controls to run")
-        ids = [controller.model.capabilities.model_id for controller in own + added]
-        require_distinct(ids)
+        require_distinct([each.model_id for each in entrants])
         origin = origin_of(environment.env, suite or "random starts", seed)
         table = _episode_table(tournament, episodes, origin.label)
-        # Controls that use no model are quick and can't fail, so they go first.
-        order = sorted(own + added, key=lambda each: each.plans or each.model.capabilities.model_id not in CONTROLS)
-        tournament = replace(tournament, controllers=order)
-        played = {
-            each.model.capabilities.model_id: outcome
-            for each, outcome in zip(order, tournament.play(episodes, executor), strict=True)
-        }
+        # Controls that use no model are quick, so they go first and are kept if a model fails.
+        first = [each for each in added if not each.plans]
+        tournament = replace(tournament, controllers=[*first, *own, *(each for each in added if each.plans)])
+        outcomes = tournament.play(episodes, executor)
         resampler = Resampler(table.episodes, table.digests, resamples, seed)
         sweep = list(budget_sweep(tournament, planners, resampler, episodes, executor)) if planners else []
 
-    metrics = {model_id: played[model_id].metrics for model_id in ids}
-    if oracle := next((each.model.capabilities.model_id for each in order if is_oracle(each.model)), None):
-        best = metrics[oracle]["closed_loop_return"]
-        metrics = {name: own | {"planning_gap": best - own["closed_loop_return"]} for name, own in metrics.items()}
-    terms = {model_id: episode_terms(values) for model_id, values in metrics.items()}
-    settings = {
-        "env": origin.label,
-        "suite_seed": seed,
-        "steps": plan.steps,
-        "planner": _planner_name(like.planner),
-    }
-    settings |= {"planning horizon": like.horizon, "executed prefix": like.prefix} | ({"suite": suite} if suite else {})
-    for each in added:
-        if each.model.capabilities.model_id == "best-fixed-action":
-            settings["best fixed action"] = each.model.action.tolist()
+    played = {each.model_id: outcome for each, outcome in zip(tournament.controllers, outcomes, strict=True)}
+    terms = _terms(entrants, played)
     run = RunRecord(
         kind="closed_loop",
-        settings=settings,
+        settings=_settings(origin.label, plan, like, added),
         libraries=origin.libraries,
-        models=[model_entry(each.model, judged_on(each.model.capabilities)) for each in own + added],
-        skipped=[
-            *(skip for each, name in zip(own + added, ids, strict=True) for skip in _skips(each, terms[name])),
-            *left_out,
-        ],
+        models=[model_entry(each.model, judged_on(each.model.capabilities)) for each in entrants],
+        skipped=[*(skip for each in entrants for skip in _skips(each, terms[each.model_id])), *left_out],
         budget_sweep=sweep,
         offline_correlation=[] if offline is None else list(offline_correlation(offline, terms)),
         resamples=resamples,
         bootstrap_seed=seed,
     )
     latency = [
-        latency_of(name, played[name].latencies, getattr(each.model, "peak_memory_bytes", None))
-        for each, name in zip(own + added, ids, strict=True)
+        latency_of(each.model_id, played[each.model_id].latencies, getattr(each.model, "peak_memory_bytes", None))
+        for each in entrants
     ]
     return Result(run, table, terms, latency)

@@ -110,4 +110,4 @@ class Environment:
 
 def piece_size(task: TaskSpec, vectorised: bool) -> int:
     """Contexts in one unit of work: what a worker takes at a time, and what an interruption loses."""
-    return 512 if vectorised else 32 if task.policy is None else 4
+    return 512 if vectorised else 4 if task.costly else 32

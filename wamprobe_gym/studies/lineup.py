@@ -1,5 +1,6 @@
 """The controls that closed loop sets beside the user's models."""
 
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -15,10 +16,12 @@ from wamprobe_gym.models.controls import FixedAction, RandomActions, fixed_actio
 from wamprobe_gym.studies.evaluate import environment_baselines
 from wamprobe_gym.studies.skipping import CLOSED_LOOP_METRICS
 from wamprobe_gym.studies.tournament import Tournament
-from wamprobe_gym.wrappers.controller import Controller, proposal_policy
+from wamprobe_gym.wrappers.controller import NO_POLICY, Controller, lacks_policy, proposal_policy
 
 CONTROLS = ("oracle", "no-op", "random", "best-fixed-action", "policy-alone")
 _TUNING_EPISODES, _COSTLY_TUNING_EPISODES = 24, 1
+# Simulated steps that take some minutes on the quickest envs of each kind.
+_SLOW_STEPS, _SLOW_COSTLY_STEPS = 20_000_000, 200_000
 
 
 def is_oracle(model: Any) -> bool:
@@ -56,22 +59,40 @@ def _best_fixed_action(tournament: Tournament, like: Controller, executor: Execu
         plan=replace(tournament.plan, seed=tournament.plan.seed ^ 2**40),
         controllers=[replace(like, model=choice, prefix=steps) for choice in choices],
     )
-    outcomes = tuning.play(_TUNING_EPISODES if like.task.policy is None else _COSTLY_TUNING_EPISODES, executor)
+    outcomes = tuning.play(_COSTLY_TUNING_EPISODES if like.task.costly else _TUNING_EPISODES, executor)
     merits = [round(float(each.metrics["closed_loop_return"].mean()), 9) for each in outcomes]
     return choices[merits.index(max(merits))]
 
 
-def control_lineup(
-    wanted: Sequence[str] | None, tournament: Tournament, like: Controller, executor: Executor | None
-) -> tuple[list[Controller], list[Skip]]:
-    """The controls to add to the tournament's controllers, set up `like` the given one; and those left out."""
-    wanted = CONTROLS if wanted is None else [wanted] if isinstance(wanted, str) else wanted
+def checked_controls(given: Sequence[str] | None) -> Sequence[str]:
+    wanted = CONTROLS if given is None else [given] if isinstance(given, str) else given
     for name in wanted:
         require_choice("control", name, CONTROLS)
+    return wanted
+
+
+def _warn_if_slow(oracle: Controller, tournament: Tournament, episodes: int) -> None:
+    rounds = getattr(oracle.planner, "samples", 1) * getattr(oracle.planner, "iterations", 1)
+    steps = episodes * -(-tournament.plan.steps // oracle.prefix) * rounds * oracle.horizon
+    limit = _SLOW_COSTLY_STEPS if oracle.task.costly else _SLOW_STEPS
+    if steps > limit and not tournament.environment.simulator.vectorised:
+        warnings.warn(
+            f"the oracle control will simulate up to {steps:,} steps, one at a time, which can take hours: play "
+            "fewer episodes, or leave it out of the controls",
+            stacklevel=4,
+        )
+
+
+def control_lineup(
+    wanted: Sequence[str], tournament: Tournament, like: Controller, episodes: int, executor: Executor | None
+) -> tuple[list[Controller], list[Skip]]:
+    """The controls to add to the tournament's controllers, set up `like` the given one; and those left out."""
     simulator, task, steps = tournament.environment.simulator, like.task, tournament.plan.steps
     oracle = environment_baselines(tournament.environment, tournament.plan.is_random)[0]
     policy = proposal_policy(like.planner, task)
-    absent = {name: "it was left out by controls=" for name in CONTROLS if name not in wanted}
+    absent = {name: "it was left out of the controls" for name in CONTROLS if name not in wanted}
+    if lacks_policy(like.planner, task):
+        absent.setdefault("oracle", NO_POLICY)
     if task.noop is None:
         absent["no-op"] = "the task has no no-op"
     irrelevant = {
@@ -88,6 +109,8 @@ def control_lineup(
         "policy-alone": lambda: replace(like, model=_PolicyAlone(policy)),
     }
     relevant = [name for name in CONTROLS if not irrelevant.get(name)]
+    if "oracle" in relevant and "oracle" not in absent:
+        _warn_if_slow(like, tournament, episodes)
     skipped = [
         Skip(
             model_id=oracle.capabilities.model_id if name == "oracle" else name,

@@ -43,7 +43,7 @@ def budget_sweep(
             if metric in estimates[index]:
                 fields = interval_fields(estimates[index][metric])
                 yield BudgetInterval(
-                    model_id=controller.model.capabilities.model_id,
+                    model_id=controller.model_id,
                     candidates=budget,
                     metric=metric,
                     **fields,

@@ -52,7 +52,7 @@ def _piece_size(controller: Controller, vectorised: bool) -> int:
 
 def _fitting_episodes(controller: Controller, vectorised: bool) -> int:
     if not vectorised:
-        return 8 if controller.task.policy is None else 1
+        return 1 if controller.task.costly else 8
     cells = getattr(controller.planner, "samples", 16) * controller.horizon if controller.plans else 1
     budget = (
         _PIECE_FRAMES if uses_frames(controller.model.capabilities) else _PIECE_CELLS // len(controller.task.fields)
@@ -110,7 +110,7 @@ class Tournament:
             metrics = _joined(parts).metrics if parts else {}
             for episode, values in enumerate(zip(*metrics.values(), strict=True)):
                 yield {
-                    "model_id": controller.model.capabilities.model_id,
+                    "model_id": controller.model_id,
                     "episode": episode,
                     **dict(zip(metrics, values, strict=True)),
                 }

@@ -77,8 +77,8 @@ class ClosedLoopWrapper(HistoryWrapper):
     Args:
         env: Any env with Box or Discrete actions.
         model: A `WAMAdapter`; or an `ActionPredictorAdapter`, whose chunks are executed as they come.
-        planner: By default `CEM()`, or `PolicyProposals()` where the task has a policy, as LIBERO does.
-        execute_prefix: Steps executed per cycle; by default 1, or the horizon where the task has a policy.
+        planner: By default `CEM()`; or `PolicyProposals()` where the task has a policy or is costly, as LIBERO is.
+        execute_prefix: Steps executed per cycle; by default 1, or on those tasks the horizon.
         horizon: Replaces the planner's. It is cut to the steps left in the episode.
         task: Replaces the env's own `TaskSpec`.
 
@@ -205,6 +205,7 @@ class ClosedLoopWrapper(HistoryWrapper):
             if decision.predicted_states is not None and steps % skip == 0:
                 predicted = decision.predicted_states[decision.choice, steps // skip - 1]
             for name, expected, seen in zip(self._task.fields, predicted, decision.observed_states[-1], strict=True):
-                values |= {f"predicted_{name}": expected, f"observed_{name}": seen}
+                field = "state_score" if name == "score" else name
+                values |= {f"predicted_{field}": expected, f"observed_{field}": seen}
             rows.append(row | values)
         return pd.DataFrame(rows)

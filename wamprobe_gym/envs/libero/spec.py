@@ -33,7 +33,8 @@ def skill_of(task: LiberoTask, fields: Sequence[str]) -> Skill | None:
 
 def completed(layout: TaskSpec, task: LiberoTask) -> TaskSpec:
     skill = skill_of(task, layout.fields)
-    spec = replace(layout, noop=NOOP, horizon=HORIZON, candidates=reference_candidates, suites=suites_of(task, skill))
+    suites = suites_of(task, skill)
+    spec = replace(layout, noop=NOOP, horizon=HORIZON, candidates=reference_candidates, costly=True, suites=suites)
     if skill is None:
         return spec
     return replace(spec, score=skill.score, success=skill.success, solved=skill.solved, policy=NoisyExpert(skill))

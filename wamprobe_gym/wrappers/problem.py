@@ -1,0 +1,114 @@
+"""What a planner works on: one model, asked about one scene."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.actions import branch_keys, checked_actions, clipped, is_noop, is_within
+from wamprobe_gym.core.arrays import Array, seal, sealed_copy
+from wamprobe_gym.core.choice import favourites, tie_tolerance
+from wamprobe_gym.core.context import Context
+from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.model import ActionPredictorAdapter
+from wamprobe_gym.core.scene import Scene
+from wamprobe_gym.core.task import judge
+from wamprobe_gym.models.checks import capabilities_of
+from wamprobe_gym.models.query import Outputs, Query
+from wamprobe_gym.models.valuation import (
+    FrameDistance,
+    predicted_values,
+    value_basis,
+    values_are_returns,
+)
+
+PLANNING_SAMPLES = 8
+
+
+def policy_chunks(policy: Any, scene: Scene, keys: Array, count: int, steps: int) -> Array:
+    query = Query(policy, scene)
+    chunks = np.stack([query.act(seeds) for seeds in seeding.seeds(seeding.derive(keys, "proposal"), count).T], axis=1)
+    if chunks.shape[2] < steps:
+        raise WamprobeError(
+            f"policy {query.capabilities.model_id!r} gives chunks of {chunks.shape[2]} steps, but {steps} are needed: "
+            "lower the horizon or the executed prefix"
+        )
+    return clipped(chunks[:, :, :steps], scene.action_space)
+
+
+class Problem:
+    """A `PlanningProblem` over one model and one scene."""
+
+    def __init__(self, model: Any, scene: Scene, keys: Array, previous: Array, distance: FrameDistance | None) -> None:
+        self.task, self.action_space = scene.task, scene.action_space
+        self.horizon, self.previous = previous.shape[1], previous
+        self.seeds = seeding.seeds(seeding.derive(keys, "planner"), 1)[:, 0]
+        self._scene, self._keys, self._distance = scene, keys, distance
+        self._query = Query(model, scene)
+        samples = PLANNING_SAMPLES if self._query.capabilities.stochastic else 1
+        self._model_seeds = seeding.seeds(seeding.derive(keys, "model"), samples)
+        self.calls = 0
+        self._last: tuple[weakref.ref[Array], Array, Outputs] | None = None
+        self._our_copy: Array | None = None
+
+    @property
+    def context(self) -> Context:
+        return self._query.context
+
+    def _checked(self, candidates: Any) -> Array:
+        space = self.action_space
+        usual = (
+            isinstance(candidates, np.ndarray) and candidates.shape[3:] == space.shape and is_within(candidates, space)
+        )
+        actions = (
+            sealed_copy(candidates) if usual else seal(clipped(checked_actions(candidates, space, "BKH").copy(), space))
+        )
+        if (len(actions), actions.shape[2]) != (len(self.seeds), self.horizon):
+            raise WamprobeError(
+                f"the planner's candidates have shape {list(actions.shape)}; expected [{len(self.seeds)}, K, "
+                f"{self.horizon}, ...] for {len(self.seeds)} episodes and the horizon {self.horizon}"
+            )
+        return actions
+
+    def _evaluate(self, actions: Array) -> tuple[Array, Outputs]:
+        outputs = self._query.predict(actions, self._model_seeds)
+        values = predicted_values(self._query, outputs, distance=self._distance)[..., -1]
+        values = values[:, 0] if values.shape[1] == 1 else values.mean(axis=1)
+        self.calls += self._model_seeds.shape[1]
+        # Weakly, so that a planner's next round can reuse this one's memory.
+        self._last = weakref.ref(actions), values, outputs
+        return values, outputs
+
+    def settle(self, candidates: Any) -> tuple[Array, Array, Outputs]:
+        """A plan's candidates, checked, with the model's answer. It isn't asked again about its last round."""
+        scored = None if self._last is None else self._last[0]()
+        actions = scored if scored is not None and scored is candidates else self._checked(candidates)
+        if self._last is not None and scored is not None and (scored is actions or np.array_equal(scored, actions)):
+            return actions, *self._last[1:]
+        return actions, *self._evaluate(actions)
+
+    def score(self, candidates: Array, *, guided: bool = False) -> Array:
+        actions = self._checked(candidates)
+        # Nobody else holds a copy made here, and `settle` needs it to outlive the weak reference.
+        self._our_copy = None if actions is candidates else actions
+        values, outputs = self._evaluate(actions)
+        if not guided or self.task.guidance is None or value_basis(self._query.capabilities, self.task) != "states":
+            return values.copy()
+        return np.asarray(
+            values + judge(self.task.guidance, outputs["states"], self._scene.starts.goal).mean(axis=(1, 3))
+        )
+
+    def best(self, candidates: Array, scores: Array) -> Array:
+        same_scale = values_are_returns(self._query.capabilities, self.task, self.task.score is not None)
+        resolution = self.task.resolution["returns"] if same_scale else 0.0
+        tied = favourites(scores, tie_tolerance(scores, resolution), is_noop(candidates, self.task.noop))
+        rows, branches = np.nonzero(tied)
+        # Drawing by content keeps the order of the candidates from mattering.
+        lots = np.full(tied.shape, -1.0)
+        lots[tied] = seeding.uniform(self._keys[rows] + branch_keys(candidates[rows, branches][None])[0], 1)[:, 0]
+        return np.asarray(lots.argmax(axis=1))
+
+    def propose(self, policy: ActionPredictorAdapter, count: int) -> Array:
+        capabilities_of(policy)
+        return policy_chunks(policy, self._scene, self._keys, count, self.horizon)
