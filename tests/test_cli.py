@@ -41,6 +41,8 @@ COMPARE = "compare RUN RUN --output out --left-model glide --right-model"
         (f"{EVALUATE} absent_module:model", "No module named"),
         (f"{EVALUATE} broken.py:model", "SyntaxError"),
         (f"{EVALUATE} models.py:nan --episodes 3", "--closed-loop"),
+        (f"{EVALUATE} models.py:nan --closed-loop --controls no-op,orcale", "did you mean 'oracle'"),
+        ("closed-loop-study --benchmark occluded-object --suite reference --output out", "unknown suite"),
         (f"{EVALUATE} models.py:nan --env-kwargs arena=1", "JSON object"),
         (f"{EVALUATE} models.py:nan --log somewhere", "--log settles"),
         ("evaluate --env Absent-v0 --model models.py:nan", "can't make the env"),
@@ -91,6 +93,13 @@ def test_finished_episodes_are_written_when_a_model_fails(command):
     status, _, err = command(f"{EVALUATE} models.py:planner_shy --closed-loop --episodes 2")
     assert (status, "6 finished episodes are in" in err) == (1, True)
     assert len(Path("out/finished-episodes.jsonl").read_text().splitlines()) == 6
+
+
+@pytest.mark.parametrize(("controls", "rows"), [("none", []), ("no-op,oracle", ["oracle-pointmass", "no-op"])])
+def test_the_flags_choose_the_controls_and_the_planning_horizon(command, controls, rows):
+    assert command(f"{EVALUATE} support:gliding --closed-loop --episodes 2 --horizon 5 --controls {controls}")[0] == 0
+    assert list(wp.Result.load("out").table.index) == ["glide", *rows]
+    assert json.loads(Path("out/summary.json").read_text())["run"]["settings"]["planning horizon"] == 5
 
 
 def test_a_policy_can_propose(command):

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from wamprobe_gym.snapshots.check import check_snapshot
     from wamprobe_gym.snapshots.stack import restore, snapshot
     from wamprobe_gym.studies.action_chunks import evaluate_action_chunks
+    from wamprobe_gym.studies.baselines import baselines
     from wamprobe_gym.studies.closed_loop import evaluate_closed_loop
-    from wamprobe_gym.studies.evaluate import baselines, evaluate
+    from wamprobe_gym.studies.evaluate import evaluate
     from wamprobe_gym.studies.record import record
     from wamprobe_gym.studies.result import Result
     from wamprobe_gym.studies.scorecard import scorecard
@@ -84,7 +85,8 @@ __getattr__ = _lazy_names(
         "snapshots.check": ["check_snapshot"],
         "snapshots.stack": ["restore", "snapshot"],
         "studies.closed_loop": ["evaluate_closed_loop"],
-        "studies.evaluate": ["baselines", "evaluate"],
+        "studies.baselines": ["baselines"],
+        "studies.evaluate": ["evaluate"],
         "studies.record": ["record"],
         "studies.result": ["Result"],
         "studies.action_chunks": ["evaluate_action_chunks"],

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from wamprobe_gym.cli import options as flag
-from wamprobe_gym.cli.control import play_and_publish, require_able_to_steer
+from wamprobe_gym.cli.benchmarks import MANIPULATION, environments, outputs, reference_if_any, study_environments
+from wamprobe_gym.cli.closed_loop import Loop
 from wamprobe_gym.cli.loading import loaded_models
 from wamprobe_gym.cli.running import publish, working
 from wamprobe_gym.core.errors import WamprobeError, require_choice
@@ -36,15 +37,16 @@ def demo(
     from wamprobe_gym.studies.evaluate import profile_with_baselines
 
     with working(output, workers, scheduler) as executor:
-        envs = list(flag.environments(benchmark, task=task).values())
-        suite = flag.reference_if_any(envs[0]) if suite is None else suite
+        envs = list(environments(benchmark, task=task).values())
+        suite = reference_if_any(envs[0]) if suite is None else suite
         result = profile_with_baselines([], envs, suite, contexts, seed, horizon, cache_dir, executor)
     publish(result, output)
 
 
 def _score_log(log: Path, models: list[Any], predictions: Sequence[Path], seed: int | None, **settings: Any) -> Result:
     from wamprobe_gym.models.stored import from_predictions
-    from wamprobe_gym.studies.evaluate import baselines, evaluate
+    from wamprobe_gym.studies.baselines import baselines
+    from wamprobe_gym.studies.evaluate import evaluate
 
     stored = [from_predictions(path, log) for path in predictions]
     return evaluate([*models, *stored, *baselines(log)], log, seed=seed, **settings)
@@ -57,7 +59,7 @@ def evaluate(
     suite: flag.SuiteName = None,
     contexts: flag.Contexts = None,
     seed: Annotated[int | None, typer.Option(help="By default 7, or the log's.")] = None,
-    horizon: flag.Horizon = None,
+    horizon: Annotated[int | None, typer.Option(help="Steps in a branch, and in a plan.")] = None,
     output: flag.Folder = Path("runs/evaluate"),
     log: Annotated[Path | None, typer.Option(help="A recorded log folder, instead of a benchmark.")] = None,
     predictions: Annotated[
@@ -71,6 +73,9 @@ def evaluate(
     planner: flag.PlannerName = None,
     policy: flag.Policy = None,
     execute_prefix: flag.Prefix = None,
+    controls: Annotated[
+        str | None, typer.Option(help="Run only these controls, and no baselines: such as no-op,random; or none.")
+    ] = None,
     budgets: flag.Budgets = None,
     task: flag.Task = None,
     env_kwargs: flag.EnvKwargs = None,
@@ -83,8 +88,12 @@ def evaluate(
 
     if not model and not predictions:
         raise WamprobeError("name a model with --model, or its --predictions with --log")
-    if not closed_loop and any(value is not None for value in (episodes, planner, policy, execute_prefix, budgets)):
-        raise WamprobeError("--episodes, --planner, --policy, --execute-prefix and --budgets go with --closed-loop")
+    if not closed_loop and any(
+        value is not None for value in (episodes, planner, policy, execute_prefix, controls, budgets)
+    ):
+        raise WamprobeError(
+            "--episodes, --planner, --policy, --execute-prefix, --controls and --budgets go with --closed-loop"
+        )
     if log is None and predictions:
         raise WamprobeError("--predictions needs the --log that they were made for")
     if log is not None and (
@@ -93,34 +102,35 @@ def evaluate(
         raise WamprobeError(
             "--log settles the env and its contexts, so it goes with no flag for those, nor with --closed-loop"
         )
-    envs = {} if log is not None else flag.environments(benchmark, env, task, env_kwargs)
+    envs = {} if log is not None else environments(benchmark, env, task, env_kwargs)
     with (
         working(output, workers, scheduler) as executor,
         loaded_models(model) as models,
         loaded_models(policy) as policies,
     ):
-        loop = {"planner": flag.planner_named(planner, policies), "budgets": flag.numbers("--budgets", budgets)}
-        if closed_loop:
-            require_able_to_steer(models, next(iter(envs.values())), loop["planner"], execute_prefix)
         if log is not None:
-            result = _score_log(log, models, predictions or [], seed, cache_dir=cache_dir, executor=executor)
-        else:
-            seed = 7 if seed is None else seed
-            result = profile_with_baselines(
-                models, list(envs.values()), suite, contexts, seed, horizon, cache_dir, executor
-            )
-        if not closed_loop:
-            return publish(result, output)
-        publish(result, output / "open-loop")
-        loop |= {"episodes": episodes, "seed": seed, "execute_prefix": execute_prefix, "cache_dir": cache_dir}
-        loop |= {
-            "suite": "reference" if suite == "reference" else None,
-            "executor": executor,
-            "offline": result,
-        }
-        for environment, folder in flag.outputs(output, envs):
-            play_and_publish(models, environment, folder, **loop)
-    return None
+            publish(_score_log(log, models, predictions or [], seed, cache_dir=cache_dir, executor=executor), output)
+            return
+        loop = Loop(
+            planner=flag.planner_named(planner, policies),
+            suite="reference" if suite == "reference" else None,
+            episodes=episodes,
+            seed=7 if seed is None else seed,
+            execute_prefix=execute_prefix,
+            budgets=flag.numbers("--budgets", budgets),
+            cache_dir=cache_dir,
+            horizon=horizon,
+            controls=None if controls is None else [name for name in flag.words(controls) if name != "none"],
+        )
+        tasks = list(envs.values())
+        if closed_loop:
+            loop.require_possible(models, tasks[0])
+        result = profile_with_baselines(models, tasks, suite, contexts, loop.seed, horizon, cache_dir, executor)
+        publish(result, output / "open-loop" if closed_loop else output)
+        for environment, folder in outputs(output, envs) if closed_loop else ():
+            # With a slow simulator, the baselines would take far longer than the models themselves.
+            beside = loop.baselines(environment) if controls is None and environment.simulator.vectorised else []
+            loop.play_and_publish([*models, *beside], environment, result, executor, folder)
 
 
 def _evaluate_on(environment: Environment, models: Sequence[Any], executor: Executor | None, **settings: Any) -> Result:
@@ -143,8 +153,8 @@ def video_control_study(
     from wamprobe_gym.models.pixel_baselines import pixel_baselines
 
     with working(output, workers) as executor:
-        for environment, folder in flag.outputs(output, flag.study_environments(benchmark, task)):
-            chosen = suite or flag.reference_if_any(environment)
+        for environment, folder in outputs(output, study_environments(benchmark, task)):
+            chosen = suite or reference_if_any(environment)
             publish(
                 _evaluate_on(environment, pixel_baselines(), executor, suite=chosen, contexts=contexts, seed=seed),
                 folder,
@@ -160,11 +170,11 @@ def gallery(
     """Print which findings catch which broken models, as a Markdown table."""
     from wamprobe_gym.models.gallery import broken_models
     from wamprobe_gym.reports.content import findings_matrix
-    from wamprobe_gym.studies.evaluate import baselines
+    from wamprobe_gym.studies.baselines import baselines
 
-    require_choice("benchmark", benchmark, ("pointmass", *flag.MANIPULATION))
-    environment = flag.environments(benchmark)[benchmark]
-    models = [*baselines(environment.given), *broken_models(has_object=benchmark in flag.MANIPULATION)]
+    require_choice("benchmark", benchmark, ("pointmass", *MANIPULATION))
+    environment = environments(benchmark)[benchmark]
+    models = [*baselines(environment.given), *broken_models(has_object=benchmark in MANIPULATION)]
     result = _evaluate_on(environment, models, None, contexts=contexts, seed=seed, by_step=output is not None)
     if output is not None:
         result.save(output)

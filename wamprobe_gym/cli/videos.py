@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from wamprobe_gym.cli import options as flag
+from wamprobe_gym.cli.benchmarks import environments
 from wamprobe_gym.cli.loading import loaded_models
 
 
@@ -22,7 +23,7 @@ def render(
     """Write a video of an episode, of branches side by side, of a model's predictions, or of planning."""
     from wamprobe_gym.studies.videos import render_video
 
-    environment = next(iter(flag.environments(benchmark, task=task).values()))
+    environment = next(iter(environments(benchmark, task=task).values()))
     with loaded_models(model) as models:
         path = render_video(
             environment.given,

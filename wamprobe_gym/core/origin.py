@@ -26,13 +26,18 @@ class Origin(Part):
         return f"{name} ({self.env_kwargs['task']})" if "task" in self.env_kwargs else name
 
 
+def is_ours(env_id: str | None) -> bool:
+    spec = gym.registry.get((env_id or "").removeprefix("wamprobe_gym:"))
+    return spec is not None and str(spec.entry_point).startswith("wamprobe_gym.envs.")
+
+
 def completed_task(stored: TaskSpec, origin: Origin) -> TaskSpec:
     """Give a task read from a file its functions back, if it is one of ours.
 
     The file only picks among this package's registered ids; it can't name code to import.
     """
     spec = gym.registry.get(origin.env_id or "")
-    if spec is None or not str(spec.entry_point).startswith("wamprobe_gym.envs."):
+    if spec is None or not is_ours(spec.id):
         return stored
     env_type: Any = gym.envs.registration.load_env_creator(str(spec.entry_point))
     task: TaskSpec = env_type.complete_task(stored, **origin.env_kwargs)

@@ -18,8 +18,9 @@ def installed_version(package: str) -> str | None:
         return None
 
 
-def library_versions(env_description: str) -> dict[str, str]:
-    simulators = [name for word, names in _SIMULATORS.items() if word in env_description for name in names]
+def library_versions(env: str | None = None) -> dict[str, str]:
+    """Of the installed libraries that the described env depends on; with no description, that any env may."""
+    simulators = [name for word, names in _SIMULATORS.items() if env is None or word in env for name in names]
     return {name: version for name in (*_ALWAYS, *simulators) if (version := installed_version(name))}
 
 

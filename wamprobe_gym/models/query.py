@@ -1,7 +1,8 @@
 """Asking a model about a scene: in its batches, with its inputs, checked, and through the cache."""
 
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -47,6 +48,16 @@ def model_key(capabilities: ModelCapabilities) -> str:
         raise WamprobeError(
             f"the settings of model {capabilities.model_id!r} must be plain data, not {error}"
         ) from error
+
+
+def warn_if_uncached(models: Sequence[Any]) -> None:
+    for capabilities in (model.capabilities for model in models if not isinstance(model, PrivilegedModel)):
+        if capabilities.revision is not None:
+            continue
+        warnings.warn(
+            f"model {capabilities.model_id!r} declares no revision, so its results are not cached",
+            stacklevel=4,
+        )
 
 
 def uses_frames(capabilities: ModelCapabilities) -> bool:

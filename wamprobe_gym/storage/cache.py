@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wamprobe_gym.storage.atomic import explained, staged, write_content
+from wamprobe_gym.storage.atomic import StrPath, explained, require_writable_folder, staged, write_content
 from wamprobe_gym.storage.packing import pack, unpack
 
 _MAGIC = b"wamprobe-gym cache 1\n"
@@ -50,3 +50,10 @@ class Cache:
         with staged(self._path(key), shared=True) as (scratch,):
             # No fsync: an entry lost to a power cut fails its checksum and is recomputed.
             write_content(scratch, _seal(key, body) + body, sync=False)
+
+
+def open_cache(folder: StrPath | None) -> Cache | None:
+    if folder is None:
+        return None
+    require_writable_folder(Path(folder))
+    return Cache(Path(folder).absolute())

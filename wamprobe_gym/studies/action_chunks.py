@@ -20,19 +20,17 @@ from wamprobe_gym.envs.simulators import origin_of
 from wamprobe_gym.evaluators.catalog import Terms, mean_terms, split_id
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES
 from wamprobe_gym.models.checks import model_list, require_distinct
-from wamprobe_gym.models.query import Query
+from wamprobe_gym.models.query import Query, warn_if_uncached
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
-from wamprobe_gym.storage.cache import Cache
+from wamprobe_gym.storage.cache import Cache, open_cache
 from wamprobe_gym.studies.environment import Environment
-from wamprobe_gym.studies.evaluate import open_cache, recipe_for
 from wamprobe_gym.studies.jobs import run_pieces
-from wamprobe_gym.studies.profile import warn_if_uncached
-from wamprobe_gym.studies.recipe import Recipe, RecipePiece
+from wamprobe_gym.studies.recipe import Recipe, RecipePiece, recipe_for
 from wamprobe_gym.studies.result import Result
 from wamprobe_gym.studies.rows import ContextTable, concatenate_terms
 from wamprobe_gym.studies.skipping import NO_FUTURES, OPEN_LOOP_METRICS
-from wamprobe_gym.studies.tournament import latency_of
+from wamprobe_gym.studies.summary import latency_of
 
 _ABSENT = {
     "action_size": "the actions are Discrete",

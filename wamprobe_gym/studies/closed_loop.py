@@ -24,16 +24,17 @@ from wamprobe_gym.models.valuation import FrameDistance
 from wamprobe_gym.planners import FixedCandidates, Planner
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
+from wamprobe_gym.storage.cache import open_cache
 from wamprobe_gym.studies.environment import Environment
 from wamprobe_gym.studies.episodes import EpisodePlan, Outcomes
-from wamprobe_gym.studies.evaluate import open_cache
 from wamprobe_gym.studies.lineup import checked_controls, control_lineup, is_oracle
 from wamprobe_gym.studies.loop_analyses import budget_sweep, offline_correlation, with_budgets
 from wamprobe_gym.studies.result import Result
 from wamprobe_gym.studies.rows import ContextTable, model_entry
 from wamprobe_gym.studies.scoring import judged_on
 from wamprobe_gym.studies.skipping import CLOSED_LOOP_METRICS, NO_FUTURES, OTHER_SCALE
-from wamprobe_gym.studies.tournament import Tournament, controller_key, episode_ids, episode_terms, latency_of
+from wamprobe_gym.studies.summary import latency_of
+from wamprobe_gym.studies.tournament import Tournament, controller_key, episode_ids, episode_terms
 from wamprobe_gym.wrappers.controller import Controller
 
 MAX_EPISODES = 100_000
@@ -63,6 +64,10 @@ def _skips(controller: Controller, terms: Terms) -> Iterator[Skip]:
         for name in CLOSED_LOOP_METRICS
         if name not in terms
     )
+
+
+def planner_for(planner: Planner | None, suite: str | None) -> Planner | None:
+    return FixedCandidates() if planner is None and suite else planner
 
 
 def _planner_name(planner: Any) -> str:
@@ -177,7 +182,7 @@ def evaluate_closed_loop(
     environment, plan = _prepared(Environment.of(env, env_kwargs, task), suite, steps, horizon, seed)
     with closing(environment):
         task, space = environment.simulator.task, environment.simulator.action_space
-        planner = FixedCandidates() if planner is None and suite else planner
+        planner = planner_for(planner, suite)
         episodes = episodes or (5 if task.costly else 100)
         like = Controller.of(RandomActions(space, 1), task, planner, horizon, execute_prefix)
         planners = with_budgets(like.planner, budgets)

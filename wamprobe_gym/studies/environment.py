@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError, one_line, require_choice
-from wamprobe_gym.core.origin import Origin
+from wamprobe_gym.core.origin import Origin, is_ours
 from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.core.versions import library_versions
@@ -20,11 +20,6 @@ from wamprobe_gym.envs.stepping import SteppingSimulator
 from wamprobe_gym.snapshots.check import check_snapshot
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.storage.cache import cache_key
-
-
-def is_ours(env_id: str | None, family: str = "") -> bool:
-    spec = gym.registry.get((env_id or "").removeprefix("wamprobe_gym:"))
-    return spec is not None and str(spec.entry_point).startswith(f"wamprobe_gym.envs.{family}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +94,7 @@ class Environment:
             return None
         if not is_ours(self.given) and not type(self.env.unwrapped).__module__.startswith("gymnasium."):
             return None
-        return cache_key(self.given, repr(sorted(self.kwargs.items())), library_versions("libero mujoco"))
+        return cache_key(self.given, repr(sorted(self.kwargs.items())), library_versions())
 
     def close(self) -> None:
         """Close the env if it was made here. It is made again on the next use."""

@@ -1,83 +1,25 @@
-"""`evaluate` and `baselines`."""
+"""`evaluate`."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import closing
-from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
-
 from wamprobe_gym.core.errors import WamprobeError, require_count
-from wamprobe_gym.core.model import WAMAdapter
 from wamprobe_gym.core.seeding import require_seed
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, require_resamples
-from wamprobe_gym.models.baselines import make_baselines
 from wamprobe_gym.models.checks import model_list
 from wamprobe_gym.models.valuation import FrameDistance
-from wamprobe_gym.storage.atomic import StrPath, require_writable_folder
-from wamprobe_gym.storage.cache import Cache
-from wamprobe_gym.studies.environment import Environment, is_ours
+from wamprobe_gym.storage.atomic import StrPath
+from wamprobe_gym.storage.cache import open_cache
+from wamprobe_gym.studies.baselines import environment_baselines
+from wamprobe_gym.studies.environment import Environment
 from wamprobe_gym.studies.profile import profile
-from wamprobe_gym.studies.recipe import Recipe
+from wamprobe_gym.studies.recipe import recipe_for
 from wamprobe_gym.studies.result import Result
 from wamprobe_gym.studies.scoring import ScoringOptions
-from wamprobe_gym.studies.sources import RecipeSource, Source, recorded_sources
-from wamprobe_gym.wrappers.controller import history_needed
-from wamprobe_gym.wrappers.counterfactual import DEFAULT_HISTORY
+from wamprobe_gym.studies.sources import RecipeSource, Source, names_an_env, recorded_sources
 
 DEFAULT_SAMPLES = 8
-
-
-def _names_an_env(log: Any) -> bool:
-    if not isinstance(log, str):
-        return isinstance(log, gym.Env)
-    return log in gym.registry or (not Path(log).exists() and log.rpartition("-v")[2].isdigit())
-
-
-def open_cache(folder: StrPath | None) -> Cache | None:
-    if folder is None:
-        return None
-    require_writable_folder(Path(folder))
-    return Cache(Path(folder).absolute())
-
-
-def environment_baselines(environment: Environment, is_random: bool) -> list[WAMAdapter]:
-    simulator, spec = environment.simulator, environment.env.unwrapped.spec
-    arrays = simulator if simulator.vectorised else None
-    return make_baselines(simulator.task, spec.id if spec else None, is_random=is_random, arrays=arrays)
-
-
-def baselines(log: Any) -> list[WAMAdapter]:
-    """The oracle, then the noisy, copy-last-frame, wrong-direction and action-agnostic baselines.
-
-    A task that hides fields also gets `memoryless` and `wrong-memory`.
-
-    Args:
-        log: A `BranchLog`, a log folder or an env id; or an env, which is reset in the process.
-    """
-    if _names_an_env(log):
-        with closing(Environment.of(log)) as environment:
-            return environment_baselines(environment, environment.verify())
-    source = recorded_sources(log)[0]
-    first = source.read(source.pieces()[0], None)
-    arrays = None
-    if is_ours(source.origin.env_id, "planar") and first._starts.snapshots is None:
-        arrays = source.environment.simulator
-    return make_baselines(source.task, source.origin.env_id, is_random=first.all_states.shape[1] > 1, arrays=arrays)
-
-
-def recipe_for(
-    models: Sequence[Any],
-    environment: Environment,
-    suite: str | None,
-    contexts: int | None,
-    seed: int,
-    horizon: int | None,
-) -> Recipe:
-    """A recipe with enough history for every model."""
-    needs = [history_needed(model.capabilities, environment.simulator.task) for model in models]
-    return Recipe.of(environment, suite, contexts, seed, horizon, max([DEFAULT_HISTORY, *needs]))
 
 
 def profile_with_baselines(
@@ -135,7 +77,7 @@ def evaluate(
     listed, resamples = model_list(models), require_resamples(resamples)
     samples, cache = require_count("samples", samples, 1024, 2), open_cache(cache_dir)
     sources: Sequence[Source]
-    if _names_an_env(log):
+    if names_an_env(log):
         seed = 0 if seed is None else seed
         sources = [RecipeSource(recipe_for(listed, Environment.of(log, env_kwargs), suite, contexts, seed, horizon))]
     elif any(value is not None for value in (suite, contexts, horizon, env_kwargs)):

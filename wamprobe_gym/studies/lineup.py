@@ -13,7 +13,7 @@ from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.run_format import Skip
 from wamprobe_gym.models.baselines import SimulatingModel, true_futures
 from wamprobe_gym.models.controls import FixedAction, RandomActions, fixed_action_choices
-from wamprobe_gym.studies.evaluate import environment_baselines
+from wamprobe_gym.studies.baselines import environment_baselines
 from wamprobe_gym.studies.skipping import CLOSED_LOOP_METRICS
 from wamprobe_gym.studies.tournament import Tournament
 from wamprobe_gym.wrappers.controller import NO_POLICY, Controller, lacks_policy, proposal_policy

@@ -1,6 +1,5 @@
 """The open-loop study: stream the pieces of some sources past some models, and gather the terms."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
@@ -19,8 +18,8 @@ from wamprobe_gym.core.task import position_groups, whole_state
 from wamprobe_gym.evaluators.catalog import Terms, in_catalog_order
 from wamprobe_gym.models.checks import predicts_futures, require_divisible
 from wamprobe_gym.models.frames import view_of
-from wamprobe_gym.models.privileged import PrivilegedModel, needs_simulator
-from wamprobe_gym.models.query import uses_frames
+from wamprobe_gym.models.privileged import needs_simulator
+from wamprobe_gym.models.query import uses_frames, warn_if_uncached
 from wamprobe_gym.studies.examples import batch_examples, final_examples, shortlist
 from wamprobe_gym.studies.jobs import run_pieces
 from wamprobe_gym.studies.result import Result
@@ -167,16 +166,6 @@ class _ScorePiece:
                 skips = {model.capabilities.frame_skip for model in alike}
                 truths = {skip: Truth(batch, scene, skip, self.options) for skip in skips}
                 yield from ((model, truths[model.capabilities.frame_skip]) for model in alike)
-
-
-def warn_if_uncached(models: Sequence[Any]) -> None:
-    for capabilities in (model.capabilities for model in models if not isinstance(model, PrivilegedModel)):
-        if capabilities.revision is not None:
-            continue
-        warnings.warn(
-            f"model {capabilities.model_id!r} declares no revision, so its results are not cached",
-            stacklevel=4,
-        )
 
 
 def _merged_settings(found: list[dict[str, Any]]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from wamprobe_gym.envs.random_suite import CANDIDATES, RANDOM_SUITE
 from wamprobe_gym.storage.cache import Cache, cache_key
 from wamprobe_gym.studies.environment import Environment, piece_size
 from wamprobe_gym.studies.policy_contexts import policy_probes
+from wamprobe_gym.wrappers.controller import history_needed
 from wamprobe_gym.wrappers.counterfactual import DEFAULT_HISTORY
 
 _PIECE_CELLS = 4_000_000
@@ -139,3 +141,16 @@ class Recipe:
             simulators.fork(simulator, probes.starts, actions, ids, self.draws),
             None,
         )
+
+
+def recipe_for(
+    models: Sequence[Any],
+    environment: Environment,
+    suite: str | None,
+    contexts: int | None,
+    seed: int,
+    horizon: int | None,
+) -> Recipe:
+    """A recipe with enough history for every model."""
+    needs = [history_needed(model.capabilities, environment.simulator.task) for model in models]
+    return Recipe.of(environment, suite, contexts, seed, horizon, max([DEFAULT_HISTORY, *needs]))

@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+import gymnasium as gym
+
 from wamprobe_gym.core.arrays import batches
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.log import BranchLog
@@ -96,6 +98,12 @@ class FolderSource(_Recorded):
 
     def read(self, piece: int, cache: Cache | None) -> BranchLog:
         return self.folder.read(piece)
+
+
+def names_an_env(log: Any) -> bool:
+    if not isinstance(log, str):
+        return isinstance(log, gym.Env)
+    return log in gym.registry or (not Path(log).exists() and log.rpartition("-v")[2].isdigit())
 
 
 def recorded_sources(logs: Any) -> list[MemorySource | FolderSource]:

@@ -1,12 +1,12 @@
 """From estimates to all that a report says: findings, a verdict on each question, and caveats."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from wamprobe_gym.core.run_format import FindingEntry, Interval, RunRecord, RunSummary, Slice
+from wamprobe_gym.core.run_format import FindingEntry, Interval, Latency, RunRecord, RunSummary, Slice
 from wamprobe_gym.evaluators.catalog import CORRECT, QUESTIONS, Terms, split_id
 from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, QUESTION_OF, findings_of, tested_questions
 from wamprobe_gym.evaluators.statistics import Estimate, shown
@@ -100,4 +100,17 @@ def summarise(
         ],
         by_phase=list(_by_phase(contexts, tables)),
         run=run,
+    )
+
+
+def latency_of(model_id: str, seconds: Sequence[float], peak_memory: int | None = None) -> Latency:
+    mean = float(np.mean(seconds)) if seconds else None
+    median, p95 = np.quantile(seconds, [0.5, 0.95]).tolist() if seconds else (None, None)
+    return Latency(
+        model_id=model_id,
+        calls=len(seconds),
+        mean_seconds=mean,
+        median_seconds=median,
+        p95_seconds=p95,
+        peak_memory_bytes=peak_memory,
     )

@@ -9,7 +9,6 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array, batches, concatenate_nests, stack_nests
 from wamprobe_gym.core.errors import ModelError
-from wamprobe_gym.core.run_format import Latency
 from wamprobe_gym.evaluators.catalog import Terms, mean_terms
 from wamprobe_gym.models.query import model_key, uses_frames
 from wamprobe_gym.storage.cache import Cache, cache_key
@@ -124,16 +123,3 @@ def episode_terms(metrics: Mapping[str, Array]) -> Terms:
     if np.isnan(metrics["closed_loop_success"]).all():
         metrics = {name: values for name, values in metrics.items() if "success" not in name}
     return concatenate_terms([{name: mean_terms(values) for name, values in metrics.items()}])
-
-
-def latency_of(model_id: str, seconds: Sequence[float], peak_memory: int | None = None) -> Latency:
-    mean = float(np.mean(seconds)) if seconds else None
-    median, p95 = np.quantile(seconds, [0.5, 0.95]).tolist() if seconds else (None, None)
-    return Latency(
-        model_id=model_id,
-        calls=len(seconds),
-        mean_seconds=mean,
-        median_seconds=median,
-        p95_seconds=p95,
-        peak_memory_bytes=peak_memory,
-    )

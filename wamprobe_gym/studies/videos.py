@@ -32,9 +32,10 @@ from wamprobe_gym.reports.video import (
 )
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath, require_writable_folder
+from wamprobe_gym.studies.baselines import environment_baselines
 from wamprobe_gym.studies.environment import Environment
 from wamprobe_gym.studies.episodes import EpisodePlan, Step, play
-from wamprobe_gym.studies.evaluate import environment_baselines, recipe_for
+from wamprobe_gym.studies.recipe import recipe_for
 from wamprobe_gym.wrappers.controller import Controller
 
 KINDS = ("episode", "branches", "prediction", "planning")

@@ -1,0 +1,54 @@
+"""The commands that read run folders."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wamprobe_gym.cli import options as flag
+from wamprobe_gym.cli.running import publish
+from wamprobe_gym.storage.atomic import write_file
+
+Run = Annotated[Path, typer.Argument(help="A run folder, ours or WAMProbe 0.1's, or its summary.json.")]
+Resamples = Annotated[int | None, typer.Option(help="Of the bootstrap; by default the run's.")]
+BootstrapSeed = Annotated[int | None, typer.Option(help="Of the bootstrap; by default the run's.")]
+
+
+def report(run: Run, output: flag.Folder, resamples: Resamples = None, seed: BootstrapSeed = None) -> None:
+    """Write a run's four files again from its rows."""
+    from wamprobe_gym.studies.run_folder import load_run, resampled
+
+    publish(resampled(load_run(run), resamples, seed), output)
+
+
+def compare(
+    left: Run,
+    right: Run,
+    left_model: Annotated[str, typer.Option(help="A model of the left run.")],
+    right_model: Annotated[str, typer.Option(help="A model of the right run.")],
+    metric: Annotated[str, typer.Option(help="A metric id, such as state_fde.")],
+    output: Annotated[Path | None, typer.Option(help="Also write the comparison to this JSON file.")] = None,
+    resamples: Resamples = None,
+    seed: BootstrapSeed = None,
+) -> None:
+    """Compare two models on the same contexts, with a paired interval."""
+    from wamprobe_gym.reports.content import figure
+    from wamprobe_gym.studies.comparison import Comparison, paired_comparison
+    from wamprobe_gym.studies.run_folder import load_run, resampled
+
+    first = resampled(load_run(left), resamples, seed)
+    found = Comparison.of(
+        paired_comparison(first, left_model, first if right == left else load_run(right), right_model, metric)
+    )
+    typer.echo(
+        f"{metric}: {left_model} {figure(found.left)} - {right_model} {figure(found.right)} = {figure(found.estimate)} "
+        f"(95% interval {figure(found.lower)} to {figure(found.upper)}; "
+        f"{found.contexts:,} contexts paired by {found.paired_by})"
+    )
+    if found.paired_by != "content":
+        typer.echo(
+            "Note: a run of WAMProbe 0.1 has no content fingerprint, so the pairing rests on ids alone. "
+            "Check that both runs used the same seed and horizon."
+        )
+    if output is not None:
+        typer.echo(f"Wrote {write_file(output, found.to_bytes())}")
