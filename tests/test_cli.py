@@ -88,10 +88,53 @@ def test_report_and_compare(command):
     )
 
 
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("demo --output .", "report.md"),
+        ("demo --output .", "summary.json"),
+        ("report RUN --output .", "results.jsonl"),
+        ("dataset-export --output mine.jsonl", "mine.jsonl"),
+        ("compare RUN RUN --left-model glide --right-model glide --metric state_fde --output c.json", "c.json"),
+        ("scorecard LONG --output .", "world_in_world_metrics.json"),
+    ],
+)
+def test_an_output_replaces_only_its_own_kind(command, line, name):
+    named = {"RUN": FIXTURES / "v1/run", "LONG": FIXTURES / "scorecard/long.csv"}
+    words = [named.get(word, word) for word in line.split()]
+    Path(name).write_text('{"success_rate": 0.44}')
+    status, out, err = command("", *words)
+    assert (status, out, f"over {name}, which is something else" in err) == (1, "", True)
+    assert folder_bytes(".") == {name: b'{"success_rate": 0.44}'}
+    Path(name).write_text("")
+    assert command("", *words)[0] == 0
+    whole = folder_bytes(".")
+    Path(name).write_bytes(whole[name][:-20])
+    assert command("", *words)[0] == 0
+    assert folder_bytes(".") == whole
+
+
+def test_halves_of_two_runs_in_one_folder_are_told_apart(command):
+    Path("models.py").write_text(MODELS)
+    loop = "--closed-loop --episodes 2 --controls no-op"
+    assert [command(f"{EVALUATE} support:gliding {loop}")[2] for _ in range(2)] == ["", ""]
+    assert "the run in out is an earlier one" in command(f"{EVALUATE} models.py:planner_shy {loop}")[2]
+    assert "the run in out/open-loop is an earlier one" in command("demo --output out")[2]
+
+
+def test_comparing_closed_loop_runs_names_what_else_differs(command):
+    for planner in ("cem", "fixed"):
+        command(f"{EVALUATE} support:gliding --closed-loop --episodes 2 --controls none --planner {planner}")
+        Path("out").rename(planner)
+    line = "compare cem fixed --left-model glide --right-model glide --metric"
+    assert "planning horizon 12 against 4" in command(f"{line} closed_loop_return")[1]
+    assert "state_fde is in cem/open-loop" in command(f"{line} state_fde")[2]
+
+
 def test_finished_episodes_are_written_when_a_model_fails(command):
     Path("models.py").write_text(MODELS)
     status, _, err = command(f"{EVALUATE} models.py:planner_shy --closed-loop --episodes 2")
-    assert (status, "6 finished episodes are in" in err) == (1, True)
+    assert (status, "6 finished episodes of all controllers are in" in err) == (1, True)
     assert len(Path("out/finished-episodes.jsonl").read_text().splitlines()) == 6
 
 

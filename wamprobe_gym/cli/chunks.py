@@ -10,7 +10,7 @@ import typer
 from wamprobe_gym.cli import options as flag
 from wamprobe_gym.cli.benchmarks import environments, outputs
 from wamprobe_gym.cli.loading import loaded_models
-from wamprobe_gym.cli.running import publish, working
+from wamprobe_gym.cli.running import publish, studying
 from wamprobe_gym.core.errors import WamprobeError
 
 
@@ -50,7 +50,7 @@ def experiment_report(
         raise WamprobeError("name an action-chunk model with --model")
     settings, steps = list(map(_setting, setting or ())), flag.numbers("--prefixes", prefixes)
     envs = environments(benchmark, env, task, env_kwargs)
-    with working(output, workers, scheduler) as executor, loaded_models(model) as models:
+    with studying(output, workers, scheduler) as executor, loaded_models(model) as models:
         for environment, folder in outputs(output, envs):
             result = evaluate_action_chunks(
                 models,

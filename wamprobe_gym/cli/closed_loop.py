@@ -13,7 +13,7 @@ import typer
 from wamprobe_gym.cli import options as flag
 from wamprobe_gym.cli.benchmarks import outputs, study_environments
 from wamprobe_gym.cli.loading import loaded_models
-from wamprobe_gym.cli.running import publish, working
+from wamprobe_gym.cli.running import publish, studying
 from wamprobe_gym.core.errors import ModelError, require_choice
 from wamprobe_gym.storage.atomic import write_file
 
@@ -80,7 +80,9 @@ class Loop:
                 raise
             lines = error.finished.to_json(orient="records", lines=True, double_precision=15)
             path = write_file(folder / FINISHED, lines.encode())
-            raise ModelError(f"{error}; the {len(error.finished)} finished episodes are in {path}") from error
+            raise ModelError(
+                f"{error}; the {len(error.finished)} finished episodes of all controllers are in {path}"
+            ) from error
         publish(result, folder)
         (folder / FINISHED).unlink(missing_ok=True)
 
@@ -110,7 +112,7 @@ def closed_loop_study(
 
     require_choice("suite", suite or "random", ("reference", "random"))
     with (
-        working(output, workers, scheduler) as executor,
+        studying(output, workers, scheduler) as executor,
         loaded_models(model) as models,
         loaded_models(policy) as policies,
     ):

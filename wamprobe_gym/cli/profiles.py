@@ -13,7 +13,7 @@ from wamprobe_gym.cli import options as flag
 from wamprobe_gym.cli.benchmarks import MANIPULATION, environments, outputs, reference_if_any, study_environments
 from wamprobe_gym.cli.closed_loop import Loop
 from wamprobe_gym.cli.loading import loaded_models
-from wamprobe_gym.cli.running import publish, working
+from wamprobe_gym.cli.running import OPEN_LOOP, publish, studying
 from wamprobe_gym.core.errors import WamprobeError, require_choice
 
 if TYPE_CHECKING:
@@ -36,11 +36,10 @@ def demo(
     """Profile the baselines, by default on the reference suite."""
     from wamprobe_gym.studies.evaluate import profile_with_baselines
 
-    with working(output, workers, scheduler) as executor:
+    with studying(output, workers, scheduler) as executor:
         envs = list(environments(benchmark, task=task).values())
         suite = reference_if_any(envs[0]) if suite is None else suite
-        result = profile_with_baselines([], envs, suite, contexts, seed, horizon, cache_dir, executor)
-    publish(result, output)
+        publish(profile_with_baselines([], envs, suite, contexts, seed, horizon, cache_dir, executor), output)
 
 
 def _score_log(log: Path, models: list[Any], predictions: Sequence[Path], seed: int | None, **settings: Any) -> Result:
@@ -104,7 +103,7 @@ def evaluate(
         )
     envs = {} if log is not None else environments(benchmark, env, task, env_kwargs)
     with (
-        working(output, workers, scheduler) as executor,
+        studying(output, workers, scheduler) as executor,
         loaded_models(model) as models,
         loaded_models(policy) as policies,
     ):
@@ -126,7 +125,7 @@ def evaluate(
         if closed_loop:
             loop.require_possible(models, tasks[0])
         result = profile_with_baselines(models, tasks, suite, contexts, loop.seed, horizon, cache_dir, executor)
-        publish(result, output / "open-loop" if closed_loop else output)
+        publish(result, output / OPEN_LOOP if closed_loop else output)
         for environment, folder in outputs(output, envs) if closed_loop else ():
             # With a slow simulator, the baselines would take far longer than the models themselves.
             beside = loop.baselines(environment) if controls is None and environment.simulator.vectorised else []
@@ -152,7 +151,7 @@ def video_control_study(
     """Set how frames look against what they control, with frame predictors that are broken in known ways."""
     from wamprobe_gym.models.pixel_baselines import pixel_baselines
 
-    with working(output, workers) as executor:
+    with studying(output, workers) as executor:
         for environment, folder in outputs(output, study_environments(benchmark, task)):
             chosen = suite or reference_if_any(environment)
             publish(

@@ -7,6 +7,7 @@ import typer
 
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.storage.atomic import write_file
+from wamprobe_gym.storage.replacing import require_replaceable_file
 
 
 def release_audit(
@@ -19,9 +20,8 @@ def release_audit(
 
     if not dist.is_dir():
         raise WamprobeError(f"there is no folder {dist}; build the archives with make dist")
-    audit = audit_release(dist, source)
+    audit, output = audit_release(dist, source), output or dist / "release-audit.json"
+    require_replaceable_file(output, "an audit", audit.FORMAT)
     for artifact in audit.artifacts:
         typer.echo(f"{artifact.sha256}  {artifact.name}")
-    typer.echo(
-        f"Both match commit {audit.commit}. Wrote {write_file(output or dist / 'release-audit.json', audit.to_bytes())}"
-    )
+    typer.echo(f"Both match commit {audit.commit}. Wrote {write_file(output, audit.to_bytes())}")

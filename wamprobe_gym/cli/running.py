@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
@@ -20,6 +21,7 @@ from wamprobe_gym.storage.atomic import require_writable_folder
 if TYPE_CHECKING:
     from wamprobe_gym.studies.result import Result
 
+OPEN_LOOP = "open-loop"
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -103,6 +105,27 @@ def working(output: Path, workers: int = 1, scheduler: str | None = None) -> Ite
             yield stack.enter_context(_cluster(scheduler))
         else:
             yield stack.enter_context(_processes(workers)) if workers > 1 else None
+
+
+@contextmanager
+def studying(output: Path, workers: int = 1, scheduler: str | None = None) -> Iterator[Executor | None]:
+    """`working`, for a command that writes a run. It tells if the folder is left with halves of two."""
+    from wamprobe_gym.core.run_format import SUMMARY, require_room_for_run
+
+    def written() -> list[int | None]:
+        return [(half / SUMMARY).stat().st_mtime_ns if (half / SUMMARY).is_file() else None for half in halves]
+
+    require_room_for_run(output)
+    halves = output, output / OPEN_LOOP
+    before = written()
+    try:
+        with working(output, workers, scheduler) as executor:
+            yield executor
+    finally:
+        after = written()
+        for half, then, now in zip(halves, before, after, strict=True):
+            if after != before and then is not None and then == now:
+                warnings.warn(f"the run in {half} is an earlier one, and not part of this", stacklevel=1)
 
 
 def publish(result: Result, folder: Path) -> None:

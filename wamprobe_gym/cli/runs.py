@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from wamprobe_gym.cli import options as flag
-from wamprobe_gym.cli.running import publish
+from wamprobe_gym.cli.running import OPEN_LOOP, publish, studying
+from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.storage.atomic import write_file
+from wamprobe_gym.storage.replacing import require_replaceable_file
 
 Run = Annotated[Path, typer.Argument(help="A run folder, ours or WAMProbe 0.1's, or its summary.json.")]
 Resamples = Annotated[int | None, typer.Option(help="Of the bootstrap; by default the run's.")]
@@ -18,7 +20,8 @@ def report(run: Run, output: flag.Folder, resamples: Resamples = None, seed: Boo
     """Write a run's four files again from its rows."""
     from wamprobe_gym.studies.run_folder import load_run, resampled
 
-    publish(resampled(load_run(run), resamples, seed), output)
+    with studying(output):
+        publish(resampled(load_run(run), resamples, seed), output)
 
 
 def compare(
@@ -33,13 +36,17 @@ def compare(
 ) -> None:
     """Compare two models on the same contexts, with a paired interval."""
     from wamprobe_gym.reports.content import figure
-    from wamprobe_gym.studies.comparison import Comparison, paired_comparison
+    from wamprobe_gym.studies.comparison import Comparison, other_differences, paired_comparison
     from wamprobe_gym.studies.run_folder import load_run, resampled
+    from wamprobe_gym.studies.skipping import OPEN_LOOP_METRICS
 
+    if output is not None:
+        require_replaceable_file(output, "a comparison", '"left_model"')
     first = resampled(load_run(left), resamples, seed)
-    found = Comparison.of(
-        paired_comparison(first, left_model, first if right == left else load_run(right), right_model, metric)
-    )
+    second = first if right == left else load_run(right)
+    if metric in OPEN_LOOP_METRICS and metric not in first.table and (left / OPEN_LOOP).is_dir():
+        raise WamprobeError(f"{left} is a closed-loop run; {metric} is in {left / OPEN_LOOP}")
+    found = Comparison.of(paired_comparison(first, left_model, second, right_model, metric))
     typer.echo(
         f"{metric}: {left_model} {figure(found.left)} - {right_model} {figure(found.right)} = {figure(found.estimate)} "
         f"(95% interval {figure(found.lower)} to {figure(found.upper)}; "
@@ -50,5 +57,7 @@ def compare(
             "Note: a run of WAMProbe 0.1 has no content fingerprint, so the pairing rests on ids alone. "
             "Check that both runs used the same seed and horizon."
         )
+    if differences := other_differences(first, second):
+        typer.echo(f"Note: the runs also differ in their {'; '.join(differences)}.")
     if output is not None:
         typer.echo(f"Wrote {write_file(output, found.to_bytes())}")

@@ -1,14 +1,25 @@
 """A run on disk: `summary.json`, which holds all that a report shows, and the rows of `results.jsonl`."""
 
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from wamprobe_gym.storage.atomic import require_writable_folder
 from wamprobe_gym.storage.documents import Document, Part
+from wamprobe_gym.storage.replacing import require_replaceable
 
 SUMMARY, RESULTS, LATENCY = "summary.json", "results.jsonl", "latency.json"
+MARKDOWN, HTML = "report.md", "report.html"
 RunKind = Literal["open_loop", "closed_loop", "action_chunks"]
 Number = float | None
+
+
+def require_room_for_run(folder: Path) -> None:
+    require_writable_folder(folder)
+    # WAMProbe 0.1's rows have that mark too, so its command lines can be repeated with ours.
+    marks = {RESULTS: '"context_id"', SUMMARY: f'"{RunSummary.FORMAT}"'}
+    require_replaceable(folder, "a run", marks, (MARKDOWN, HTML, LATENCY))
 
 
 class ModelEntry(Part):

@@ -10,6 +10,7 @@ from typing import ClassVar
 from wamprobe_gym.core.versions import library_versions, warn_if_simulator_differs
 from wamprobe_gym.storage.atomic import StrPath, write_file
 from wamprobe_gym.storage.documents import Document
+from wamprobe_gym.storage.replacing import require_replaceable_file
 
 
 class SnapshotDocument(Document):
@@ -41,6 +42,7 @@ class Snapshot:
             libraries=library_versions(self.layers[0]),
             data_base64=base64.b64encode(self.data).decode(),
         )
+        require_replaceable_file(Path(path), "a snapshot", SnapshotDocument.FORMAT)
         write_file(path, document.to_bytes())
 
     @classmethod

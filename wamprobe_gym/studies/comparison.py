@@ -1,5 +1,6 @@
 """Paired comparisons, which are only fair on the same contexts."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from wamprobe_gym.storage.documents import Document
 from wamprobe_gym.studies.result import Result
 
 _CONTEXT_SETTINGS = ("env", "suite", "suite_seed", "horizon", "branches", "draws", "steps")
+_METHOD_SETTINGS = ("planner", "planning horizon", "executed prefix", "samples", "seeds")
 
 
 class Comparison(Document):
@@ -34,14 +36,26 @@ class Comparison(Document):
         return cls.model_validate({name: None if value != value else value for name, value in values.items()})
 
 
+def _settings(left: Result, right: Result, names: Sequence[str]) -> dict[str, tuple[Any, Any]]:
+    return {name: (left._run.settings.get(name), right._run.settings.get(name)) for name in names}
+
+
+def _unequal(pairs: Mapping[str, tuple[Any, Any]]) -> list[str]:
+    return [f"{name} {a!r} against {b!r}" for name, (a, b) in pairs.items() if a != b and None not in (a, b)]
+
+
+def other_differences(left: Result, right: Result) -> list[str]:
+    """Settings that may explain a difference between two runs as well as their models do."""
+    return _unequal(_settings(left, right, _METHOD_SETTINGS))
+
+
 def _what_differs(left: Result, right: Result, column: str) -> str:
     ours, theirs = (getattr(side._contexts, column) for side in (left, right))
-    pairs = {name: (left._run.settings.get(name), right._run.settings.get(name)) for name in _CONTEXT_SETTINGS}
+    pairs = _settings(left, right, _CONTEXT_SETTINGS)
     pairs |= {"kind of run": (left.kind, right.kind), "number of contexts": (len(ours), len(theirs))}
     pairs |= {name: (version, right._run.libraries.get(name)) for name, version in left._run.libraries.items()}
-    named = [f"{name} {a!r} against {b!r}" for name, (a, b) in pairs.items() if a != b and None not in (a, b)]
     shared = f"{len(np.intersect1d(ours, theirs))} contexts have the same {'content' if column == 'digests' else 'id'}"
-    return "; ".join([*named, shared])
+    return "; ".join([*_unequal(pairs), shared])
 
 
 def _alignment(left: Result, right: Result) -> tuple[Array, str]:
@@ -50,8 +64,7 @@ def _alignment(left: Result, right: Result) -> tuple[Array, str]:
     column = "digests" if by_content else "ids"
     ours, theirs = (np.lexsort((side._contexts.ids, getattr(side._contexts, column))) for side in (left, right))
     same = np.array_equal(getattr(left._contexts, column)[ours], getattr(right._contexts, column)[theirs])
-    stated = [(left._run.settings.get(name), right._run.settings.get(name)) for name in _CONTEXT_SETTINGS]
-    if not same or (not by_content and any(a != b and None not in (a, b) for a, b in stated)):
+    if not same or (not by_content and _unequal(_settings(left, right, _CONTEXT_SETTINGS))):
         raise WamprobeError(
             f"the runs have different contexts, so they can't be paired: {_what_differs(left, right, column)}"
         )

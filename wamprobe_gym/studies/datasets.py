@@ -11,6 +11,7 @@ from wamprobe_gym.core.errors import StorageError
 from wamprobe_gym.core.log import BranchLog
 from wamprobe_gym.storage.atomic import write_file
 from wamprobe_gym.storage.documents import Part, canonical_json, content_sha256, first_problem, read_json_lines
+from wamprobe_gym.storage.replacing import require_replaceable_file
 
 FORMAT, VERSION = "wamprobe-gym/dataset", 1
 _Point = tuple[float, float]
@@ -103,6 +104,7 @@ def _lines(logs: Iterable[BranchLog], total: int) -> Iterator[bytes]:
 
 
 def export_dataset(logs: Iterable[BranchLog], total: int, path: Path) -> None:
+    require_replaceable_file(path, "a data set", '"record_sha256"')
     write_file(path, _lines(logs, total))
 
 
@@ -136,7 +138,9 @@ def _check(body: dict[str, Any]) -> _Checked:
         raise ValueError(
             f"it has format version {version}, and this release reads up to {VERSION}: upgrade wamprobe-gym"
         )
-    if body.get("record_sha256") != content_sha256({key: body[key] for key in body if key != "record_sha256"}):
+    if "record_sha256" not in body:
+        raise ValueError("it has no record_sha256, so this is not a data set, or it was altered")
+    if body["record_sha256"] != content_sha256({key: body[key] for key in body if key != "record_sha256"}):
         raise ValueError("it doesn't match its record_sha256, so it was altered or damaged")
     return _check_wamprobe(body) if "schema_version" in body else _check_ours(body)
 

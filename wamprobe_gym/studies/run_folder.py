@@ -8,13 +8,16 @@ from typing import Any
 
 from wamprobe_gym.core.errors import StorageError
 from wamprobe_gym.core.run_format import (
+    HTML,
     LATENCY,
+    MARKDOWN,
     RESULTS,
     SUMMARY,
     LatencyDocument,
     ModelEntry,
     RunRecord,
     RunSummary,
+    require_room_for_run,
 )
 from wamprobe_gym.core.seeding import require_seed
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, require_resamples
@@ -26,6 +29,7 @@ from wamprobe_gym.studies.rows import read_rows, result_lines
 
 
 def save_run(result: Result, folder: Path) -> list[Path]:
+    require_room_for_run(folder)
     checksum, summary = hashlib.sha256(), result._summary
 
     def lines() -> Iterator[bytes]:
@@ -44,8 +48,8 @@ def save_run(result: Result, folder: Path) -> list[Path]:
     timings = result._latency if result.kind == "action_chunks" else []
     files: dict[str, Content] = {
         RESULTS: lines(),
-        "report.md": markdown_report(summary, timings).encode(),
-        "report.html": html_report(summary, timings).encode(),
+        MARKDOWN: markdown_report(summary, timings).encode(),
+        HTML: html_report(summary, timings).encode(),
     }
     if result._latency:
         files[LATENCY] = latency()

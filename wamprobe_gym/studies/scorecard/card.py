@@ -8,6 +8,7 @@ import pandas as pd
 
 from wamprobe_gym.storage.atomic import StrPath, write_files
 from wamprobe_gym.storage.documents import json_bytes
+from wamprobe_gym.storage.replacing import require_replaceable
 from wamprobe_gym.studies.scorecard import names
 from wamprobe_gym.studies.scorecard.records import Score
 
@@ -84,6 +85,8 @@ class Scorecard:
             "raw_metric_table.jsonl": b"".join(map(json_bytes, self._rows)),
             "scorecard.json": json_bytes(card, indent=True),
         }
+        marks = {"raw_metric_table.jsonl": '"metric_id"', "scorecard.json": '"benchmark_id"'}
+        require_replaceable(Path(folder), "a scorecard", marks, files)
         return write_files(Path(folder), files)
 
     def __repr__(self) -> str:
