@@ -11,7 +11,7 @@ from support import ROOT
 from wamprobe_gym.cli import build_app
 
 MODULES = ("wamprobe_gym", "wamprobe_gym.models", "wamprobe_gym.planners", "wamprobe_gym.wrappers")
-NOT_BUILT_BY_USERS = {"BranchLog", "Result", "Snapshot", "Branches", "Decision"}
+NOT_BUILT_BY_USERS = {"BranchLog", "Result", "Scorecard", "Snapshot", "Branches", "Decision"}
 
 
 def signature(function):

@@ -159,6 +159,16 @@ def videos(folder, results, **options):
     return json.loads(scorecard(results, **options).save(folder / "out")[-1].read_text())["coverage"]["videos"]
 
 
+def test_results_of_two_models_merge_only_when_told_to(write):
+    results = write("a.json", {"model": "SVD", "AR": {"accuracy": 0.6}}), write("b.json", [{"model": "Wan", "sr": 0.3}])
+    with pytest.raises(WamprobeError, match="several models, 'SVD' and 'Wan'"):
+        scorecard(results)
+    card = scorecard(results, model=["SVD", "Wan"])
+    assert scores(card)[AVERAGE] == pytest.approx(0.45)
+    assert [parts["model_id"] for parts in card.table["components"][:2]] == ["SVD", "Wan"]
+    assert card.notes == ("'SVD' and 'Wan' were taken for one model.",)
+
+
 def test_videos_are_matched_with_the_episodes(tmp_path):
     shutil.copy(TASKS[0] / "metrics.jsonl", tmp_path / "metrics.json")
     assert videos(tmp_path, tmp_path)["complete"] is False
@@ -171,6 +181,7 @@ def test_videos_are_matched_with_the_episodes(tmp_path):
         "missing_ids": ["sceneA_E002"],
         "unexpected_ids": ["extra"],
     }
+    assert scorecard(tmp_path).notes[-1] == "1 of 4 prompts have no video, such as 'sceneA_E002'."
     assert "--prompts" in scorecard(TASKS[3], videos=tmp_path).notes[-1]
 
 

@@ -249,3 +249,43 @@ def test_any_file_gives_fractions_or_one_line(read, content):
     except WamprobeError as error:
         outcome = str(error).isprintable()
     assert outcome
+
+
+@pytest.mark.parametrize("label", ["Average", "overall", "Mean", "TOTAL"])
+@pytest.mark.parametrize("header", ["SR", "Success Rate"])
+def test_a_row_over_all_tasks_is_not_taken_for_navigation(read, label, header):
+    card = read(f"Task,{header},SPL\nAR,62%,\nManip,44%,\n{label},53%,30%\n")
+    assert scores(card) == {"ar": 0.62, "manip": 0.44}
+    assert sum("over several tasks" in note for note in card.notes) == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Task,SR\nAR,62%\n,53%\n", "line 3: 'SR' names no task"),
+        ("World Model,metric,value\nSVD,sr,0.2\nWan,sr,0.8\n", "holds several models"),
+        ("checkpoint,metric,value\n10k,sr,0.2\n20k,sr,0.8\n", "line 3 gives .* with another 'checkpoint'"),
+        ("metric,stat,value\nsr,mean,0.65\nsr,std,0.05\n", "with another 'stat'"),
+        ("sr,traj_len\n1,20\n0,30\n", "under details"),
+    ],
+)
+def test_rows_that_are_no_repeats_are_refused(read, content, message):
+    with pytest.raises(WamprobeError, match=message):
+        read(content)
+
+
+def test_seeds_of_one_checkpoint_are_averaged(read):
+    assert scores(read("checkpoint,seed,metric,value\n10k,0,sr,0.25\n10k,1,sr,0.75\n")) == {"nav": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "note"),
+    [
+        ("ar_success,aeqa_score\n0.62,48.2\n", {"scale": "percent"}, "'ar_success' was read as 0.62 out of 100"),
+        ("sr,spl\n0.5,0.7\n", {}, "SPL is above its success rate"),
+        ("sr,spl\n0.5,0.4\n", {"model": "wan"}, "--model chose nothing"),
+    ],
+)
+def test_what_looks_like_a_slip_gets_a_note(read, content, options, note):
+    (only,) = read(content, **options).notes
+    assert note in only

@@ -35,6 +35,16 @@ def test_a_run_exports_marked_as_not_comparable(tmp_path):
     assert "not comparable with the World-in-World leaderboard" in card["notes"][0]
 
 
+@pytest.mark.parametrize("name", ["", "world_in_world_metrics.json", "raw_metric_table.jsonl"])
+def test_the_mark_outlives_reading_a_scorecard_again(tmp_path, name):
+    scorecard(play(mover("timid", 0.75))).save(tmp_path / "card")
+    (tmp_path / "ar.json").write_text('{"ar_success": 0.5}')
+    card = scorecard([tmp_path / "card" / name, tmp_path / "ar.json"])
+    marked = [metric for metric, parts in card.table["components"].items() if "leaderboard_comparable" in parts]
+    assert marked == [SUCCESS, TRACE, "world_in_world_average"]
+    assert "not comparable" in " ".join(card.notes)
+
+
 def test_the_model_is_never_guessed():
     result = play(mover("a", 1), mover("b", 1))
     with pytest.raises(wp.WamprobeError, match="choose one of 'a', 'b' with --model"):

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from wamprobe_gym.studies.evaluate import evaluate
     from wamprobe_gym.studies.record import record
     from wamprobe_gym.studies.result import Result
-    from wamprobe_gym.studies.scorecard import scorecard
+    from wamprobe_gym.studies.scorecard import Scorecard, scorecard
     from wamprobe_gym.studies.videos import render_video
 
 __version__ = "0.1.0"
@@ -38,6 +38,7 @@ __all__ = [
     "ModelError",
     "Prediction",
     "Result",
+    "Scorecard",
     "Snapshot",
     "TaskSpec",
     "WAMAdapter",
@@ -91,7 +92,7 @@ __getattr__ = _lazy_names(
         "studies.result": ["Result"],
         "studies.action_chunks": ["evaluate_action_chunks"],
         "studies.videos": ["render_video"],
-        "studies.scorecard": ["scorecard"],
+        "studies.scorecard": ["Scorecard", "scorecard"],
     },
     _SUBPACKAGES,
 )

@@ -20,7 +20,10 @@ def scorecard(
         list[str] | None,
         typer.Option(help="What bare scores are: fraction, percent or auto. Once, or once for each result."),
     ] = None,
-    model: Annotated[str | None, typer.Option(help="The model to take from a result with several.")] = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(help="The model to take from a result with several. Once, or once for each result."),
+    ] = None,
     trust: Annotated[
         str | None, typer.Option(help="summary or details: which to believe where a file contradicts itself.")
     ] = None,
@@ -39,4 +42,4 @@ def scorecard(
     for note in card.notes:
         typer.echo(f"note: {note}", err=True)
     for path in paths:
-        typer.echo(f"wrote {path}")
+        typer.echo(f"Wrote {path}")

@@ -12,6 +12,8 @@ from wamprobe_gym.storage.replacing import require_replaceable
 from wamprobe_gym.studies.scorecard import names
 from wamprobe_gym.studies.scorecard.records import Score
 
+FLAT_FILE, TABLE_FILE = "world_in_world_metrics.json", "raw_metric_table.jsonl"
+
 
 def _encodable(value: Any) -> Any:
     """A file name or a JSON escape can hold half a surrogate pair, which UTF-8 can't."""
@@ -65,8 +67,8 @@ class Scorecard:
         table = pd.DataFrame(_encodable(self._rows)).set_index("metric_id")
         return table.astype(dict.fromkeys(["raw_score", "normalized_score", "score"], float))
 
-    def save(self, folder: StrPath) -> list[Path]:
-        """Write `world_in_world_metrics.json`, `raw_metric_table.jsonl` and `scorecard.json`, or none."""
+    def save(self, path: StrPath) -> list[Path]:
+        """Write `world_in_world_metrics.json`, `raw_metric_table.jsonl` and `scorecard.json` to a folder, or none."""
         flat = {row["metric_id"]: row["score"] for row in self._rows if row["available"]}
         card = {
             "benchmark": {"benchmark_id": "world-in-world", "name": "World-in-World"},
@@ -81,13 +83,13 @@ class Scorecard:
             "notes": self.notes,
         }
         files = {
-            "world_in_world_metrics.json": json_bytes(flat, indent=True),
-            "raw_metric_table.jsonl": b"".join(map(json_bytes, self._rows)),
+            FLAT_FILE: json_bytes(flat, indent=True),
+            TABLE_FILE: b"".join(map(json_bytes, self._rows)),
             "scorecard.json": json_bytes(card, indent=True),
         }
-        marks = {"raw_metric_table.jsonl": '"metric_id"', "scorecard.json": '"benchmark_id"'}
-        require_replaceable(Path(folder), "a scorecard", marks, files)
-        return write_files(Path(folder), files)
+        marks = {TABLE_FILE: '"metric_id"', "scorecard.json": '"benchmark_id"'}
+        require_replaceable(Path(path), "a scorecard", marks, files)
+        return write_files(Path(path), files)
 
     def __repr__(self) -> str:
         return f"Scorecard\n{self.table['score'].to_string()}"

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,8 @@ def _json_sheets(body: Any, source: str, options: Options, notes: list[str]) -> 
     if isinstance(body, list) and len(body) == 1 and isinstance(body[0], dict):
         body = body[0]
     if isinstance(body, dict) and not {"metric", "metricid"} & set(map(names.key, body)):
-        return _object_sheets(body, Sheet(source), options)
+        sheets = _object_sheets(body, Sheet(source), options)
+        return [replace(sheet, model=sheet.model or sheets[0].model) for sheet in sheets]
     rows = []
     for number, item in enumerate(body if isinstance(body, list) else [body], start=1):
         if not isinstance(item, dict):
@@ -87,7 +89,7 @@ def _object_sheets(body: dict[str, Any], sheet: Sheet, options: Options, depth: 
         if kind == "task":
             sheet.task = value or sheet.task
         elif kind in names.MODEL_COLUMNS and isinstance(value, str):
-            choose_model([value], sheet.source, options.model)
+            sheet.model = choose_model([value], sheet.source, options.model)
         elif kind == "details":
             sheet.episodes = _episodes(value, sheet.source)
         elif kind in ("summary", "videometrics") and (nested or value is None):

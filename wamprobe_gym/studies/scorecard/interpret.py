@@ -1,6 +1,7 @@
 """A sheet to scores: settle its task, its names and its scale, and hold its summary against its episodes."""
 
 import difflib
+import re
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -13,6 +14,7 @@ from wamprobe_gym.studies.scorecard.records import Entry, Options, Reading, Scor
 _COUNTED = {names.AR: ("correct", "totalsize"), names.MANIP: ("numsuccess", "totalnumtasks")}
 _SPELLINGS = [*names.TITLES, "accuracy", "success_rate", "mean_score", "mean_efficiency", "average"]
 _UNKNOWN_LISTED = 50
+_NO_REPEAT = re.compile("model|method|checkpoint|ckpt|epoch|variant|config|setting|split|^stat(istic)?s?$")
 
 
 def interpret(sheet: Sheet, options: Options, reading: Reading) -> None:
@@ -57,6 +59,7 @@ def interpret(sheet: Sheet, options: Options, reading: Reading) -> None:
         reading.notes.append(f"{sheet.source} has video metrics but no score that they could travel with.")
     for metric, score in scores.items():
         extra = ({"task": task} if task else {}) | ({"video_quality": video} if video else {})
+        extra |= {"model_id": sheet.model} if sheet.model else {}
         reading.scores.append((metric, replace(score, components=score.components | extra)))
     reading.episode_ids += sheet.episodes
 
@@ -114,6 +117,7 @@ def _stated(
         components: dict[str, Any] = {"from": "summary", "name": entry.name, "out_of": top}
         raw = float(number.digits)
         if len(own) > 1 and sheet.is_table:
+            _require_repeats([entry for entry, _, _ in own], metric)
             components |= {"averaged": len(own), "out_of": 1}
             reading.notes.append(f"{sheet.source} gives {metric} {len(own)} times; the values were averaged.")
             raw = fmean(values)
@@ -122,12 +126,24 @@ def _stated(
             raise WamprobeError(f"{sheet.source} gives {metric} different values, as {spellings}: keep one")
         if names.key(entry.name) in names.SHARED and metric not in names.TASKS[task or "IGNav"]:
             reading.notes.append(f"{entry} was read as {metric}.")
-        if names.key(entry.name) in names.OUT_OF_100 and top == 100 and 0 < number.digits <= 1:
+        if top == 100 and 0 < number.digits <= 1 and not (entry.percent or number.percent):
             reading.notes.append(f"{entry} was read as {number.digits} out of 100.")
         scores[metric] = Score(fmean(values), raw, sheet.source, components)
         # Half a unit of the last digit, but never so much that a short 0.5 or 1 would match anything.
         rounding[metric] = min(0.5 * 10.0 ** min(int(number.digits.as_tuple().exponent), 0) / top, 0.005)
     return scores, rounding
+
+
+def _require_repeats(entries: list[Entry], metric: str) -> None:
+    """Seeds and runs can be averaged. Two checkpoints, or a mean and its deviation, can't."""
+    first = dict(entries[0].beside)
+    for entry in entries[1:]:
+        for column, cell in entry.beside:
+            if _NO_REPEAT.search(names.key(column)) and cell != first.get(column, cell):
+                raise WamprobeError(
+                    f"{entry.where} gives {metric} again, with another {shown(column)}: keep the rows of one, or "
+                    "drop that column to have them averaged"
+                )
 
 
 def _from_counts(counts: dict[str, float | None], source: str) -> dict[str, Score]:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -11,15 +11,15 @@ from wamprobe_gym.core.errors import WamprobeError, require_choice
 from wamprobe_gym.storage.atomic import StrPath, explained
 from wamprobe_gym.studies.result import Result
 from wamprobe_gym.studies.scorecard import names
-from wamprobe_gym.studies.scorecard.card import Scorecard
+from wamprobe_gym.studies.scorecard.card import FLAT_FILE, TABLE_FILE, Scorecard
 from wamprobe_gym.studies.scorecard.files import json_values, read_result_text, sheets_of
 from wamprobe_gym.studies.scorecard.interpret import interpret
-from wamprobe_gym.studies.scorecard.own_runs import read_run
+from wamprobe_gym.studies.scorecard.own_runs import keep_marks, read_run
 from wamprobe_gym.studies.scorecard.records import Options, Reading, Score, shown
 from wamprobe_gym.studies.scorecard.videos import coverage, prompt_of_episode, read_prompts, video_ids
 
 # A run folder's summary comes before the flat file that an earlier scorecard may have left beside it.
-_IN_A_FOLDER = ("metrics.json", "metrics.jsonl", "summary.json", "world_in_world_metrics.json")
+_IN_A_FOLDER = ("metrics.json", "metrics.jsonl", "summary.json", FLAT_FILE)
 
 
 def scorecard(
@@ -27,7 +27,7 @@ def scorecard(
     *,
     task: str | Sequence[str] | None = None,
     scale: str | Sequence[str] | None = None,
-    model: str | None = None,
+    model: str | Sequence[str] | None = None,
     trust: str | None = None,
     videos: StrPath | None = None,
     prompts: StrPath | None = None,
@@ -41,7 +41,7 @@ def scorecard(
         task: `"AR"`, `"IGNav"`, `"AEQA"` or `"Manip"`, for results that don't show theirs. Give one for all,
             or one for each result, with `"auto"` where the file decides.
         scale: `"fraction"` or `"percent"`: what scores without a percent sign are. One, or one for each.
-        model: The model to take from a run or table that holds several.
+        model: The model to take from a run or table that holds several. One, or one for each.
         trust: `"summary"` or `"details"`: which to believe where a file contradicts itself.
         videos: A folder of videos named by prompt id. By default, the result folders.
         prompts: A file that lists the prompt ids. By default, the episodes in the results' details.
@@ -51,19 +51,22 @@ def scorecard(
         raise WamprobeError("a scorecard needs at least one result")
     if trust is not None:
         require_choice("--trust", trust, ("summary", "details"))
-    tasks = _for_each("task", task, len(sources), tuple(names.TASKS))
-    scales = _for_each("scale", scale, len(sources), ("fraction", "percent"))
+    tasks = [_choice("task", each, names.TASKS) for each in _for_each("task", task, len(sources))]
+    scales = [_choice("scale", each, ("fraction", "percent")) for each in _for_each("scale", scale, len(sources))]
+    models = [None if each == "auto" else each for each in _for_each("model", model, len(sources))]
     shared = frozenset(
         flag
-        for flag, given in (("task", task), ("scale", scale))
+        for flag, given in (("task", task), ("scale", scale), ("model", model))
         if len(sources) > 1 and given and (isinstance(given, str) or len(given) == 1)
     )
     readings = [
-        _read(source, Options(own_task, own_scale, model, trust, shared))
-        for source, own_task, own_scale in zip(sources, tasks, scales, strict=True)
+        _read(source, Options(own_task, own_scale, own_model, trust, shared))
+        for source, own_task, own_scale, own_model in zip(sources, tasks, scales, models, strict=True)
     ]
     notes = [note for reading in readings for note in reading.notes]
+    notes += _of_one_model(readings, given=bool(model), each_named=bool(model) and "model" not in shared)
     scores = _merged(readings, notes)
+    notes += _beyond_reach(scores)
     reasons = {metric: reason for reading in readings for metric, reason in reading.reasons.items()}
 
     folders = [Path(source) for source in sources if not isinstance(source, Result) and Path(source).is_dir()]
@@ -75,17 +78,22 @@ def scorecard(
         expected = {prompt_of_episode(episode) for reading in readings for episode in reading.episode_ids}
         if not expected:
             notes.append("No prompt ids are known to match the videos with: list them with --prompts.")
+    if missing := expected - found:
+        notes.append(f"{len(missing)} of {len(expected)} prompts have no video, such as {shown(min(missing))}.")
     return Scorecard(scores, reasons, coverage(expected, found), notes)
 
 
-def _for_each(flag: str, given: str | Sequence[str] | None, count: int, choices: Sequence[str]) -> list[str | None]:
+def _for_each(flag: str, given: str | Sequence[str] | None, count: int) -> list[str]:
     values = [given] if isinstance(given, str) else list(given or ["auto"])
     if len(values) not in (1, count):
         raise WamprobeError(f"give --{flag} once, or once for each of the {count} results, not {len(values)} times")
-    values = [names.task_named(value) or str(value).lower() for value in values]
-    for value in values:
-        require_choice(f"--{flag}", value, (*choices, "auto"))
-    return [None if value == "auto" else value for value in values] * (count // len(values))
+    return values * (count // len(values))
+
+
+def _choice(flag: str, given: str, choices: Collection[str]) -> str | None:
+    value = names.task_named(given) or str(given).lower()
+    require_choice(f"--{flag}", value, (*choices, "auto"))
+    return None if value == "auto" else value
 
 
 def _read(source: StrPath | Result, options: Options) -> Reading:
@@ -117,11 +125,34 @@ def _read_path(path: Path, options: Options) -> Reading:
     reading = Reading(notes=notes)
     for sheet in sheets_of(text, values, str(path), options, reading.notes):
         interpret(sheet, options, reading)
+    if path.name == FLAT_FILE and (table := path.with_name(TABLE_FILE)).is_file():
+        values = json_values(read_result_text(table), str(table))
+    keep_marks(reading, values or [])
     return reading
 
 
 def _is_our_run(body: Any) -> bool:
     return isinstance(body, dict) and str(body.get("format")).startswith("wamprobe")
+
+
+def _of_one_model(readings: list[Reading], *, given: bool, each_named: bool) -> list[str]:
+    written = (score.components.get("model_id") for reading in readings for _, score in reading.scores)
+    models = list(map(shown, {str(name).casefold(): name for name in written if name}.values()))
+    if len(models) > 1 and not each_named:
+        raise WamprobeError(
+            f"the results are of several models, {' and '.join(models[:5])}: if those are one, give --model once "
+            "for each result, in order"
+        )
+    if given and not models:
+        return ["No result names a model, so --model chose nothing."]
+    return [f"{' and '.join(models)} were taken for one model."] if len(models) > 1 else []
+
+
+def _beyond_reach(scores: dict[str, Score]) -> list[str]:
+    pair = [scores[metric].value for metric in (names.NAV, names.NAV_SPL) if metric in scores]
+    if len(pair) == 2 and pair[1] > pair[0]:
+        return ["Navigation's SPL is above its success rate, which one set of episodes can't give: check both."]
+    return []
 
 
 def _merged(readings: list[Reading], notes: list[str]) -> dict[str, Score]:

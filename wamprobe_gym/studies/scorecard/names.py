@@ -81,7 +81,7 @@ BOOKKEEPING = TOTALS | keys(
     *("mean_success_rate_per_run", "median_success_rate_per_run", "mean_avg_planner_steps_per_run"),
 )
 KNOWN = SCORES | VIDEO | BOOKKEEPING
-MODEL_COLUMNS = keys("model", "model_id", "model_name", "method")
+MODEL_COLUMNS = keys("model", "model_id", "model_name", "world_model", "method")
 _SIGNATURES = {
     "AR": keys("correct"),
     "AEQA": keys("valid_size", "valid_score"),

@@ -81,8 +81,8 @@ def full_marks(given: list[tuple[Entry, Number]], sheet: Sheet, options: Options
         tops.append(100 if out_of_100 or entry.percent or number.percent else 1)
         if number.digits > tops[-1]:
             raise WamprobeError(
-                f"{entry} is {number.digits}, outside 0 to 1: pass --scale percent if the file's scores are "
-                "out of 100, or put a percent sign after those that are"
+                f"{entry} is {number.digits}, outside 0 to 1: pass --scale percent if all the file's scores are "
+                "out of 100, or else put a percent sign after those that are"
             )
     return tops
 

@@ -1,6 +1,9 @@
 """Our closed-loop runs as scorecard input."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.studies.result import Result
@@ -9,6 +12,10 @@ from wamprobe_gym.studies.scorecard.records import Options, Reading, Score
 from wamprobe_gym.studies.scorecard.tables import choose_model
 
 _COLUMNS = {names.MANIP: "closed_loop_success", names.TRACE: "trace_consistency"}
+_NOT_COMPARABLE = (
+    "come from a wamprobe-gym closed-loop run on other tasks, with our own definition of trace consistency. "
+    "They are not comparable with the World-in-World leaderboard."
+)
 
 
 def read_run(result: Result, source: str, options: Options) -> Reading:
@@ -29,8 +36,20 @@ def read_run(result: Result, source: str, options: Options) -> Reading:
         else:
             components = {"from": "wamprobe-gym", "name": column, "model_id": model}
             reading.scores.append((metric, Score(value, value, source, components, comparable=False)))
-    reading.notes.append(
-        f"The scores of {model!r} come from a wamprobe-gym closed-loop run on other tasks, with our own "
-        "definition of trace consistency. They are not comparable with the World-in-World leaderboard."
-    )
+    reading.notes.append(f"The scores of {model!r} {_NOT_COMPARABLE}")
     return reading
+
+
+def keep_marks(reading: Reading, rows: Sequence[Any]) -> None:
+    """Carry over what the `rows` of an earlier scorecard say of comparability, which its flat file can't."""
+    marked = [
+        (row.get("metric_id"), row.get("score"))
+        for row in rows
+        if isinstance(row, dict)
+        and isinstance(components := row.get("components"), dict)
+        and components.get("leaderboard_comparable") is False
+    ]
+    for index, (metric, score) in enumerate(reading.scores):
+        if (metric, score.value) in marked:
+            reading.scores[index] = metric, replace(score, comparable=False)
+            reading.notes.append(f"The marked scores in {score.source} {_NOT_COMPARABLE}")

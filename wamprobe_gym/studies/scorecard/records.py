@@ -18,6 +18,7 @@ class Entry:
     value: Any
     where: str
     percent: bool = False
+    beside: tuple[tuple[str, str], ...] = ()  # the row's other columns, with their cells
 
     def __str__(self) -> str:
         return f"{self.where}: {shown(self.name)}"
@@ -29,6 +30,7 @@ class Sheet:
 
     source: str
     task: Any = None
+    model: str | None = None
     entries: list[Entry] = field(default_factory=list)
     episodes: dict[str, Any] = field(default_factory=dict)
     is_table: bool = False

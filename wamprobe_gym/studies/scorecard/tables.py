@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from wamprobe_gym.core.errors import WamprobeError
-from wamprobe_gym.studies.scorecard import names
+from wamprobe_gym.studies.scorecard import names, numbers
 from wamprobe_gym.studies.scorecard.records import Entry, Options, Sheet, shown
 
 Row: TypeAlias = tuple[str, list[tuple[str, Any]]]
@@ -18,7 +18,7 @@ _HEADER_WITHIN = 50
 _NAME_COLUMNS = ("metricid", "metric")
 _VALUE_COLUMNS = ("score", "value")
 _DECORATION = re.compile(r"# .*|```\w*|[:=-]{3,}")  # a comment, or Markdown's fence or rule
-_NO_TASK = names.keys("", "all", "overall", "average")
+_ALL_TASKS = names.keys("all", "overall", "average", "avg", "mean", "total")
 
 
 def _is_long(columns: Iterable[str]) -> bool:
@@ -108,15 +108,31 @@ def choose_model(models: Sequence[str], source: str, wanted: str | None) -> str:
     raise WamprobeError(f"{source} {problem}: choose one of {listed} with --model")
 
 
-def _of_one_model(rows: list[Row], source: str, options: Options) -> list[Row]:
+def _of_one_model(rows: list[Row], source: str, options: Options) -> tuple[list[Row], str | None]:
     labels = [str(_cell(row, sorted(names.MODEL_COLUMNS))[1] or "").strip() for row in rows]
     if not any(labels):
-        return rows
+        return rows, None
     models = list(dict.fromkeys(labels))
     if len(models) > 1 and "" in models:
         raise WamprobeError(f"{rows[labels.index('')][0]} names no model, though other rows do: fill it in")
     chosen = choose_model(models, source, options.model)
-    return [row for row, label in zip(rows, labels, strict=True) if label == chosen]
+    return [row for row, label in zip(rows, labels, strict=True) if label == chosen], chosen
+
+
+def _task_cell(row: Row) -> str:
+    task = _cell(row, ["task"])[1]
+    return "" if task is None or not names.key(task) else str(task)
+
+
+def _placeable(entries: list[Entry], task: str, others_have_one: bool, notes: list[str]) -> list[Entry]:
+    """A name such as `sr` takes its meaning from the row's task. Without one, it would pass for navigation."""
+    shared = [entry for entry in entries if names.key(entry.name) in names.SHARED and numbers.parse(entry.value, entry)]
+    if names.key(task) in _ALL_TASKS:
+        notes += [f"{entry} is over several tasks, and was left out." for entry in shared]
+        return [entry for entry in entries if names.key(entry.name) not in names.SHARED]
+    if shared and not task and others_have_one:
+        raise WamprobeError(f"{shared[0]} names no task, though other rows do: fill it in, or write Average")
+    return entries
 
 
 def row_sheets(rows: list[Row], source: str, options: Options, notes: list[str], title: str = "") -> list[Sheet]:
@@ -125,27 +141,31 @@ def row_sheets(rows: list[Row], source: str, options: Options, notes: list[str],
         raise WamprobeError(f"{source} has over {MAX_ROWS:,} rows, which is the limit")
     sheets: dict[str, Sheet] = {}
     unused: dict[str, None] = {}
-    for row in _of_one_model(rows, source, options):
+    rows, model = _of_one_model(rows, source, options)
+    has_tasks = any(names.task_named(_task_cell(row)) for row in rows)
+    for row in rows:
         where, pairs = row
-        task = _cell(row, ["task"])[1]
-        task = None if task is None or names.key(task) in _NO_TASK else names.task_named(task) or str(task)
-        sheet = sheets.setdefault(task or "", Sheet(source, task, is_table=True, title=title))
+        written = _task_cell(row)
+        task = None if names.key(written) in _ALL_TASKS else names.task_named(written) or written or None
+        sheet = sheets.setdefault(task or "", Sheet(source, task, model, is_table=True, title=title))
         pairs = [pair for pair in pairs if names.key(pair[0]) not in {"task", *names.MODEL_COLUMNS}]
         if _is_long(column for column, _ in pairs):
             (name_column, name), (column, value) = _cell(row, _NAME_COLUMNS), _cell(row, _VALUE_COLUMNS)
             unit_column, unit = _cell(row, ["unit", "units", "scale"])
             percent = any(map(names.says_percent, (name, column, unit)))
-            sheet.entries.append(Entry(str(name), value, where, percent))
-            unused |= {other: None for other, _ in pairs if other not in (name_column, column, unit_column, "")}
+            beside = tuple(
+                (other, str(cell)) for other, cell in pairs if other not in (name_column, column, unit_column, "")
+            )
+            entries = [Entry(str(name), value, where, percent, beside)]
+            unused |= dict.fromkeys(dict(beside))
         elif sheet.entries:
             raise WamprobeError(
                 f"{where} is a second row of scores: a wide table takes one row, unless a task column or a "
-                "model column (with --model) tells them apart"
+                "model column (with --model) tells them apart. Episodes go in a JSON file, under details"
             )
         else:
-            sheet.entries += [
-                Entry(column, value, where, names.says_percent(column)) for column, value in pairs if column
-            ]
+            entries = [Entry(column, value, where, names.says_percent(column)) for column, value in pairs if column]
+        sheet.entries += _placeable(entries, written, has_tasks, notes)
     if unused:
         notes.append(f"{source}: these columns were not used: {', '.join(map(shown, list(unused)[:20]))}.")
     return list(sheets.values())
