@@ -90,6 +90,11 @@ def test_revisions(files, commit):
     assert checked()["revision"] == (f"ok: {PINNED}" if commit == PINNED else f"fail: {OTHER}, not the pinned {PINNED}")
 
 
+def test_a_checkpoint_of_ones_own_needs_no_revision():
+    write("manifest.json", json.dumps(MANIFEST | {"models": [{"name": "m", "folder": "m", "files": [FILE]}]}))
+    assert list(checked()) == [FILE["path"]]
+
+
 def test_a_link_to_a_cached_snapshot_shows_its_revision():
     Path("snapshots").mkdir()
     Path("store/m").rename(f"snapshots/{OTHER}")

@@ -1,7 +1,8 @@
-"""Pins every public name, signature and flag. Programs rely on these lines: add to the file, never remove."""
+"""Pins every public name, signature, flag and id. Programs rely on these lines: add to the file, never remove."""
 
 import dataclasses
 import inspect
+import re
 from importlib import import_module
 
 import gymnasium as gym
@@ -9,6 +10,8 @@ import typer
 from support import ROOT
 
 from wamprobe_gym.cli import build_app
+from wamprobe_gym.evaluators.catalog import METRICS
+from wamprobe_gym.evaluators.findings import RULES
 
 MODULES = ("wamprobe_gym", "wamprobe_gym.models", "wamprobe_gym.planners", "wamprobe_gym.wrappers")
 NOT_BUILT_BY_USERS = {"BranchLog", "Result", "Scorecard", "Snapshot", "Branches", "Decision"}
@@ -28,12 +31,21 @@ def described(name, thing):
     )
     yield name + (signature(thing) if is_built else "")
     fields = [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
-    for member in sorted({*vars(thing), *fields, *vars(thing).get("__annotations__", ())}):
+    documented = re.findall(r"^ {4}(\w+): ", inspect.getdoc(thing).partition("Attributes:")[2], re.MULTILINE)
+    for member in sorted({*vars(thing), *fields, *documented, *vars(thing).get("__annotations__", ())}):
         if not member.startswith("_"):
             value = getattr(thing, member, None)
             yield f"{name}.{member}" + (
                 signature(value) if inspect.isroutine(value) and member not in fields and callable(value) else ""
             )
+
+
+def described_env(name, entry_point, base):
+    kind = gym.envs.registration.load_env_creator(entry_point)
+    yield name + signature(kind.__init__)
+    for member, value in inspect.getmembers(kind):
+        if not member.startswith("_") and not hasattr(base, member):
+            yield f"{name}.{member}" + (signature(value) if callable(value) else "")
 
 
 def interface():
@@ -42,9 +54,15 @@ def interface():
             yield from described(f"{module.__name__}.{name}", getattr(module, name))
     for name, spec in gym.registry.items():
         if name.startswith("wamprobe/"):
-            yield f"{name}{signature(gym.envs.registration.load_env_creator(spec.entry_point).__init__)}"
+            yield from described_env(name, spec.entry_point, gym.Env)
+            if spec.vector_entry_point:
+                yield from described_env(f"{name} vector", spec.vector_entry_point, gym.vector.VectorEnv)
     for name, command in typer.main.get_command(build_app()).commands.items():
-        yield from (f"wamprobe-gym {name} {parameter.opts[0].lower()}" for parameter in command.params)
+        for parameter in command.params:
+            default = "" if parameter.default is None else f"={parameter.default}"
+            yield f"wamprobe-gym {name} {' '.join(parameter.opts).lower()}{default}"
+    yield from (f"metric {name}" for name in METRICS)
+    yield from (f"finding {rule.finding}" for rule in RULES)
 
 
 def test_the_interface_is_as_pinned():

@@ -207,6 +207,7 @@ def test_a_bad_greeting_is_named(scripted, ours, message):
         ("ws://127.0.0.1:port", "write ws://HOST:PORT"),
         ("ws://me:secret@127.0.0.1:1", "no user or password"),
         ("ws://127.0.0.1:1#timout=3", "did you mean 'timeout'"),
+        ("ws://127.0.0.1:1?model_id=mine", "after #, not after"),
         ("ws://127.0.0.1:1#timeout=soon", "number of seconds"),
         ("ws://127.0.0.1:1#timeout=0", "number of seconds"),
     ],
@@ -221,7 +222,8 @@ def test_a_bad_url_is_refused_before_connecting(url, message, monkeypatch):
 def test_the_api_key(serve, monkeypatch):
     url = serve(Drift(), api_key="s3cret").url
     for wrong in (None, "s3cre", "s3cret2"):
-        with pytest.raises(ModelError, match="HTTP 401: set WAMPROBE_API_KEY"):
+        cause = "the API key that was sent is not its own" if wrong else "set WAMPROBE_API_KEY"
+        with pytest.raises(ModelError, match=f"HTTP 401: {cause}"):
             connect(url, api_key=wrong)
     assert connect(url, api_key="s3cret").capabilities.model_id == "drift"
     monkeypatch.setenv("WAMPROBE_API_KEY", "s3cret")

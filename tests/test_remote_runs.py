@@ -95,6 +95,7 @@ def test_the_serve_command(cleanup, tmp_path, monkeypatch, capsys):
 
     answers = []
     monkeypatch.setattr(server.Server, "serve_forever", serve_one_client)
-    assert run_command([*arguments, "--api-key", "k"]) == 0
+    monkeypatch.setenv("WAMPROBE_API_KEY", "k")
+    assert run_command(arguments) == 0
     assert answers[0].result().states[0, 0].tolist() == [[1, 3], [3, 6]]
     assert "serving at ws://127.0.0.1:" in capsys.readouterr().out

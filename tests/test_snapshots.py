@@ -180,4 +180,4 @@ def test_a_snapshot_needs_a_reset_single_env_and_is_immutable():
     with pytest.raises(wp.WamprobeError, match="expected a Snapshot"):
         wp.restore(env, {})
     with pytest.raises(AttributeError):
-        wp.snapshot(env).data = b""
+        wp.snapshot(env).layers = ()

@@ -20,7 +20,7 @@ def doctor(
     checks = diagnose(manifest, store_root, verify_hashes)
     failed = sum(check.status == "fail" for check in checks)
     if as_json:
-        report = {"passed": not failed, "hashes_verified": verify_hashes, "checks": list(map(asdict, checks))}
+        report = {"passed": not failed, "checks": list(map(asdict, checks))}
         typer.echo(json.dumps(report, indent=2))
     else:
         for section in dict.fromkeys(check.section for check in checks):

@@ -8,12 +8,8 @@ import typer
 
 def serve(
     model: Annotated[str, typer.Option(help="The model, as FILE.py:NAME or MODULE:NAME.")],
-    host: Annotated[str, typer.Option(help="Any address but loopback needs an API key.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="Any address but loopback needs a key in WAMPROBE_API_KEY.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 takes a free one.")] = 8000,
-    api_key: Annotated[
-        str | None,
-        typer.Option(help="Better set WAMPROBE_API_KEY: other users of a machine can read command lines."),
-    ] = None,
     max_message_mb: Annotated[int, typer.Option(help="The largest request, in MiB.")] = 512,
     idle_timeout: Annotated[float, typer.Option(help="Seconds after which a silent client is dropped.")] = 3600,
 ) -> None:
@@ -22,17 +18,10 @@ def serve(
     from wamprobe_gym.models.remote.hosting import bind, require_safe_host
 
     # Before the model loads, which can take minutes.
-    require_safe_host(host, api_key)
+    require_safe_host(host)
     loaded = load_model(model)
     try:
-        server = bind(
-            loaded,
-            host,
-            port,
-            api_key=api_key,
-            max_message_bytes=max_message_mb << 20,
-            idle_timeout=idle_timeout,
-        )
+        server = bind(loaded, host, port, max_message_bytes=max_message_mb << 20, idle_timeout=idle_timeout)
         typer.echo(f"serving at {server.url}")
         with suppress(KeyboardInterrupt):
             server.serve_forever()

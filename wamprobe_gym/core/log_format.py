@@ -162,8 +162,8 @@ def shard_arrays(log: BranchLog) -> tuple[dict[str, Array], dict[str, Array]]:
         "returns": log.all_returns,
     }
     if starts.snapshots is not None:
-        truth["snapshot_sizes"] = np.array([len(snapshot.data) for snapshot in starts.snapshots], dtype=np.int64)
-        truth["snapshot_bytes"] = np.frombuffer(b"".join(snapshot.data for snapshot in starts.snapshots), np.uint8)
+        truth["snapshot_sizes"] = np.array([len(snapshot._data) for snapshot in starts.snapshots], dtype=np.int64)
+        truth["snapshot_bytes"] = np.frombuffer(b"".join(snapshot._data for snapshot in starts.snapshots), np.uint8)
     return inputs, truth
 
 

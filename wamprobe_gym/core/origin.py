@@ -40,5 +40,5 @@ def completed_task(stored: TaskSpec, origin: Origin) -> TaskSpec:
     if spec is None or not is_ours(spec.id):
         return stored
     env_type: Any = gym.envs.registration.load_env_creator(str(spec.entry_point))
-    task: TaskSpec = env_type.complete_task(stored, **origin.env_kwargs)
+    task: TaskSpec = env_type._complete_task(stored, **origin.env_kwargs)
     return task

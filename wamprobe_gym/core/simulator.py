@@ -108,11 +108,3 @@ class Suite:
     max_contexts: int = MAX_CONTEXTS
     env_kwargs: Callable[[int], Mapping[str, Any]] = field(default=_no_arguments)
     """For a horizon, the constructor arguments that the suite needs of an env made from its id."""
-
-
-def play(simulator: Simulator, starts: Starts, actions: Array, steps: Array) -> Starts:
-    """Advance each start by its first `steps[B]` of `actions[B, L, A]`."""
-    for step in range(int(steps.max())):
-        rows = np.flatnonzero(steps > step)
-        starts = starts.with_rows(rows, simulator.advance(starts[rows], actions[rows, step]).starts)
-    return starts

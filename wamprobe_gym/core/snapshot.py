@@ -29,18 +29,17 @@ class Snapshot:
 
     Attributes:
         layers: The env with its arguments, then each wrapper from the inside out.
-        data: The state of each layer, packed. Its layout is private.
     """
 
     layers: tuple[str, ...]
-    data: bytes = field(repr=False)
+    _data: bytes = field(repr=False)  # the state of each layer, packed
 
     def save(self, path: StrPath) -> None:
         """Write one JSON file, atomically."""
         document = SnapshotDocument(
             layers=list(self.layers),
             libraries=library_versions(self.layers[0]),
-            data_base64=base64.b64encode(self.data).decode(),
+            data_base64=base64.b64encode(self._data).decode(),
         )
         require_replaceable_file(Path(path), "a snapshot", SnapshotDocument.FORMAT)
         write_file(path, document.to_bytes())

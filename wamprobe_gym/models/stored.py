@@ -12,6 +12,8 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import StorageError, WamprobeError, require_count
+from wamprobe_gym.core.log import BranchLog
+from wamprobe_gym.core.log_reader import LogFolder
 from wamprobe_gym.core.model import ModelCapabilities, Prediction, WAMAdapter
 from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.models.prediction_csv import read_states
@@ -22,15 +24,8 @@ from wamprobe_gym.storage.atomic import StrPath, explained
 MAX_PREDICTION_BYTES = 256 * 2**30
 # The axes of each output for one sample, contexts included.
 _AXES = {"states": 4, "frames": 6, "rewards": 3, "terminated": 3, "scores": 2}
-_NOTES = (
-    "ids",
-    "context_ids",
-    "model_id",
-    "frame_format",
-    "frame_skip",
-    "scores_are_returns",
-    "goal_distance",
-)
+_DECLARED = ("frame_format", "frame_skip", "scores_are_returns", "goal_distance")
+_NOTES = ("ids", "model_id", *_DECLARED)
 
 
 class _Spool:
@@ -67,16 +62,13 @@ def _describe(path: Path) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
         if (total := sum(entry.file_size for entry in archive.infolist())) > MAX_PREDICTION_BYTES:
             raise StorageError(f"{path} unpacks to {total:,} bytes; the limit is {MAX_PREDICTION_BYTES:,}")
         for entry in archive.infolist():
-            if (name := entry.filename.removesuffix(".npy")) not in (
-                *_AXES,
-                *_NOTES,
-            ) or name == entry.filename:
+            name = entry.filename.removesuffix(".npy")
+            if name not in (*_AXES, *_NOTES) or name == entry.filename:
                 raise StorageError(f"{path} holds {name!r}; the known arrays are {', '.join((*_NOTES, *_AXES))}")
             with archive.open(entry) as member:
                 shapes[name] = read_header(member, entry.file_size, f"{name!r} in {path}")[0]
     notes = {name: array.tolist() for name, array in read_archive(path, str(path), _NOTES.__contains__).items()}
-    notes["ids"] = notes.pop("context_ids", notes.get("ids"))
-    if not isinstance(notes["ids"], list) or not all(isinstance(each, str | bytes) for each in notes["ids"]):
+    if not isinstance(notes.get("ids"), list) or not all(isinstance(each, str | bytes) for each in notes["ids"]):
         raise StorageError(f"{path} needs `ids`, a one-dimensional array of the log's context ids")
     outputs = {name: shapes[name] for name in _AXES if name in shapes}
     for name, shape in outputs.items():
@@ -92,12 +84,13 @@ def _describe(path: Path) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
 class _StoredPredictions(PrivilegedModel):
     needs_simulator = False
 
-    def __init__(self, path: Path, model_id: str | None, log: Any) -> None:
-        self._arguments = path, model_id, log
+    def __init__(
+        self, path: Path, model_id: str | None, fields: Sequence[str], horizon: int, cameras: Sequence[str]
+    ) -> None:
+        self._arguments = path, model_id, fields, horizon, cameras
         self._where: dict[str, tuple[Path, int]] = {}
         self._table: Array | None = None
         self._spool = _Spool()
-        fields, horizon, cameras = log
         if path.is_dir() or path.suffix.lower() == ".npz":
             notes, shapes = self._index_archives(sorted(path.glob("*.npz")) if path.is_dir() else [path], path)
         else:
@@ -108,11 +101,10 @@ class _StoredPredictions(PrivilegedModel):
         sampled = {name: shape[1:] if len(shape) > _AXES[name] else (1, *shape[1:]) for name, shape in shapes.items()}
         self.samples = max(shape[0] for shape in sampled.values())
         steps = next((shape[2] for name, shape in sampled.items() if name != "scores"), horizon)
-        if {shape[0] for shape in sampled.values()} != {self.samples} or steps != horizon // require_count(
-            "frame_skip", notes.get("frame_skip", 1), horizon
-        ):
+        skip = require_count("frame_skip", notes.get("frame_skip", 1), horizon)
+        if {shape[0] for shape in sampled.values()} != {self.samples} or steps != horizon // skip:
             raise StorageError(f"{path} has arrays of shapes {shapes}, but the log's horizon is {horizon}")
-        declared = {name: notes[name] for name in _NOTES[3:] if name in notes}
+        declared = {name: notes[name] for name in _DECLARED if name in notes}
         if "frames" in sampled:
             height, width = (
                 sampled["frames"][4:] if str(notes.get("frame_format")).startswith("chw") else sampled["frames"][3:5]
@@ -170,7 +162,7 @@ class _StoredPredictions(PrivilegedModel):
         )
 
 
-def from_predictions(path: StrPath, log: Any, model_id: str | None = None) -> WAMAdapter:
+def from_predictions(path: StrPath, log: BranchLog | StrPath, model_id: str | None = None) -> WAMAdapter:
     """A model that answers from a file, matching rows by context id.
 
     Args:
@@ -178,9 +170,6 @@ def from_predictions(path: StrPath, log: Any, model_id: str | None = None) -> WA
         log: The `BranchLog` or log folder that the predictions were made for.
         model_id: By default the archive's `model_id` entry, or else the file's name.
     """
-    from wamprobe_gym.core.log import BranchLog
-    from wamprobe_gym.core.log_reader import LogFolder
-
     first = log if isinstance(log, BranchLog) else LogFolder(Path(log)).read(0)
     cameras = () if first._footage is None else first._footage.view.cameras
-    return _StoredPredictions(Path(path).absolute(), model_id, (first.task.fields, first.actions.shape[2], cameras))
+    return _StoredPredictions(Path(path).absolute(), model_id, first.task.fields, first.actions.shape[2], cameras)

@@ -36,7 +36,7 @@ def is_setting(value: Any) -> bool:
 
 
 def _settings(layer: Env) -> Mapping[str, Any]:
-    if (declared := getattr(layer, "snapshot_settings", None)) is not None:
+    if (declared := getattr(layer, "_snapshot_settings", None)) is not None:
         return dict(declared)
     if isinstance(layer, gym.Wrapper):
         return getattr(layer, "_saved_kwargs", {})

@@ -49,7 +49,7 @@ def load_snapshot(env: Env, saved: Snapshot) -> None:
     for theirs, ours in zip_longest(saved.layers, map(describe, layers), fillvalue="no further wrapper"):
         if theirs != ours:
             raise SnapshotError(f"the snapshot is of another env: it has {theirs} where this env has {ours}")
-    base_state, *states = unpack(saved.data)
+    base_state, *states = unpack(saved._data)
     if _never_reset(env):
         env.reset(seed=0)
     load_base(base, journal_of(env), base_state)
@@ -76,4 +76,4 @@ def restore(env: Env, snapshot: Snapshot) -> Any:
 
 
 def _moved(env: Env, saved: Snapshot) -> bool:
-    return snapshot(env).data != saved.data
+    return snapshot(env)._data != saved._data

@@ -51,7 +51,7 @@ class _File(Part, extra="forbid"):
 
 class _Model(Part):
     name: str = Field(pattern=r"^[^\x00-\x1f]+$")
-    revision: str = Field(pattern=r"^[0-9a-fA-F]{40}$")
+    revision: str | None = Field(None, pattern=r"^[0-9a-fA-F]{40}$")
     folder: _Relative = _either("folder", "target")
     files: list[Annotated[_File, BeforeValidator(lambda file: {"path": file} if isinstance(file, str) else file)]] = (
         _either("files", "required_files", "required_paths", min_length=1)
@@ -80,8 +80,9 @@ def check_models(manifest: Path, store_root: Path | None, verify_hashes: bool) -
     checks = []
     for model in pinned.models:
         folder = (store_root or Path(pinned.store_root)) / model.folder
-        with explained("read", folder):
-            checks.append(Check(model.name, "revision", *_revision(folder, model)))
+        if model.revision is not None:
+            with explained("read", folder):
+                checks.append(Check(model.name, "revision", *_revision(folder, model.files, model.revision.lower())))
         for file in model.files:
             try:
                 checks.append(Check(model.name, file.path, *_file(folder / file.path, file, verify_hashes)))
@@ -123,16 +124,16 @@ def _git_commit(git: Path) -> str:
     return next((line[:40] for line in packed if line[41:] == match[1]), "")
 
 
-def _revision(folder: Path, model: _Model) -> tuple[Literal["ok", "warn", "fail"], str]:
+def _revision(folder: Path, files: list[_File], pinned: str) -> tuple[Literal["ok", "warn", "fail"], str]:
     """From a Git checkout, the notes of `hf download --local-dir`, or a snapshot in Hugging Face's cache."""
     notes = folder / ".cache" / "huggingface" / "download"
     real = folder.resolve() if folder.is_dir() else folder
     candidates = [
         _git_commit(folder / ".git"),
-        *(_head(notes / f"{file.path}.metadata", 40).decode(errors="replace") for file in model.files),
+        *(_head(notes / f"{file.path}.metadata", 40).decode(errors="replace") for file in files),
         real.name if real.parent.name == "snapshots" else "",
     ]
-    found, pinned = set(filter(_COMMIT.fullmatch, candidates)), model.revision.lower()
+    found = set(filter(_COMMIT.fullmatch, candidates))
     if not found:
         return "warn", f"unknown: nothing in {folder} records one; pinned is {pinned}"
     if found != {pinned}:

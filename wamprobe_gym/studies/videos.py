@@ -48,10 +48,10 @@ Trails = list[tuple[Array, Colour, int]]
 
 def _trails(base: Any, task: TaskSpec, path: Array, view: View, width: int, colour: Colour | None = None) -> Trails:
     """Where each group of positions goes along `path[L, D]`, for envs that can place a point in a frame."""
-    if not hasattr(base, "project_points") or len(path) < 2:
+    if not hasattr(base, "_project_points") or len(path) < 2:
         return []
     return [
-        (base.project_points(path[:, list(task.groups[name])], view.size), colour or own, width)
+        (base._project_points(path[:, list(task.groups[name])], view.size), colour or own, width)
         for name, own in zip(position_groups(task), _GROUP_COLOURS, strict=False)
     ]
 
@@ -128,7 +128,7 @@ def _imagined(base: Any, step: Step, view: View) -> tuple[Trails, Array | None]:
         return [], None
     paths = _from_present(step.scene, decisions.states[0])
     others, chosen = paths[:: -(-len(paths) // _SHOWN_CANDIDATES)], paths[decisions.choice[0]]
-    if hasattr(base, "project_points"):
+    if hasattr(base, "_project_points"):
         faint = [trail for path in others for trail in _trails(base, task, path, view, 1, MUTED)[:1]]
         return faint + _trails(base, task, chosen, view, 5), None
     axes = list(task.groups.get("effector", (0, len(task.fields) - 1)))[:2]

@@ -35,7 +35,7 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
         self._elapsed = 0
         self._terminated = self._truncated = False
         # What they are given doesn't change the episode, so a snapshot fits any wrapper of the same class.
-        self.snapshot_settings: dict[str, Any] = {}
+        self._snapshot_settings: dict[str, Any] = {}
 
     def _begin_episode(self, observation: Any) -> None:
         self._past.clear()

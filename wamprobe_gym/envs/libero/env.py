@@ -19,16 +19,16 @@ from wamprobe_gym.envs.libero.files import load_task_files
 from wamprobe_gym.envs.libero.install import load_libero
 from wamprobe_gym.envs.libero.spec import completed
 from wamprobe_gym.envs.libero.tasks import DEFAULT_TASK, PINNED_TASKS, find_task
+from wamprobe_gym.envs.rendering import DrawnEnv
 
 if TYPE_CHECKING:
     from wamprobe_gym.envs.libero.world import World
-    from wamprobe_gym.envs.planar.canvas import Window
 
 CAMERAS = ("agentview", "wrist")
 _SEED_LIMIT = 2**32  # of NumPy's global generator, which LIBERO's placement draws from
 
 
-class LiberoEnv(gym.Env[Any, Any]):
+class LiberoEnv(DrawnEnv):
     """A LIBERO task on its own simulator, with exact snapshots.
 
     | | |
@@ -75,16 +75,13 @@ class LiberoEnv(gym.Env[Any, Any]):
         require_choice("reward_type", reward_type, ("sparse", "dense"))
         require_choice("render_quality", render_quality, ("stock", "fast"))
         require_choice("stepper", stepper, ("fast", "robosuite"))
-        if render_mode is not None:
-            require_choice("render_mode", render_mode, self.metadata["render_modes"])
         if not isinstance(terminate_on_success, bool | np.bool_):
             raise WamprobeError(f"terminate_on_success must be True or False, not {terminate_on_success!r}")
         if reward_type == "dense" and chosen.key not in PINNED_TASKS:
             raise WamprobeError(f"{chosen.key} has no dense reward; only {', '.join(PINNED_TASKS)} have one")
-        self._side = require_count("image_size", image_size, MAX_IMAGE_SIDE, 8)
+        super().__init__(render_mode, require_count("image_size", image_size, MAX_IMAGE_SIDE, 8))
         self._obs_type, self._dense = obs_type, reward_type == "dense"
         self._terminate_on_success = bool(terminate_on_success)
-        self.render_mode = render_mode
         self._arguments: dict[str, Any] = {
             "task": task,
             "obs_type": obs_type,
@@ -95,7 +92,7 @@ class LiberoEnv(gym.Env[Any, Any]):
             "stepper": stepper,
             "render_mode": render_mode,
         }
-        self.snapshot_settings = {"task": chosen.key, "stepper": stepper}
+        self._snapshot_settings = {"task": chosen.key, "stepper": stepper}
 
         files = load_task_files(chosen)
         load_libero()
@@ -103,7 +100,6 @@ class LiberoEnv(gym.Env[Any, Any]):
 
         self._world: World = World(files, fast_step=stepper == "fast", fast_render=render_quality == "fast")
         self._init_states = len(files.init_states)
-        self._window: Window | None = None
         self._has_reset = False
         if obs_type != "state" or render_mode is not None:
             self._world.cameras()  # so that a lack of GL shows now, and not in the middle of a run
@@ -121,7 +117,7 @@ class LiberoEnv(gym.Env[Any, Any]):
             self.observation_space = spaces.Dict(parts)
 
     @staticmethod
-    def complete_task(stored: TaskSpec, task: str = DEFAULT_TASK, **_: Any) -> TaskSpec:
+    def _complete_task(stored: TaskSpec, task: str = DEFAULT_TASK, **_: Any) -> TaskSpec:
         """The task of a stored log, with the functions that a file can't hold. It needs no simulator."""
         return completed(stored, find_task(task))
 
@@ -215,22 +211,6 @@ class LiberoEnv(gym.Env[Any, Any]):
         frames = world.draw(states.reshape(-1, len(world.state)), (height, width), cameras)
         return frames.swapaxes(1, 2).reshape(*states.shape[:-1], height, width * len(cameras), 3)
 
-    def render(self) -> Any:
-        if self.render_mode is None:
-            gym.logger.warn("render() needs a render_mode, as in gym.make(..., render_mode='rgb_array')")
-            return None
-        frame = self.draw_states(self.state, (self._side, self._side))
-        if self.render_mode == "rgb_array":
-            return frame
-        if self._window is None:
-            from wamprobe_gym.envs.planar.canvas import Window
-
-            self._window = Window(self.task_spec.instruction, self._side, RATE)
-        self._window.show(frame)
-        return None
-
     def close(self) -> None:
         self._world.close()
-        if self._window is not None:
-            self._window.close()
-            self._window = None
+        super().close()

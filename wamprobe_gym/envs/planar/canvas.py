@@ -1,7 +1,6 @@
 """Drawing planar scenes with pygame, on plain surfaces that need no display."""
 
 import os
-from typing import Any
 
 import numpy as np
 
@@ -75,25 +74,3 @@ def draw(world: World, states: Array, goal: Array, size: tuple[int, int], camera
     for index, scene in enumerate(zip(nearby.tolist(), goals.tolist(), strict=True)):
         frames[index] = canvas.frame(world, *scene)
     return frames.reshape(*states.shape[:-1], *size, 3)
-
-
-class Window:
-    """The window of `render_mode="human"`."""
-
-    def __init__(self, title: str, side: int, fps: int) -> None:
-        try:
-            pygame.display.init()
-            self._screen = pygame.display.set_mode((side, side))
-        except pygame.error as error:
-            raise WamprobeError(f"can't open a window ({error}); use render_mode='rgb_array'") from error
-        pygame.display.set_caption(title)
-        self._clock, self._fps = pygame.time.Clock(), fps
-
-    def show(self, frame: Any) -> None:
-        self._screen.blit(pygame.surfarray.make_surface(frame.swapaxes(0, 1)), (0, 0))
-        pygame.event.pump()
-        pygame.display.flip()
-        self._clock.tick(self._fps)
-
-    def close(self) -> None:
-        pygame.display.quit()

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 
 from wamprobe_gym.core.actions import checked_actions
 from wamprobe_gym.core.arrays import Array
-from wamprobe_gym.core.errors import WamprobeError, require_choice
+from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.planar.blockpush import BlockPush
 from wamprobe_gym.envs.planar.grippercatch import GripperCatch
@@ -18,12 +18,10 @@ from wamprobe_gym.envs.planar.occluded import OccludedObject
 from wamprobe_gym.envs.planar.pointmass import PointMass
 from wamprobe_gym.envs.planar.spec import RENDER_SIDE, Observer, action_space_of, chosen_starts, task_spec_of
 from wamprobe_gym.envs.planar.world import ARRAYS, FLOATS, Columns, World, assemble, columns
-
-if TYPE_CHECKING:
-    from wamprobe_gym.envs.planar.canvas import Window
+from wamprobe_gym.envs.rendering import DrawnEnv
 
 
-class PlanarEnv(gym.Env[Any, Any]):
+class PlanarEnv(DrawnEnv):
     """What the planar tasks share.
 
     Actions are clipped to [-1, 1], and the no-op is all zeros. The reward is the change in score. Episodes
@@ -38,7 +36,7 @@ class PlanarEnv(gym.Env[Any, Any]):
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 10}  # noqa: RUF012
-    world_type: ClassVar[type[World]]
+    _world_type: ClassVar[type[World]]
 
     def __init__(
         self,
@@ -47,23 +45,20 @@ class PlanarEnv(gym.Env[Any, Any]):
         arena: float | None = None,
         render_mode: str | None = None,
     ) -> None:
-        if render_mode is not None:
-            require_choice("render_mode", render_mode, self.metadata["render_modes"])
-        self.render_mode = render_mode
-        self._world = self.world_type(arena)
+        super().__init__(render_mode, RENDER_SIDE)
+        self._world = self._world_type(arena)
         self._observer = Observer(self._world, obs_type, image_size)
         self.observation_space = self._observer.space
         self.action_space = self._action_box = action_space_of(self._world)
         self.task_spec = task_spec_of(self._world)
-        self.snapshot_settings = {"arena": self._world.arena}
+        self._snapshot_settings = {"arena": self._world.arena}
         self._state: Columns = None
         self._goal: Columns = None
-        self._window: Window | None = None
 
     @classmethod
-    def complete_task(cls, stored: TaskSpec, arena: float | None = None, **_: Any) -> TaskSpec:
+    def _complete_task(cls, stored: TaskSpec, arena: float | None = None, **_: Any) -> TaskSpec:
         """The task of a stored log, with the functions that a file can't hold."""
-        return task_spec_of(cls.world_type(arena))
+        return task_spec_of(cls._world_type(arena))
 
     def _require_reset(self) -> None:
         if self._state is None:
@@ -131,30 +126,11 @@ class PlanarEnv(gym.Env[Any, Any]):
 
         return draw(self._world, np.asarray(states), self.goal, size, cameras)
 
-    def project_points(self, points: Array, size: tuple[int, int]) -> Array:
+    def _project_points(self, points: Array, size: tuple[int, int]) -> Array:
         """Where positions `[..., 2]` fall in a frame of `size`, as (x, y) pixels."""
         from wamprobe_gym.envs.planar.canvas import pixels_per_unit
 
         return np.asarray(np.array(size[::-1]) / 2 + points * [1, -1] * pixels_per_unit(self._world.arena, size))
-
-    def render(self) -> Any:
-        if self.render_mode is None:
-            gym.logger.warn("render() needs a render_mode, as in gym.make(..., render_mode='rgb_array')")
-            return None
-        frame = self.draw_states(self.state, (RENDER_SIDE, RENDER_SIDE))
-        if self.render_mode == "rgb_array":
-            return frame
-        if self._window is None:
-            from wamprobe_gym.envs.planar.canvas import Window
-
-            self._window = Window(self.world_type.__name__, RENDER_SIDE, self.metadata["render_fps"])
-        self._window.show(frame)
-        return None
-
-    def close(self) -> None:
-        if self._window is not None:
-            self._window.close()
-            self._window = None
 
 
 class PointMassEnv(PlanarEnv):
@@ -171,7 +147,7 @@ class PointMassEnv(PlanarEnv):
     | Challenge phases | far (over 1.5 from the goal), near (0.5 to 1.5) |
     """
 
-    world_type = PointMass
+    _world_type = PointMass
 
 
 class BlockPushEnv(PlanarEnv):
@@ -191,7 +167,7 @@ class BlockPushEnv(PlanarEnv):
     | Challenge phases | free, about to touch, in contact |
     """
 
-    world_type = BlockPush
+    _world_type = BlockPush
 
 
 class GripperCatchEnv(PlanarEnv):
@@ -212,7 +188,7 @@ class GripperCatchEnv(PlanarEnv):
     | Challenge phases | free, about to touch, held |
     """
 
-    world_type = GripperCatch
+    _world_type = GripperCatch
 
 
 class OccludedObjectEnv(PlanarEnv):
@@ -234,4 +210,4 @@ class OccludedObjectEnv(PlanarEnv):
     | Challenge phases | visible, hidden |
     """
 
-    world_type = OccludedObject
+    _world_type = OccludedObject

@@ -7,7 +7,8 @@ import numpy as np
 
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array
-from wamprobe_gym.core.simulator import Probes, Simulator, Suite, SuiteRequest, play
+from wamprobe_gym.core.simulator import Probes, Simulator, Suite, SuiteRequest
+from wamprobe_gym.core.starts import Starts
 from wamprobe_gym.envs.planar.world import ARRAYS, CalibratedWorld, Columns, World, assemble, between, columns
 
 _EPISODE_STEPS = 16
@@ -130,6 +131,14 @@ def _wandering(world: World, plans: Array, keys: Array) -> Array:
     return actions
 
 
+def _played(simulator: Simulator, starts: Starts, actions: Array, steps: Array) -> Starts:
+    """Advance each start by its first `steps[B]` of `actions[B, L, A]`."""
+    for step in range(int(steps.max())):
+        rows = np.flatnonzero(steps > step)
+        starts = starts.with_rows(rows, simulator.advance(starts[rows], actions[rows, step]).starts)
+    return starts
+
+
 def _challenge(world: World, simulator: Simulator, request: SuiteRequest) -> Probes:
     keys = seeding.derive(request.indices, "challenge", request.seed)
     wanted_phase = request.indices % len(world.phases)
@@ -150,5 +159,5 @@ def _challenge(world: World, simulator: Simulator, request: SuiteRequest) -> Pro
 
     options = {"state": own.first_state, "goal": own.goal}
     starts = simulator.reset(seeding.seeds(keys, 1)[:, 0], request.history, options)
-    starts = play(simulator, starts, own.actions, own.steps)
+    starts = _played(simulator, starts, own.actions, own.steps)
     return Probes(starts, actions, np.array(world.phases)[own.phase], request.indices)

@@ -23,7 +23,7 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
     """`num_envs` copies that advance as arrays. An episode that ended restarts on the next step."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
-    world_type: ClassVar[type[World]]
+    _world_type: ClassVar[type[World]]
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         self.num_envs = require_count("num_envs", num_envs, 10_000_000)
         self.render_mode = render_mode
         self._time_limit = max_episode_steps or np.inf
-        self._world = self.world_type(arena)
+        self._world = self._world_type(arena)
         self._observer = Observer(self._world, obs_type, image_size)
         self.task_spec = task_spec_of(self._world)
         self.single_action_space = self._action_box = action_space_of(self._world)
@@ -120,16 +120,16 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
 
 
 class PointMassVectorEnv(PlanarVectorEnv):
-    world_type = PointMass
+    _world_type = PointMass
 
 
 class BlockPushVectorEnv(PlanarVectorEnv):
-    world_type = BlockPush
+    _world_type = BlockPush
 
 
 class GripperCatchVectorEnv(PlanarVectorEnv):
-    world_type = GripperCatch
+    _world_type = GripperCatch
 
 
 class OccludedObjectVectorEnv(PlanarVectorEnv):
-    world_type = OccludedObject
+    _world_type = OccludedObject

@@ -114,7 +114,8 @@ class Channel:
             )
         except InvalidStatus as error:
             status = error.response.status_code
-            hint = f": set {KEY_VARIABLE} to its API key" if status in (401, 403) else ""
+            remedy = ": the API key that was sent is not its own" if key else f": set {KEY_VARIABLE} to its API key"
+            hint = remedy if status in (401, 403) else ""
             raise self.error(f"refused the connection with HTTP {status}{hint}") from error
         except TimeoutError as error:
             raise self.error(f"did not answer within {min(self._timeout, OPEN_SECONDS):g} s") from error

@@ -18,6 +18,7 @@ from wamprobe_gym.models.remote.server import METHOD, PROTOCOL
 
 DEFAULT_TIMEOUT = 300.0
 _MAX_TIMEOUT = 1e6
+_URL_OPTIONS = ("timeout", "model_id", "revision")
 
 
 def connect(
@@ -71,9 +72,11 @@ def _parse(url: str) -> tuple[str, dict[str, str]]:
         raise ModelError("a server's URL must hold no user or password: give its key in WAMPROBE_API_KEY")
     if not valid or not address.isprintable():
         raise ModelError(f"{address!r} is not a server's URL: write ws://HOST:PORT")
+    if misplaced := [name for name, _ in parse_qsl(parts.query) if name in _URL_OPTIONS]:
+        raise ModelError(f"{misplaced[0]} goes after #, not after ?, as in ws://HOST:PORT#{misplaced[0]}=...")
     options = dict(parse_qsl(fragment, keep_blank_values=True))
     for name in options:
-        require_choice("option after # in the URL:", name, ("timeout", "model_id", "revision"))
+        require_choice("option after # in the URL:", name, _URL_OPTIONS)
     return address, options
 
 

@@ -11,9 +11,9 @@ from wamprobe_gym.models import libero_inputs
 from wamprobe_gym.models.remote.server import Server, require_key
 
 
-def require_safe_host(host: str, api_key: str | None) -> None:
+def require_safe_host(host: str) -> None:
     try:
-        require_key(host, api_key)
+        require_key(host, None)
     except ValueError as error:
         raise WamprobeError(str(error)) from error
 
