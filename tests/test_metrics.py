@@ -91,6 +91,19 @@ def test_a_half_speed_model_that_drifts():
     assert result.by_step.query("metric == 'state_fde'").estimate.tolist() == pytest.approx(final * np.arange(1, 5) / 4)
 
 
+@pytest.mark.parametrize("guess", range(4))
+def test_with_identical_futures_a_blind_model_still_retrieves_at_chance(guess):
+    env = CounterfactualWrapper(gym.make(POINTMASS))
+    env.reset(options={"state": [0, 0], "goal": [1, 1]})
+    # The first two end in one place, so there are three distinct futures.
+    ends = env.fork([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, 0], [0, 0]], [[-1, 0], [-1, 0]]]).states
+    blind = Model(lambda *_: {"states": ends[None, [guess] * 4]}, "blind")
+    half_right = Model(lambda *_: {"states": ends[None, [0, 2, 2, 3]]}, "half-right")
+    table = wp.evaluate([blind, half_right], env.log).table.filter(like="retrieval")
+    assert table.loc["blind"].tolist() == pytest.approx([1 / 3, 1 / 3, 0])
+    assert table.loc["half-right", "branch_retrieval"] == pytest.approx(2.5 / 3)
+
+
 def test_every_state_metric_against_a_plain_loop(challenge):
     log, rng = challenge("BlockPush")[:25], np.random.default_rng(0)
     predicted = log.states * 0.8 + rng.normal(0, 0.03, log.states.shape)

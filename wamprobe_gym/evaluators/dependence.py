@@ -74,11 +74,12 @@ def alignment(predicted: Array, true: Array, responds: Array, matters: Array) ->
 def retrieval(distances: Array, identical: Array, tie: Array | float) -> Terms:
     """`distances[..., k, l]` from prediction k to true future l; `identical[..., k, l]` between true futures."""
     distances, identical = batch_first(distances), batch_first(identical)
-    weight = 1.0 / identical.sum(axis=-1)[..., None, :]
-    nearest = (distances <= distances.min(axis=-1, keepdims=True) + tie) * weight
-    found = ((nearest * identical).sum(axis=-1) / nearest.sum(axis=-1)).mean(axis=-1)
+    # Branches that end alike share one vote, as questions and as answers. Guessing any of them is then chance.
+    weight = 1.0 / identical.sum(axis=-1)
+    nearest = (distances <= distances.min(axis=-1, keepdims=True) + tie) * weight[..., None, :]
+    found = (weight * (nearest * identical).sum(axis=-1) / nearest.sum(axis=-1)).sum(axis=-1) / weight.sum(axis=-1)
     defined = ~identical.all(axis=(-1, -2))
-    chance = np.where(defined, 1.0 / weight.sum(axis=(-1, -2)), np.nan)
+    chance = np.where(defined, 1.0 / weight.sum(axis=-1), np.nan)
     return {
         "branch_retrieval": mean_terms(np.where(defined, found, np.nan)),
         "branch_retrieval_chance": mean_terms(chance),
