@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from support import POINTMASS, Policy, gliding, homing, reasons
 
 import wamprobe_gym as wp
@@ -43,6 +44,13 @@ def test_the_matrix_by_hand():
     assert result.table.iloc[0][list(expected)].to_dict() == pytest.approx(expected)
     assert "predicts no futures" in reasons(result, "stepper (pace=1)")["state_fde"]
     assert result.latency[["calls", "peak_memory_bytes"]].values.tolist() == [[3, 2**30]] * 2
+
+
+def test_a_success_rate_of_zero_is_not_certain():
+    result = wp.evaluate_action_chunks(Stepper(), POINTMASS, suite="reference", contexts=8, prefixes=[1])
+    found = result.intervals.set_index("metric").loc["prefix_success_1"]
+    expected = binomtest(0, 8).proportion_ci(method="wilson")
+    assert [found.estimate, found.lower, found.upper] == pytest.approx([0, *expected])
 
 
 def test_seeds_and_success():

@@ -137,6 +137,7 @@ def test_proposals_beat_the_policy_alone_and_controls_can_be_left_out():
     planner = PolicyProposals(homing(noise=0.8), samples=16)
     result = wp.evaluate_closed_loop(gliding(), POINTMASS, planner, 30, controls=["policy-alone", "no-op"])
     assert list(result.table.index) == ["glide", "no-op", "policy-alone"]
+    assert "as far as it beats policy-alone" in " ".join(repr(result).split())
     assert result.compare("glide", "policy-alone", "closed_loop_success").lower > 0
     assert "left out of the controls" in reasons(result, "oracle-pointmass")["closed_loop_return"]
     assert "oracle control was not run" in reasons(result, "glide")["planning_gap"]

@@ -178,3 +178,9 @@ def test_a_baseline_simulates_when_called_directly(challenge):
 def test_a_bad_task_spec_is_refused(arguments, cause):
     with pytest.raises(wp.WamprobeError, match=cause):
         wp.record(POINTMASS, contexts=2, task=wp.TaskSpec(**{"fields": ["x", "y"]} | arguments))
+
+
+def test_a_model_that_fits_only_one_of_the_pooled_tasks_is_told_which():
+    logs = [wp.record(env_id, contexts=2) for env_id in (POINTMASS, "wamprobe/BlockPush-v0")]
+    with pytest.raises(wp.ModelError, match=r"in wamprobe/BlockPush-v0, with states of 7 numbers"):
+        wp.evaluate(wp.from_step(lambda states, actions: states + actions), logs)

@@ -10,6 +10,7 @@ from support import POINTMASS, Model, gliding
 
 import wamprobe_gym as wp
 from wamprobe_gym.models.pixel_baselines import pixel_baselines
+from wamprobe_gym.reports.video import TRAIL_COLOURS, Tile, compose, write_video
 
 HOSTILE = "<script>alert(1)</script> | **b** _i_ [l](http://a.b) `c` ![x](y) &amp; \\ # </svg>"
 
@@ -94,3 +95,14 @@ def test_a_frame_models_predictions_are_shown_and_bad_requests_refused(tmp_path)
         with pytest.raises(wp.WamprobeError, match=cause):
             wp.render_video(POINTMASS, tmp_path / name, kind, model=model)
     assert [path.name for path in tmp_path.iterdir()] == ["a.gif"]
+
+
+def test_a_gif_keeps_a_thin_trail_on_a_busy_scene(tmp_path):
+    scene = np.random.default_rng(0).integers(0, 150, (200, 200, 1)) + np.random.default_rng(1).integers(
+        0, 20, (200, 200, 3)
+    )
+    trail = np.array([[90, 100], [110, 100]]), TRAIL_COLOURS[0], 4
+    write_video(tmp_path / "a.gif", [compose("title", [[Tile(scene.astype(np.uint8), "", trails=[trail])]])], 1)
+    pixels = np.array(Image.open(tmp_path / "a.gif").convert("RGB"))
+    assert (pixels == TRAIL_COLOURS[0]).all(axis=-1).sum() >= 20
+    assert pixels[0, 0].tolist() == [255, 255, 255]

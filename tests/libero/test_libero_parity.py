@@ -84,6 +84,24 @@ def test_published_separation(shared, task):
     assert separation == pytest.approx(PUBLISHED_SEPARATIONS[task], rel=0.01)
 
 
+def test_images_and_trails_fall_where_stocks_do(shared, task):
+    env, stock = shared(task), Stock(task, cameras=True).start(SEEDS[task], 1)
+    env.reset(seed=SEEDS[task], options={"init_state": 1})
+    next(phase for phase, _ in expert_steps(env) if phase in ("carry", "pull"))
+    base, data = env.unwrapped, physics(env)[1]
+    stock.regenerate_obs_from_state(np.concatenate([[0.0], data.qpos, data.qvel]))
+    for ours, theirs in (("agentview", "agentview"), ("wrist", "robot0_eye_in_hand")):
+        expected = stock.sim.render(256, 256, camera_name=theirs)[::-1]
+        np.testing.assert_array_equal(base.draw_states(base.state, (256, 256), (ours,)), expected)
+    # MuJoCo's camera looks along −z, with y up.
+    seen = stock.sim.data.get_camera_xmat("agentview").T @ (
+        base.state[:3] - stock.sim.data.get_camera_xpos("agentview")
+    )
+    pixel = 128 + 128 / np.tan(np.radians(22.5)) * seen[:2] * [1, -1] / -seen[2]
+    np.testing.assert_allclose(base._pixel_paths(base.state[None], (256, 256)), [[pixel]], atol=1e-3)
+    stock.close()
+
+
 def test_images_are_stocks_turned_upright(shared):
     mover, env = shared("spatial-task0"), shared("spatial-task0", obs_type="pixels_state")
     mover.reset(seed=42, options={"init_state": 1})

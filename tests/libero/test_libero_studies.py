@@ -120,3 +120,16 @@ def test_the_examples_model_learns_how_the_arm_and_the_can_respond():
     # 1 is what a model that ignores the action gets.
     assert profile.effect_error_effector < 0.3
     assert profile.effect_error_object < 0.9
+
+
+def test_a_task_with_no_policy_is_never_planned_by_sampling_unasked():
+    class Still:
+        capabilities = wp.ModelCapabilities("still", ("actions",))
+
+        def predict_action(self, context, *, seeds):
+            return np.zeros((len(context), 8, 7))
+
+    result = wp.evaluate_closed_loop(Still(), ENV_ID, steps=8, env_kwargs={"task": "libero_goal/7"})
+    assert list(result.table.index) == ["still", "no-op", "random", "best-fixed-action"]
+    assert result.per_context.episode.nunique() == 5
+    assert "no policy of its own" in result.skipped.query("model_id == 'oracle-simulator'").reason.iloc[0]

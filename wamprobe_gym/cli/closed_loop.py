@@ -93,7 +93,9 @@ def closed_loop_study(
     suite: Annotated[
         str | None, typer.Option(help="reference, or random starts; by default reference, except on LIBERO.")
     ] = None,
-    contexts: Annotated[int | None, typer.Option(help="How many episodes, and how many open-loop contexts.")] = None,
+    contexts: Annotated[
+        int | None, typer.Option("--contexts", "--episodes", help="How many episodes, and how many open-loop contexts.")
+    ] = None,
     seed: flag.Seed = 7,
     planner: flag.PlannerName = None,
     policy: flag.Policy = None,

@@ -78,13 +78,19 @@ def _cluster(address: str) -> Iterator[Executor]:
 @contextmanager
 def _progress_bar() -> Iterator[None]:
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     from wamprobe_gym.studies.jobs import progress
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
+    columns = "{task.description}", BarColumn(), MofNCompleteColumn(), "pieces of this stage", TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Working", total=None)
-        token = progress.set(lambda done, total: bar.update(task, completed=done, total=total))
+
+        def show(done: int, total: int) -> None:
+            # A bar that is full stops its clock for good, so each stage starts it again.
+            (bar.update if done else bar.reset)(task, completed=done, total=total)
+
+        token = progress.set(show)
         try:
             yield
         finally:

@@ -55,12 +55,19 @@ class Scene:
 
     def require_simulator(self, purpose: str) -> Simulator:
         if self.simulator is None:
-            stored = "no frames" if self.footage is None else f"frames only as {self.footage.view}"
-            raise WamprobeError(f"{purpose} needs the simulator, which isn't available, and the log holds {stored}")
+            raise WamprobeError(f"{purpose} needs the simulator, which isn't available")
         return self.simulator
 
     def _stored(self, name: str, view: View) -> Array | None:
-        return self.footage.read(name, self.ids) if self.footage is not None and self.footage.view == view else None
+        if self.footage is not None and self.footage.view == view:
+            return self.footage.read(name, self.ids)
+        if self.simulator is None:
+            stored = "no frames" if self.footage is None else f"only {self.footage.view}"
+            raise WamprobeError(
+                f"drawing {view} needs the simulator, which isn't available, and the log holds {stored}: record it "
+                "with that image size and those cameras"
+            )
+        return None
 
     def draw(self, states: Array, view: View) -> Array:
         """Frames of `states[B, ..., D]`. Branches and baselines share many states, and each is drawn once."""

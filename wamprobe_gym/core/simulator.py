@@ -23,6 +23,9 @@ class View:
     size: tuple[int, int] = (64, 64)
     cameras: tuple[str, ...] = ()
 
+    def __str__(self) -> str:
+        return f"{self.size[0]}x{self.size[1]} frames" + (f" from {' and '.join(self.cameras)}" if self.cameras else "")
+
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.size[0], self.size[1] * max(len(self.cameras), 1), 3

@@ -121,7 +121,7 @@ _METRICS = (
     Metric("action_roughness", CHUNKS, "Change between consecutive actions", "low"),
     Metric("seed_sensitivity", CHUNKS, "Sensitivity to the seed", "–"),
     Metric("setting_sensitivity", CHUNKS, "Sensitivity to the setting", "–"),
-    Metric("prefix_success", CHUNKS, "Success", "1"),
+    Metric("prefix_success", CHUNKS, "Success", "1", interval="proportion"),
     Metric("prefix_score", CHUNKS, "Score", "high"),
     Metric("prefix_displacement", CHUNKS, "Displacement", "–"),
 )

@@ -166,8 +166,8 @@ RULES = (
         "drifts",
         CORRECT,
         "noop_stability",
-        "When the agent does nothing, it puts {part} in the wrong place: no-op stability is {value:.2f}, where 1 "
-        "is exact and 0 is off by a whole action's effect.",
+        "When the agent does nothing, it puts {part} in the wrong place, by inventing motion or by missing it: "
+        "no-op stability is {value:.2f}, where 1 is exact and 0 is off by a whole action's effect.",
         below=0.8,
         per_part=True,
     ),

@@ -84,6 +84,10 @@ class Resampler:
         ordered = np.take(terms, self._order, axis=0)
         return ordered if len(self._edges) == len(ordered) else np.add.reduceat(ordered, self._edges, axis=0)
 
+    def _units(self, defined: Array) -> int:
+        """How many episodes have a context on which a metric is defined."""
+        return int(np.count_nonzero(self._by_episode(defined * 1.0)))
+
     def _counts(self) -> Iterator[tuple[slice, Array]]:
         """Blocks `[resamples, episodes]` of how often each episode is drawn."""
         units = len(self._edges)
@@ -98,8 +102,7 @@ class Resampler:
         episodes = self._by_episode(terms)
         total = episodes.sum(axis=0)
         estimate = float(reduce(total))
-        units = int(np.count_nonzero(self._by_episode(defined * 1.0)))
-        lower, upper = _bca_interval(estimate, reduce(resampled), reduce(total - episodes), units)
+        lower, upper = _bca_interval(estimate, reduce(resampled), reduce(total - episodes), self._units(defined))
         return _rounded(estimate, lower, upper, int(defined.sum()))
 
     def _resampled_sums(self, matrices: Sequence[Array]) -> list[Array]:
@@ -117,11 +120,10 @@ class Resampler:
         metric, defined = split_id(metric_id)[0], terms[:, -1] > 0
         if metric.interval == "bootstrap":
             return self._estimate(terms, resampled, metric.reduce, defined)
-        total, count = self._by_episode(terms).sum(axis=0), int(defined.sum())
-        lower, upper = (
-            wilson_interval(total[0], count) if metric.interval == "proportion" and count else (math.nan,) * 2
-        )
-        return _rounded(float(metric.reduce(total)), lower, upper, count)
+        estimate, units = float(metric.reduce(self._by_episode(terms).sum(axis=0))), self._units(defined)
+        has_interval = metric.interval == "proportion" and units
+        lower, upper = wilson_interval(estimate * units, units) if has_interval else (math.nan, math.nan)
+        return _rounded(estimate, lower, upper, int(defined.sum()))
 
     def estimates(self, tables: Mapping[Key, Terms]) -> dict[Key, dict[str, Estimate]]:
         """Each metric of each table, with its 95% interval."""
@@ -149,7 +151,7 @@ class Resampler:
         estimate = self._estimate(both, self._resampled_sums([episodes])[0], gap, defined)
         if metric.interval == "proportion" and estimate.lower == estimate.upper:
             # Every episode came out the same way, which doesn't make the difference certain.
-            room = wilson_interval(0, estimate.contexts)[1]
+            room = wilson_interval(0, self._units(defined))[1]
             estimate = estimate._replace(lower=max(estimate.lower - room, -1.0), upper=min(estimate.upper + room, 1.0))
         ours, theirs = (float(shown(metric.reduce(half))) for half in np.split(episodes.sum(axis=0), 2))
         return ours, theirs, estimate

@@ -71,7 +71,8 @@ class Content:
 
     @property
     def subtitle(self) -> str:
-        settings, unit = self.run.settings, "episodes" if self.run.kind == "closed_loop" else "contexts"
+        settings, unit = self.run.settings, "episode" if self.run.kind == "closed_loop" else "context"
+        unit += "s" * (self.summary.contexts != 1)
         suite = f"{listed(settings['suite'])} suite, " if "suite" in settings else ""
         return f"{listed(settings.get('env', ''))}: {suite}{self.summary.contexts:,} {unit}"
 

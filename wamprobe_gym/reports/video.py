@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import StorageError, WamprobeError
@@ -17,7 +18,10 @@ import pygame
 
 Colour = tuple[int, int, int]
 INK, GOOD, BAD, MUTED = (29, 35, 43), (10, 122, 84), (190, 62, 10), (150, 158, 170)
+WHITE = (255, 255, 255)
+TRAIL_COLOURS: tuple[Colour, ...] = ((33, 102, 196), (214, 98, 6))
 _GAP, _HEADER, _CAPTION = 10, 44, 28
+_VISIBLE_ERROR = 30
 
 
 @dataclass
@@ -47,10 +51,13 @@ def _picture(tile: Tile) -> pygame.Surface:
         # Drawn at twice the size and shrunk, for smooth lines.
         layer = pygame.Surface((2 * picture.get_width(), 2 * picture.get_height()), pygame.SRCALPHA)
         layer.fill((*MUTED, 0))
+        is_dark = bool(tile.frame.mean() < 180)
         for points, colour, width in tile.trails:
             doubled = (2 * points).clip(-30_000, 30_000).tolist()
-            pygame.draw.lines(layer, colour, False, doubled, width)
-            pygame.draw.circle(layer, colour, doubled[-1], width + 1)
+            # A white edge lifts a coloured trail off a dark scene.
+            for paint, thickness in [(WHITE, width + 3)] * (is_dark and colour != MUTED) + [(colour, width)]:
+                pygame.draw.lines(layer, paint, False, doubled, thickness)
+                pygame.draw.circle(layer, paint, doubled[-1], thickness + 1 + is_dark)
         picture.blit(pygame.transform.smoothscale(layer, picture.get_size()), (0, 0))
     return picture
 
@@ -63,7 +70,7 @@ def compose(title: str, rows: Sequence[Sequence[Tile]]) -> Array:
         _HEADER + len(rows) * (height + _CAPTION) + _GAP // 2,
     )
     sheet = pygame.Surface([side + side % 2 for side in size])
-    sheet.fill((255, 255, 255))
+    sheet.fill(WHITE)
     _write(sheet, title, 28, INK, pygame.Rect(_GAP, 0, size[0] - 2 * _GAP, _HEADER))
     for row, tiles in enumerate(rows):
         for column, tile in enumerate(tiles):
@@ -78,15 +85,27 @@ def require_video_name(path: Path) -> None:
         raise WamprobeError(f"a video's name must end in .mp4 or .gif, not {path.name!r}")
 
 
+def _paletted(frame: Array) -> Image.Image:
+    """A palette goes by area, and would drop the colours of thin trails and captions."""
+    kept = np.array([GOOD, BAD, *TRAIL_COLOURS])
+    image = Image.fromarray(frame).quantize(256 - len(kept))
+    palette, indices = np.reshape(image.getpalette() or (), (-1, 3)), np.array(image)
+    error = np.abs(palette[indices] - frame).sum(axis=-1)
+    poor = error > _VISIBLE_ERROR
+    errors = np.abs(frame[poor][:, None] - kept).sum(axis=-1)
+    indices[poor] = np.where(errors.min(axis=1) < error[poor], len(palette) + errors.argmin(axis=1), indices[poor])
+    image = Image.fromarray(indices)
+    image.putpalette([*palette.ravel().tolist(), *kept.ravel().tolist()])
+    return image
+
+
 def write_video(path: Path, frames: Iterable[Array], fps: float) -> None:
     """Write the frames whole or not at all, and linger on the last for a second."""
-    from PIL import Image
-
     listed = list(frames)
     listed += listed[-1:] * round(fps)
     with staged(path) as (scratch,):
         if path.suffix.lower() == ".gif":
-            first, *rest = (Image.fromarray(frame) for frame in listed)
+            first, *rest = map(_paletted, listed)
             first.save(scratch, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0)
             return
         import imageio_ffmpeg

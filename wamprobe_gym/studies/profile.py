@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.core.arrays import batches
-from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError
+from wamprobe_gym.core.errors import MissingDependencyError, ModelError, WamprobeError
 from wamprobe_gym.core.log import BranchLog, content_digests, scene_of
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.run_format import Example, ModelEntry, RunRecord, Skip, Slice
@@ -134,7 +134,15 @@ class _ScorePiece:
                     require_divisible(model.capabilities, horizon)
                     runnable.append(model)
             for model, truth in self._batches(runnable, log, simulator):
-                tallies[model.capabilities.model_id].add(_tally(model, truth, self.options))
+                try:
+                    tallies[model.capabilities.model_id].add(_tally(model, truth, self.options))
+                except ModelError as error:
+                    if len(self.sources) == 1:
+                        raise
+                    size = len(log.task.fields)
+                    raise ModelError(
+                        f"{error}; that is in {log._origin.label}, with states of {size} numbers"
+                    ) from error
         origin, whole = log._origin, whole_state(log.task)
         return _Scored(
             ContextTable(log.ids, log.episodes, log.phases, content_digests(log)),

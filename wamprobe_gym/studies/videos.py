@@ -14,7 +14,7 @@ from wamprobe_gym.core.errors import WamprobeError, require_choice, require_coun
 from wamprobe_gym.core.log import BranchLog, scene_of
 from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.core.simulator import View
-from wamprobe_gym.core.task import TaskSpec, judge, position_groups
+from wamprobe_gym.core.task import judge
 from wamprobe_gym.models.checks import capabilities_of
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.query import Query
@@ -24,6 +24,7 @@ from wamprobe_gym.reports.video import (
     GOOD,
     INK,
     MUTED,
+    TRAIL_COLOURS,
     Colour,
     Tile,
     compose,
@@ -39,21 +40,19 @@ from wamprobe_gym.studies.recipe import recipe_for
 from wamprobe_gym.wrappers.controller import Controller
 
 KINDS = ("episode", "branches", "prediction", "planning")
+_CONTEXTS_TO_PICK_FROM = 4
 _SHOWN_BRANCHES = 4
 _SHOWN_CANDIDATES = 48
 _STEPS_AFTER_SUCCESS = 5
-_GROUP_COLOURS: tuple[Colour, ...] = ((33, 102, 196), (214, 98, 6))
 Trails = list[tuple[Array, Colour, int]]
 
 
-def _trails(base: Any, task: TaskSpec, path: Array, view: View, width: int, colour: Colour | None = None) -> Trails:
-    """Where each group of positions goes along `path[L, D]`, for envs that can place a point in a frame."""
-    if not hasattr(base, "_project_points") or len(path) < 2:
+def _trails(base: Any, path: Array, view: View, width: int, colour: Colour | None = None) -> Trails:
+    """Where things go along `path[L, D]`, for envs that can place them in a frame."""
+    if not hasattr(base, "_pixel_paths") or len(path) < 2:
         return []
-    return [
-        (base._project_points(path[:, list(task.groups[name])], view.size), colour or own, width)
-        for name, own in zip(position_groups(task), _GROUP_COLOURS, strict=False)
-    ]
+    paths = base._pixel_paths(path, view.size)
+    return [(points, colour or own, width) for points, own in zip(paths, TRAIL_COLOURS, strict=False)]
 
 
 def _varied_branches(log: BranchLog) -> list[int]:
@@ -92,9 +91,10 @@ def _predicted_row(model: Any, scene: Scene, actions: Array, view: View) -> tupl
 
 
 def _branch_frames(environment: Environment, model: Any, seed: int, view: View) -> Iterator[Array]:
-    recipe = recipe_for([model] if model else [], environment, None, 1, seed, None)
+    recipe = recipe_for([model] if model else [], environment, None, _CONTEXTS_TO_PICK_FROM, seed, None)
     with closing(recipe.environment):
         log = recipe.record(recipe.pieces()[0])
+        log = log[int(np.ptp(log.returns, axis=1).argmax())]  # where the choice matters most
         scene, base = scene_of(log, recipe.environment.simulator), recipe.environment.env.unwrapped
         branches, idle = _varied_branches(log), is_noop(log.actions, log.task.noop)[0]
         true = _from_present(scene, log.states[0, branches])
@@ -112,7 +112,7 @@ def _branch_frames(environment: Environment, model: Any, seed: int, view: View) 
                         frames[k, step],
                         caption,
                         INK,
-                        [] if paths is None else _trails(base, log.task, paths[k, : step + 1], view, 4),
+                        [] if paths is None else _trails(base, paths[k, : step + 1], view, 4),
                     )
                     for k, caption in enumerate(labels)
                 ]
@@ -128,13 +128,13 @@ def _imagined(base: Any, step: Step, view: View) -> tuple[Trails, Array | None]:
         return [], None
     paths = _from_present(step.scene, decisions.states[0])
     others, chosen = paths[:: -(-len(paths) // _SHOWN_CANDIDATES)], paths[decisions.choice[0]]
-    if hasattr(base, "_project_points"):
-        faint = [trail for path in others for trail in _trails(base, task, path, view, 1, MUTED)[:1]]
-        return faint + _trails(base, task, chosen, view, 5), None
+    if hasattr(base, "_pixel_paths"):
+        faint = [trail for path in others for trail in _trails(base, path, view, 2, MUTED)[:1]]
+        return faint + _trails(base, chosen, view, 5), None
     axes = list(task.groups.get("effector", (0, len(task.fields) - 1)))[:2]
     offsets = np.concatenate([others, chosen[None]])[..., axes] - chosen[0, axes]
     points = view.size[0] * (0.5 + 0.45 * offsets * [1, -1] / max(np.abs(offsets).max(), 1e-9))
-    trails: Trails = [*((path, MUTED, 3) for path in points[:-1]), (points[-1], _GROUP_COLOURS[0], 6)]
+    trails: Trails = [*((path, MUTED, 3) for path in points[:-1]), (points[-1], TRAIL_COLOURS[0], 6)]
     return trails, np.full(view.shape, 247, dtype=np.uint8)
 
 

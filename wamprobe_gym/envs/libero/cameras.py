@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.envs.libero.geometry import rotate
 from wamprobe_gym.envs.libero.gl import GLContext, no_gl
 from wamprobe_gym.envs.libero.scene import Scene
 
@@ -69,6 +70,14 @@ class Cameras:
         finally:
             data.qpos[:] = present
         return np.ascontiguousarray(frames[:, :, ::-1])
+
+    def project(self, points: Array, size: tuple[int, int]) -> Array:
+        """Pixels (x, y) of `points[..., 3]` in an upright frame of the agent view, which is fixed in the world."""
+        camera = self._scene.model.camera(_MODEL_CAMERAS["agentview"])
+        seen = rotate(np.roll(camera.quat, -1) * [-1, -1, -1, 1], points - camera.pos)
+        focal = size[0] / 2 / np.tan(np.radians(camera.fovy[0]) / 2)
+        # The camera looks along its negative z. A predicted point may lie behind it.
+        return np.asarray(np.array(size[::-1]) / 2 + focal * seen[..., :2] * [1, -1] / np.maximum(-seen[..., 2:], 1e-3))
 
     def _pose(self, qpos: Array) -> None:
         model, data = self._scene.model, self._scene.data

@@ -211,6 +211,10 @@ class LiberoEnv(DrawnEnv):
         frames = world.draw(states.reshape(-1, len(world.state)), (height, width), cameras)
         return frames.swapaxes(1, 2).reshape(*states.shape[:-1], height, width * len(cameras), 3)
 
+    def _pixel_paths(self, states: Array, size: tuple[int, int]) -> list[Array]:
+        """Where the effector's fields of `states[L, D]` fall in the agent view, as (x, y) pixels."""
+        return [self._world.cameras().project(states[:, list(self.task_spec.groups["effector"])], size)]
+
     def close(self) -> None:
         self._world.close()
         super().close()

@@ -11,7 +11,7 @@ import numpy as np
 from wamprobe_gym.core.actions import checked_actions
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError
-from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.task import TaskSpec, position_groups
 from wamprobe_gym.envs.planar.blockpush import BlockPush
 from wamprobe_gym.envs.planar.grippercatch import GripperCatch
 from wamprobe_gym.envs.planar.occluded import OccludedObject
@@ -126,11 +126,13 @@ class PlanarEnv(DrawnEnv):
 
         return draw(self._world, np.asarray(states), self.goal, size, cameras)
 
-    def _project_points(self, points: Array, size: tuple[int, int]) -> Array:
-        """Where positions `[..., 2]` fall in a frame of `size`, as (x, y) pixels."""
+    def _pixel_paths(self, states: Array, size: tuple[int, int]) -> list[Array]:
+        """Where the effector and the object of `states[L, D]` fall in a frame of `size`, as (x, y) pixels."""
         from wamprobe_gym.envs.planar.canvas import pixels_per_unit
 
-        return np.asarray(np.array(size[::-1]) / 2 + points * [1, -1] * pixels_per_unit(self._world.arena, size))
+        scale = np.array([1, -1]) * pixels_per_unit(self._world.arena, size)
+        groups = (self.task_spec.groups[name] for name in position_groups(self.task_spec))
+        return [np.array(size[::-1]) / 2 + states[:, list(group)] * scale for group in groups]
 
 
 class PointMassEnv(PlanarEnv):
