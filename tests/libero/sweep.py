@@ -75,9 +75,9 @@ def challenge():
 def closed_loop():
     for task in SEEDS:
         controls = ["oracle", "policy-alone"]
-        result = wp.evaluate_closed_loop([], ENV_ID, episodes=10, controls=controls, env_kwargs={"task": task})
-        shown = result.table[["closed_loop_success", "closed_loop_return", "steps_to_success"]]
-        print(task, shown.round(2).to_string(), sep="\n", flush=True)
+        result = wp.evaluate_closed_loop([], ENV_ID, episodes=40, seed=7, controls=controls, env_kwargs={"task": task})
+        shown = result.intervals.query("metric in ['closed_loop_success', 'steps_to_success']")
+        print(task, shown.round(3).to_string(), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,8 @@ class FastStepper:
         # Stock solves each physics step three times, each from the last answer, and so ends far inside the
         # solver's tolerance. One solve has to be told to go as far, or settling objects drift from stock's.
         model.opt.tolerance = 1e-12
+        # MuJoCo takes dense matrices below 60 degrees of freedom, but here most of those are separate objects'.
+        model.opt.jacobian = mujoco.mjtJacobian.mjJAC_SPARSE
         self._position, self._frame = data.site_xpos[scene.site], data.site_xmat[scene.site].reshape(3, 3)
         centre = data.subtree_com[model.body_rootid[scene.hand]]
         self._views = (
