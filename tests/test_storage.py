@@ -90,6 +90,7 @@ def test_a_saved_log_gives_the_same_run(env_id, tmp_path):
     assert np.array_equal(inputs["states"], log.context.states)
 
 
+@pytest.mark.filterwarnings("ignore:.*recorded under MuJoCo")
 def test_version_1_files_still_open():
     env = gym.wrappers.FrameStackObservation(gym.make(POINTMASS), 2)
     assert wp.restore(env, wp.Snapshot.load(V1 / "snapshot.json")).tolist() == [[0, 0, 1, 1], [0.25, 0, 1, 1]]
@@ -98,6 +99,8 @@ def test_version_1_files_still_open():
         log = wp.BranchLog.load(V1 / name)
         assert log.fingerprint == json.loads((V1 / name / "manifest.json").read_text())["fingerprint"]
         assert wp.evaluate(wp.baselines(log)[0], log).table.state_fde.item() < 1e-6
+    drawer = wp.BranchLog.load(V1 / "libero-log")
+    np.testing.assert_allclose(drawer.task.score(drawer.states[0, :, -1], drawer.context.goal), drawer.returns[0])
     assert wp.Result.load(V1 / "run").table.state_fde.to_dict() == {"glide": 0.4}
     loop = wp.Result.load(V1 / "closed-loop-run")
     assert loop.table.closed_loop_return.to_dict() == {"no-op": -1}

@@ -78,6 +78,12 @@ print(result.table.loc["still", "optimism"])
     assert float(done.stdout) == wp.evaluate(still, log).table.loc["still", "optimism"]
 
 
+def test_a_version_1_log_still_forks_from_its_snapshots():
+    log = wp.BranchLog.load(Path(__file__).parents[1] / "fixtures/v1/libero-log")
+    errors = wp.evaluate(wp.baselines(log), log).table.state_fde
+    assert errors["oracle-simulator"] < 1e-6 < 1e-3 < errors["copy-last-frame"]
+
+
 def test_a_log_from_another_mujoco_warns(tmp_path, monkeypatch):
     challenge("goal-task0").save(tmp_path / "log")
     monkeypatch.setattr("wamprobe_gym.core.versions.installed_version", lambda package: "3.4.0")
