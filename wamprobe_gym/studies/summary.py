@@ -60,10 +60,11 @@ def _notes(run: RunRecord, contexts: ContextTable, fingerprint: str | None) -> I
     if run.kind == "open_loop" and len(spaces := {model.judged_on for model in run.models} - {"values"}) > 1:
         others = ", ".join(f"{m.model_id} on {m.judged_on}" for m in run.models if m.judged_on in spaces - {"states"})
         yield f"Dependence and retrieval are not on one scale: they judge {others}, and other rows on states."
-    if str(run.settings.get("planner")).startswith("PolicyProposals"):
+    has_proposals = "policy-alone" in {entry.model_id for entry in run.models} | {skip.model_id for skip in run.skipped}
+    if run.kind == "closed_loop" and has_proposals:
         yield (
-            "A model here chooses among a policy's proposals, and any of those may solve the task. It helps only "
-            "as far as it beats policy-alone; beating the blind controls shows nothing."
+            "A world model here chooses among a policy's proposals, and any of those may solve the task. It helps "
+            "only as far as it beats policy-alone; beating the blind controls shows nothing."
         )
     if 0 < (compared := max((c.models for c in run.offline_correlation if c.spearman is not None), default=0)) < 10:
         yield f"The correlations with offline metrics rest on {compared} models, and say little with fewer than ten."
