@@ -89,6 +89,7 @@ def test_spellings(read, content):
         ({"details": {"a": {"sr": 1}}, "sr": 0.5}, {"trust": "summary"}, {"nav": 0.5}),
         ({"details": {"a": {"sr": 1}}, "sr": 0.5}, {"trust": "details"}, {"nav": 1}),
         ("Method,SR\nbase,0.3\nwan,0.4\n", {"model": "wan"}, {"nav": 0.4}),
+        ("model,metric,score\nWan,sr,0.3\nWAN,spl,0.2\nsvd,sr,0.1\n", {"model": "wan"}, {"nav": 0.3, "nav_spl": 0.2}),
         ("model,metric,score\n007,sr,0.3\n7,sr,0.4\n", {"model": "007"}, {"nav": 0.3}),
     ],
 )

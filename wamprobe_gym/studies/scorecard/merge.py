@@ -137,7 +137,7 @@ def _is_our_run(body: Any) -> bool:
 
 def _of_one_model(readings: list[Reading], *, given: bool, each_named: bool) -> list[str]:
     written = (score.components.get("model_id") for reading in readings for _, score in reading.scores)
-    models = list(map(shown, {str(name).casefold(): name for name in written if name}.values()))
+    models = list(map(shown, {names.model_key(name): name for name in written if name}.values()))
     if len(models) > 1 and not each_named:
         raise WamprobeError(
             f"the results are of several models, {' and '.join(models[:5])}: if those are one, give --model once "

@@ -61,6 +61,11 @@ def says_percent(text: Any) -> bool:
     return _analysed(str(text)[:_LONGEST])[1]
 
 
+def model_key(name: Any) -> str:
+    """Case and Unicode forms aside. Punctuation stays, since it tells version 2.1 from 21."""
+    return unicodedata.normalize("NFKC", str(name)).casefold()
+
+
 def keys(*names: str) -> frozenset[str]:
     return frozenset(map(key, names))
 

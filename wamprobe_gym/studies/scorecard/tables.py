@@ -112,6 +112,8 @@ def _of_one_model(rows: list[Row], source: str, options: Options) -> tuple[list[
     labels = [str(_cell(row, sorted(names.MODEL_COLUMNS))[1] or "").strip() for row in rows]
     if not any(labels):
         return rows, None
+    spellings: dict[str, str] = {names.model_key(options.model): options.model} if options.model else {}
+    labels = [spellings.setdefault(names.model_key(label), label) for label in labels]
     models = list(dict.fromkeys(labels))
     if len(models) > 1 and "" in models:
         raise WamprobeError(f"{rows[labels.index('')][0]} names no model, though other rows do: fill it in")
