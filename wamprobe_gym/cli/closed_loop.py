@@ -137,6 +137,6 @@ def closed_loop_study(
             entrants = [*models, *loop.baselines(environment)]
             loop.require_possible(entrants, environment)
             offline = profile_with_baselines(
-                models, [environment], loop.suite, contexts, seed, None, cache_dir, executor
+                models, [environment], loop.suite, contexts, seed, None, cache_dir, executor, by_step=False
             )
             loop.play_and_publish(entrants, environment, offline, executor, folder)

@@ -7,7 +7,6 @@ import typer
 
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.storage.atomic import write_file
-from wamprobe_gym.storage.replacing import require_replaceable_file
 
 
 def release_audit(
@@ -16,6 +15,7 @@ def release_audit(
     output: Annotated[Path | None, typer.Option(help="By default release-audit.json beside the archives.")] = None,
 ) -> None:
     """Check that the archives hold exactly the committed package, and record their hashes with that commit."""
+    from wamprobe_gym.storage.replacing import require_replaceable_file
     from wamprobe_gym.studies.release import audit_release
 
     if not dist.is_dir():

@@ -9,7 +9,6 @@ from wamprobe_gym.cli import options as flag
 from wamprobe_gym.cli.running import OPEN_LOOP, publish, studying
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.storage.atomic import write_file
-from wamprobe_gym.storage.replacing import require_replaceable_file
 
 Run = Annotated[Path, typer.Argument(help="A run folder, ours or WAMProbe 0.1's, or its summary.json.")]
 Resamples = Annotated[int | None, typer.Option(help="Of the bootstrap; by default the run's.")]
@@ -36,6 +35,7 @@ def compare(
 ) -> None:
     """Compare two models on the same contexts, with a paired interval."""
     from wamprobe_gym.reports.content import figure
+    from wamprobe_gym.storage.replacing import require_replaceable_file
     from wamprobe_gym.studies.comparison import Comparison, other_differences, paired_comparison
     from wamprobe_gym.studies.run_folder import load_run, resampled
     from wamprobe_gym.studies.skipping import OPEN_LOOP_METRICS
@@ -44,7 +44,7 @@ def compare(
         require_replaceable_file(output, "a comparison", '"left_model"')
     first = resampled(load_run(left), resamples, seed)
     second = first if right == left else load_run(right)
-    if metric in OPEN_LOOP_METRICS and metric not in first.table and (left / OPEN_LOOP).is_dir():
+    if metric in OPEN_LOOP_METRICS and metric not in first._metrics and (left / OPEN_LOOP).is_dir():
         raise WamprobeError(f"{left} is a closed-loop run; {metric} is in {left / OPEN_LOOP}")
     found = Comparison.of(paired_comparison(first, left_model, second, right_model, metric))
     typer.echo(

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -101,11 +102,12 @@ def _paletted(frame: Array) -> Image.Image:
 
 def write_video(path: Path, frames: Iterable[Array], fps: float) -> None:
     """Write the frames whole or not at all, and linger on the last for a second."""
-    listed = list(frames)
+    is_gif = path.suffix.lower() == ".gif"
+    listed: list[Any] = list(map(_paletted, frames) if is_gif else frames)
     listed += listed[-1:] * round(fps)
     with staged(path) as (scratch,):
-        if path.suffix.lower() == ".gif":
-            first, *rest = map(_paletted, listed)
+        if is_gif:
+            first, *rest = listed
             first.save(scratch, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0)
             return
         import imageio_ffmpeg

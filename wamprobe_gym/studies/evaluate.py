@@ -31,11 +31,13 @@ def profile_with_baselines(
     horizon: int | None,
     cache_dir: StrPath | None,
     executor: Executor | None,
+    *,
+    by_step: bool = True,
 ) -> Result:
     """The models beside the baselines, on the pooled contexts of one or more tasks."""
     recipes = [recipe_for(models, environment, suite, contexts, seed, horizon) for environment in environments]
     listed = model_list([*models, *environment_baselines(recipes[0].environment, recipes[0].draws > 1)])
-    options = ScoringOptions(seed, DEFAULT_SAMPLES, True, None, open_cache(cache_dir))
+    options = ScoringOptions(seed, DEFAULT_SAMPLES, by_step, None, open_cache(cache_dir))
     return profile(listed, [RecipeSource(recipe) for recipe in recipes], options, DEFAULT_RESAMPLES, executor)
 
 

@@ -85,6 +85,10 @@ class Truth:
         return np.asarray(array[rows[..., None], np.arange(array.shape[1])[:, None], self._order[:, None]])
 
     @cached_property
+    def digests(self) -> Array:
+        return content_digests(self.log)
+
+    @cached_property
     def kept(self) -> Array:
         return np.arange(self.skip - 1, self.log.actions.shape[2], self.skip)
 
@@ -204,7 +208,7 @@ def score_model(model: Any, truth: Truth, options: ScoringOptions) -> tuple[Term
     """Terms `[N, steps, m]`, whose steps end at the horizon; and the model's outputs, in the truth's order."""
     log = truth.log
     # A baseline that simulates has no revision for the env's code or the task's score, but the truth shows both.
-    salt = content_digests(log) if options.cache is not None and needs_simulator(model) else None
+    salt = truth.digests if options.cache is not None and needs_simulator(model) else None
     query = Query(model, truth.scene, options.cache, salt)
     capabilities = query.capabilities
     samples = options.samples_for(capabilities, log.all_states.shape[1])

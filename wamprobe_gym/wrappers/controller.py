@@ -133,7 +133,8 @@ class Controller:
         )
         if leftover is not None:
             previous[:, : leftover.shape[1]] = leftover[:, :horizon]
-        problem = Problem(self.model, scene, keys, previous, self.frame_distance)
+        resolution = self.task.resolution["returns"] if self.values_are_returns else 0.0
+        problem = Problem(self.model, scene, keys, previous, self.frame_distance, resolution)
         plan = self.planner.plan(problem)
         if not isinstance(plan, Plan):
             raise WamprobeError(f"a planner returns a Plan, not a {type(plan).__name__}")

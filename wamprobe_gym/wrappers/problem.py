@@ -20,7 +20,6 @@ from wamprobe_gym.models.valuation import (
     FrameDistance,
     predicted_values,
     value_basis,
-    values_are_returns,
 )
 
 PLANNING_SAMPLES = 8
@@ -38,13 +37,15 @@ def policy_chunks(policy: Any, scene: Scene, keys: Array, count: int, steps: int
 
 
 class Problem:
-    """A `PlanningProblem` over one model and one scene."""
+    """A `PlanningProblem` over one model and one scene. Values within `resolution` tie."""
 
-    def __init__(self, model: Any, scene: Scene, keys: Array, previous: Array, distance: FrameDistance | None) -> None:
+    def __init__(
+        self, model: Any, scene: Scene, keys: Array, previous: Array, distance: FrameDistance | None, resolution: float
+    ) -> None:
         self.task, self.action_space = scene.task, scene.action_space
         self.horizon, self.previous = previous.shape[1], previous
         self.seeds = seeding.seeds(seeding.derive(keys, "planner"), 1)[:, 0]
-        self._scene, self._keys, self._distance = scene, keys, distance
+        self._scene, self._keys, self._distance, self._resolution = scene, keys, distance, resolution
         self._query = Query(model, scene)
         samples = PLANNING_SAMPLES if self._query.capabilities.stochastic else 1
         self._model_seeds = seeding.seeds(seeding.derive(keys, "model"), samples)
@@ -100,9 +101,7 @@ class Problem:
         )
 
     def best(self, candidates: Array, scores: Array) -> Array:
-        same_scale = values_are_returns(self._query.capabilities, self.task, self.task.score is not None)
-        resolution = self.task.resolution["returns"] if same_scale else 0.0
-        tied = favourites(scores, tie_tolerance(scores, resolution), is_noop(candidates, self.task.noop))
+        tied = favourites(scores, tie_tolerance(scores, self._resolution), is_noop(candidates, self.task.noop))
         rows, branches = np.nonzero(tied)
         # Drawing by content keeps the order of the candidates from mattering.
         lots = np.full(tied.shape, -1.0)

@@ -64,7 +64,7 @@ def scorecard(
         for source, own_task, own_scale, own_model in zip(sources, tasks, scales, models, strict=True)
     ]
     notes = [note for reading in readings for note in reading.notes]
-    notes += _of_one_model(readings, given=bool(model), each_named=bool(model) and "model" not in shared)
+    notes += _require_one_model(readings, given=bool(model), each_named=bool(model) and "model" not in shared)
     scores = _merged(readings, notes)
     notes += _beyond_reach(scores)
     reasons = {metric: reason for reading in readings for metric, reason in reading.reasons.items()}
@@ -135,7 +135,7 @@ def _is_our_run(body: Any) -> bool:
     return isinstance(body, dict) and str(body.get("format")).startswith("wamprobe")
 
 
-def _of_one_model(readings: list[Reading], *, given: bool, each_named: bool) -> list[str]:
+def _require_one_model(readings: list[Reading], *, given: bool, each_named: bool) -> list[str]:
     written = (score.components.get("model_id") for reading in readings for _, score in reading.scores)
     models = list(map(shown, {names.model_key(name): name for name in written if name}.values()))
     if len(models) > 1 and not each_named:
