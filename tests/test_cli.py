@@ -41,6 +41,8 @@ COMPARE = "compare RUN RUN --output out --left-model glide --right-model"
         (f"{EVALUATE} absent_module:model", "No module named"),
         (f"{EVALUATE} broken.py:model", "SyntaxError"),
         (f"{EVALUATE} models.py:nan --episodes 3", "--closed-loop"),
+        (f"{EVALUATE} models.py:nan --closed-loop --episodes 0", "episodes must be"),
+        ("closed-loop-study --model models.py:nan --contexts 100001 --output out", "1 to 100,000"),
         (f"{EVALUATE} models.py:nan --closed-loop --controls no-op,orcale", "did you mean 'oracle'"),
         ("closed-loop-study --benchmark occluded-object --suite reference --output out", "unknown suite"),
         (f"{EVALUATE} models.py:nan --env-kwargs arena=1", "JSON object"),

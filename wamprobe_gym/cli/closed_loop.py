@@ -50,10 +50,11 @@ class Loop:
 
     def require_possible(self, models: Sequence[Any], environment: Environment) -> None:
         """Refuse now what closed loop would refuse after the open-loop run."""
-        from wamprobe_gym.studies.closed_loop import planner_for
+        from wamprobe_gym.studies.closed_loop import planner_for, require_episodes
         from wamprobe_gym.studies.lineup import checked_controls
         from wamprobe_gym.wrappers.controller import Controller
 
+        require_episodes(self.episodes)
         checked_controls(self.controls)
         planner = planner_for(self.planner, self.suite)
         for model in models:

@@ -66,6 +66,11 @@ def _skips(controller: Controller, terms: Terms) -> Iterator[Skip]:
     )
 
 
+def require_episodes(episodes: int | None) -> None:
+    if episodes is not None:
+        require_count("episodes", episodes, MAX_EPISODES)
+
+
 def planner_for(planner: Planner | None, suite: str | None) -> Planner | None:
     return FixedCandidates() if planner is None and suite else planner
 
@@ -175,8 +180,7 @@ def evaluate_closed_loop(
     """
     listed, seed, cache = model_list(models), seeding.require_seed(seed), open_cache(cache_dir)
     controls, resamples = checked_controls(controls), require_resamples(resamples)
-    if episodes is not None:
-        require_count("episodes", episodes, MAX_EPISODES)
+    require_episodes(episodes)
     if offline is not None and (not isinstance(offline, Result) or offline.kind != "open_loop"):
         raise WamprobeError("offline must be a result of evaluate")
     environment, plan = _prepared(Environment.of(env, env_kwargs, task), suite, steps, horizon, seed)
