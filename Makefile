@@ -26,12 +26,12 @@ docs-assets: .venv-heavy/.ready
 	$(HEAVY)/python -m wamprobe_gym.studies.schemas docs/schemas
 	$(HEAVY)/python docs/make_pictures.py
 
-# Needs Chromium on PATH.
 # After the tests have run with coverage on, as .ci/run does.
 coverage:
 	$(BIN)/coverage combine -q --append
 	$(BIN)/coverage report --skip-covered --fail-under 90
 
+# Needs Chromium on PATH.
 test-heavy: .venv-heavy/.ready
 	$(HEAVY)/python -m pytest tests/heavy
 
