@@ -107,3 +107,29 @@ def test_record_video_writes_a_playable_file(tmp_path):
     assert header["size"] == (480, 480)
     assert len(frames) == 6
     assert frames[0] != frames[-1]
+
+
+@pytest.mark.parametrize(("limit", "truncations"), [(None, [30, 61]), (-1, []), (25, [25, 51])])
+def test_the_vector_env_reads_a_time_limit_as_gymnasium_does(limit, truncations):
+    for mode in ("vector_entry_point", "sync"):
+        envs = gym.make_vec("wamprobe/PointMass-v0", 2, mode, max_episode_steps=limit)
+        envs.reset(seed=0)
+        assert [step for step in range(1, 65) if envs.step(np.ones((2, 2)))[3].all()] == truncations
+
+
+@pytest.mark.parametrize("limit", [0, -5, 2.5, "5"])
+def test_the_vector_env_refuses_a_senseless_time_limit(limit):
+    with pytest.raises(wp.WamprobeError, match="max_episode_steps"):
+        gym.make_vec("wamprobe/PointMass-v0", 2, max_episode_steps=limit)
+
+
+def test_the_vector_env_takes_the_seeds_that_gymnasium_does():
+    envs, single = gym.make_vec("wamprobe/PointMass-v0", 3), gym.make("wamprobe/PointMass-v0")
+    assert np.array_equal(envs.reset(seed=np.int64(3))[0], envs.reset(seed=3)[0])
+    first, second = (envs.reset(seed=[1, None, 2**100])[0] for _ in range(2))
+    assert np.array_equal(second[::2], [single.reset(seed=seed)[0] for seed in (1, 2**100)])
+    assert not np.array_equal(first[1], second[1])
+    with pytest.raises(wp.WamprobeError, match="seed must be"):
+        envs.reset(seed=[1, -2, 3])
+    with pytest.raises(wp.WamprobeError, match="reset_mask"):
+        envs.reset(options={"reset_mask": [True]})

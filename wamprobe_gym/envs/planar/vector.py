@@ -19,6 +19,11 @@ from wamprobe_gym.envs.planar.spec import RENDER_SIDE, Observer, action_space_of
 from wamprobe_gym.envs.planar.world import ARRAYS, World, columns
 
 
+def _checked_seed(seed: Any) -> int:
+    # Seeds drawn from a SeedSequence can be 128 bits wide.
+    return require_count("seed", seed, 2**128, lowest=0)
+
+
 class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
     """`num_envs` copies that advance as arrays. An episode that ended restarts on the next step."""
 
@@ -38,7 +43,7 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
             require_choice("render_mode", render_mode, self.metadata["render_modes"])
         self.num_envs = require_count("num_envs", num_envs, 10_000_000)
         self.render_mode = render_mode
-        self._time_limit = max_episode_steps or np.inf
+        self._time_limit = self._steps_allowed(max_episode_steps)
         self._world = self._world_type(arena)
         self._observer = Observer(self._world, obs_type, image_size)
         self.task_spec = task_spec_of(self._world)
@@ -52,6 +57,11 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         self._score = np.zeros(num_envs)
         self._elapsed = np.zeros(num_envs, dtype=np.int64)
         self._ended: Array | None = None
+
+    def _steps_allowed(self, given: int | None) -> float:
+        """As in `gym.make`: None is the task's own limit, and -1 is no limit."""
+        steps = gym.spec(f"wamprobe/{self._world_type.__name__}-v0").max_episode_steps if given is None else given
+        return np.inf if steps == -1 else require_count("max_episode_steps, unless -1,", steps, 2**63 - 1)
 
     @property
     def state(self) -> Array:
@@ -75,19 +85,22 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         return self._observer(self._state.T, self._goal.T), info
 
     def reset(
-        self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """One seed draws all the starts. With a seed for each copy, each starts as a single env would."""
+        """One seed draws all the starts. With a seed for each copy, each first starts as a single env would."""
         uniform = None
-        if seed is None or isinstance(seed, int):
-            super().reset(seed=seed)
-        elif np.shape(seed) == (self.num_envs,):
-            uniform = np.stack([np.random.default_rng(own).random(self._world.layout_draws) for own in seed])
-            self.np_random = np.random.default_rng([len(seed), *seed])
-        else:
-            raise WamprobeError(f"seed must be one int, or one for each of the {self.num_envs} copies")
         options = dict(options or {})
         rows = np.asarray(options.pop("reset_mask", np.ones(self.num_envs)), dtype=bool)
+        if rows.shape != (self.num_envs,):
+            raise WamprobeError(f"reset_mask must have one flag for each of the {self.num_envs} copies")
+        if not isinstance(seed, Sequence | np.ndarray):
+            super().reset(seed=None if seed is None else _checked_seed(seed))
+        elif np.shape(seed) == (self.num_envs,):
+            seeds = [int(self.np_random.integers(2**63)) if own is None else _checked_seed(own) for own in seed]
+            uniform = np.stack([np.random.default_rng(own).random(self._world.layout_draws) for own in seeds])
+            self.np_random = np.random.default_rng([len(seeds), *seeds])
+        else:
+            raise WamprobeError(f"seed must be one int, or one for each of the {self.num_envs} copies")
         self._restart(rows, options, uniform)
         self._ended = self._elapsed >= self._time_limit
         return self._outcome()
