@@ -148,3 +148,19 @@ def test_a_long_reference_horizon_widens_the_arena():
 def test_record_refuses_bad_arguments(arguments, cause):
     with pytest.raises(wp.WamprobeError, match=cause):
         wp.record(POINTMASS, **arguments)
+
+
+def test_a_wrapper_that_would_write_forked_steps_is_refused_with_a_remedy_that_fits(tmp_path):
+    class Monitor(gym.Wrapper):
+        def __init__(self, env, results_writer):
+            super().__init__(env)
+            self.results_writer = results_writer
+
+    with pytest.raises(wp.WamprobeError, match=r"Monitor\(CounterfactualWrapper\(env\)\)"):
+        CounterfactualWrapper(Monitor(gym.make("CartPole-v1"), object()))
+    wp.check_snapshot(Monitor(gym.make("CartPole-v1"), None))
+    forking = CounterfactualWrapper(gym.make(POINTMASS, render_mode="rgb_array"))
+    filmed = gym.wrappers.RecordVideo(forking, str(tmp_path / "videos"))
+    for use in (wp.check_snapshot, wp.record):
+        with pytest.raises(wp.WamprobeError, match="RecordVideo would record forked steps: pass the env without it"):
+            use(filmed)

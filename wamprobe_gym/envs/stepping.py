@@ -17,7 +17,7 @@ from wamprobe_gym.core.starts import Starts
 from wamprobe_gym.core.task import TaskSpec, judge
 from wamprobe_gym.envs.description import StateReader, time_limit_of
 from wamprobe_gym.snapshots.base import journal_of, reseed, reset_restorably
-from wamprobe_gym.snapshots.forking import lift_time_limit, off_screen, require_unfilmed
+from wamprobe_gym.snapshots.forking import lift_time_limit, off_screen, require_unrecorded
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.snapshots.stack import load_snapshot, snapshot
 
@@ -46,7 +46,7 @@ class SteppingSimulator:
     vectorised = False
 
     def __init__(self, env: Env, task: TaskSpec | None = None) -> None:
-        require_unfilmed(env)
+        require_unrecorded(env)
         # A holder, so that a journal can be slipped under a bare env.
         self._holder: gym.Wrapper[Any, Any, Any, Any] = gym.Wrapper(env)
         self._reader = StateReader(env, task)

@@ -11,7 +11,7 @@ from gymnasium import wrappers
 
 from wamprobe_gym.core.errors import SnapshotError, require_count
 from wamprobe_gym.snapshots.base import journal_of, reset_restorably
-from wamprobe_gym.snapshots.forking import off_screen, require_unfilmed
+from wamprobe_gym.snapshots.forking import off_screen, require_unrecorded
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.snapshots.replay import same_but_for_rounding
 from wamprobe_gym.snapshots.stack import load_snapshot, restore, snapshot
@@ -81,7 +81,7 @@ def check_snapshot(env: Env, *, seed: int = 0, steps: int = 8) -> None:
     at once, after other actions, and after a reset. The env is reset in the process.
     """
     require_count("steps", steps, 100_000)
-    require_unfilmed(env)
+    require_unrecorded(env)
     space = deepcopy(env.action_space)
     space.seed(seed)
     holder: gym.Wrapper[Any, Any, Any, Any] = gym.Wrapper(env)

@@ -10,13 +10,13 @@ from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.snapshots.layers import FILMING, Env, layers_of
 
 
-def require_unfilmed(env: Env) -> None:
+def require_unrecorded(env: Env, remedy: str = "pass the env without it") -> None:
+    """Refuse wrappers whose output no restore can take back. `remedy` may use {name}."""
     for layer in layers_of(env):
-        if isinstance(layer, FILMING):
+        # Stable-Baselines3's Monitor has a `results_writer` when it writes a file.
+        if isinstance(layer, FILMING) or vars(layer).get("results_writer") is not None:
             name = type(layer).__name__
-            raise WamprobeError(
-                f"{name} would show forked steps: put it outside, as in {name}(CounterfactualWrapper(env))"
-            )
+            raise WamprobeError(f"{name} would record forked steps: {remedy.format(name=name)}")
 
 
 def lift_time_limit(env: Env) -> None:

@@ -15,7 +15,7 @@ from wamprobe_gym.core.log import BranchLog, concatenate_logs, context_ids, new_
 from wamprobe_gym.core.simulator import Probes
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs import simulators
-from wamprobe_gym.snapshots.forking import require_unfilmed
+from wamprobe_gym.snapshots.forking import require_unrecorded
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.wrappers.history import HistoryWrapper
 
@@ -69,7 +69,7 @@ class MixedLog:
 class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
     """Run other actions from the present state, then go on as if that never happened.
 
-    Forks stop at termination and ignore the time limit. Wrappers that film must go outside this one.
+    Forks stop at termination and ignore the time limit. Wrappers that film or write files must go outside this one.
 
     Args:
         env: Any env with Box or Discrete actions.
@@ -91,7 +91,7 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(
             self, fork_every=fork_every, task=task, history=history, _disable_deepcopy=True
         )
-        require_unfilmed(env)
+        require_unrecorded(env, "put it outside, as in {name}(CounterfactualWrapper(env))")
         for layer in layers_of(env):
             if isinstance(layer, HistoryWrapper):
                 raise WamprobeError(
