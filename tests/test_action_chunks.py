@@ -43,7 +43,7 @@ def test_the_matrix_by_hand():
     expected |= {"prefix_score_3": -(0.5 + 1.5 + 2 * 1.25**0.5) / 4}
     assert result.table.iloc[0][list(expected)].to_dict() == pytest.approx(expected)
     assert "predicts no futures" in reasons(result, "stepper (pace=1)")["state_fde"]
-    assert result.latency[["calls", "peak_memory_bytes"]].values.tolist() == [[3, 2**30]] * 2
+    assert result.latency[["calls", "mean_batch_size", "peak_memory_bytes"]].values.tolist() == [[3, 4, 2**30]] * 2
 
 
 def test_a_success_rate_of_zero_is_not_certain():

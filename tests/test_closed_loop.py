@@ -1,6 +1,7 @@
 import warnings
 from dataclasses import replace
 from itertools import pairwise
+from types import SimpleNamespace
 
 import gymnasium as gym
 import imageio_ffmpeg
@@ -269,3 +270,17 @@ def test_results_are_byte_stable_apart_from_latency_and_resume_from_the_cache(tm
     assert episodes == [6, 6, 6]
     with pytest.warns(UserWarning, match="not cached"):
         wp.evaluate_closed_loop(gliding(), POINTMASS, SMALL, 1, controls=(), cache_dir=tmp_path / "cache")
+
+
+def test_latency_is_the_wait_for_a_decision_however_many_episodes_share_it(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("wamprobe_gym.studies.episodes.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    def act(context, seeds):
+        clock[0] += 0.02
+        return np.zeros((len(context), 1, 2))
+
+    models = [Policy(act, "together"), Policy(act, "alone", batch_size=1)]
+    latency = wp.evaluate_closed_loop(models, POINTMASS, episodes=20, steps=5, controls=[]).latency
+    assert latency[["calls", "mean_batch_size"]].values.tolist() == [[5, 20], [100, 1]]
+    np.testing.assert_allclose(latency[["mean_seconds", "median_seconds", "p95_seconds"]], 0.02)

@@ -141,5 +141,5 @@ def publish(result: Result, folder: Path) -> None:
     paths = result.save(folder)
     blocks = [repr(result), "\n".join(f"Wrote {path}" for path in sorted(paths))]
     if result._latency:
-        blocks.insert(1, f"Latency per decision\n{table_text(latency_table(result._latency))}")
+        blocks.insert(1, f"Latency per batch of decisions\n{table_text(latency_table(result._latency))}")
     typer.echo("\n\n".join(blocks) + "\n")

@@ -94,6 +94,7 @@ class Example(Part):
 class Latency(Part):
     model_id: str
     calls: int
+    mean_batch_size: Number
     mean_seconds: Number
     median_seconds: Number
     p95_seconds: Number
@@ -101,7 +102,7 @@ class Latency(Part):
 
 
 class LatencyDocument(Document):
-    """`latency.json`: seconds per context for each decision. It varies between runs, so it stands apart."""
+    """`latency.json`: seconds per call, for its whole batch. It varies between runs, so it stands apart."""
 
     FORMAT: ClassVar[str] = "wamprobe-gym/latency"
 

@@ -25,6 +25,7 @@ from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.scene import Scene
+from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.models.checks import Answer, require_divisible
 from wamprobe_gym.models.frames import to_model, view_of
 from wamprobe_gym.models.privileged import PrivilegedModel
@@ -72,7 +73,7 @@ class Query:
         self.capabilities: ModelCapabilities = model.capabilities
         self._cache = cache if self.capabilities.revision is not None else None
         self._goal_latent: Array | None = None
-        self.action_seconds: list[float] = []  # per context, for each call of `predict_action`
+        self.action_timings: list[Timing] = []  # of `predict_action`
 
     def goal_latent(self, size: int) -> Array:
         if self._goal_latent is None:
@@ -150,7 +151,7 @@ class Query:
             answer = Answer(self.capabilities, self.scene.ids[rows])
             context, began = self._context_at(rows), time.perf_counter()
             chunk = answer.call(self.model.predict_action, context, seeds=sealed_copy(seeds[rows]))
-            self.action_seconds.append((time.perf_counter() - began) / len(context))
+            self.action_timings.append(Timing(time.perf_counter() - began, len(context)))
             chunk = answer.array("actions", chunk, (len(seeds[rows]), None, *action_shape(space)))
             return {"actions": answer.call(checked_actions, chunk, space, "BH")}
 

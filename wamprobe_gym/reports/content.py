@@ -232,8 +232,11 @@ def latency_table(latency: Sequence[Latency]) -> Table:
         cells = [
             entry.model_id,
             str(entry.calls),
+            figure(entry.mean_batch_size),
             *(figure(seconds and 1000 * seconds) for seconds in times),
             memory,
         ]
         rows.append([Cell(text) for text in cells])
-    return Table("Latency", ["model", "timed", "mean ms", "median ms", "95% ms", "peak GiB"], rows)
+    return Table(
+        "Latency per batch", ["model", "timed", "batch size", "mean ms", "median ms", "95% ms", "peak GiB"], rows
+    )

@@ -16,6 +16,7 @@ from wamprobe_gym.core.log import BranchLog, content_digests, scene_of
 from wamprobe_gym.core.run_format import ModelEntry, RunRecord, Skip
 from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.core.task import MAX_HORIZON, judge, whole_state
+from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.envs.simulators import origin_of
 from wamprobe_gym.evaluators.catalog import Terms, mean_terms, split_id
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES
@@ -43,7 +44,7 @@ _ABSENT = {
 
 class _Measured(NamedTuple):
     terms: Terms
-    seconds: list[float]
+    timings: list[Timing]
     peak_memory: int | None
 
 
@@ -111,7 +112,7 @@ class _RunChunks:
     prefixes: Sequence[int]
     cache: Cache | None
 
-    def _ask(self, model: Any, scene: Scene) -> tuple[Array, list[float]]:
+    def _ask(self, model: Any, scene: Scene) -> tuple[Array, list[Timing]]:
         query = Query(model, scene, self.cache)
         seeds = seeding.seeds(seeding.derive(seeding.text_keys(scene.ids), "chunk"), self.seeds)
         stacked = np.stack([query.act(column) for column in seeds.T], axis=1)
@@ -120,7 +121,7 @@ class _RunChunks:
                 f"model {query.capabilities.model_id!r} gives chunks of {stacked.shape[2]} steps, "
                 f"fewer than the prefix {max(self.prefixes)}"
             )
-        return stacked[:, :, : max(self.prefixes)], query.action_seconds
+        return stacked[:, :, : max(self.prefixes)], query.action_timings
 
     def __call__(self, piece: RecipePiece) -> tuple[ContextTable, dict[str, _Measured]]:
         log: BranchLog = self.recipe.record(piece, self.cache)
@@ -130,11 +131,11 @@ class _RunChunks:
             answers = [
                 (*self._ask(variant, scene), getattr(variant, "peak_memory_bytes", None)) for variant in variants
             ]
-            for setting, (chunks, seconds, memory) in zip(self.settings, answers, strict=True):
+            for setting, (chunks, timings, memory) in zip(self.settings, answers, strict=True):
                 siblings = [other for other, *_ in answers if other is not chunks]
                 metrics = [*_shape_metrics(chunks, siblings), *_prefix_metrics(scene, chunks, self.prefixes)]
                 measured[_label(model, setting)] = _Measured(
-                    {name: mean_terms(values) for name, values in metrics}, seconds, memory
+                    {name: mean_terms(values) for name, values in metrics}, timings, memory
                 )
         return ContextTable(log.ids, log.episodes, log.phases, content_digests(log)), measured
 
@@ -191,7 +192,7 @@ def evaluate_action_chunks(
         )
         skipped += [Skip(model_id=label, metric=metric, reason=reason) for metric, reason in reasons.items()]
         peak = max(filter(None, (piece[label].peak_memory for piece in pieces)), default=None)
-        latency.append(latency_of(label, [seconds for piece in pieces for seconds in piece[label].seconds], peak))
+        latency.append(latency_of(label, [timing for piece in pieces for timing in piece[label].timings], peak))
     run = RunRecord(
         kind="action_chunks",
         settings={

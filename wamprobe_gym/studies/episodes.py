@@ -13,6 +13,7 @@ from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.core.simulator import Simulator, SuiteRequest, Transition
 from wamprobe_gym.core.starts import Starts
 from wamprobe_gym.core.task import judge, whole_state
+from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.evaluators.catalog import ratio
 from wamprobe_gym.wrappers.controller import Controller, Decisions, decision_ids
 
@@ -76,7 +77,7 @@ def play(
 
 class Outcomes(NamedTuple):
     metrics: dict[str, Array]
-    latencies: list[float]  # seconds per episode, for each decision
+    latencies: list[Timing]  # one for each decision
 
 
 def _optimism(step: Step, simulator: Simulator) -> Array:
@@ -98,7 +99,7 @@ def run_episodes(
     for step in play(simulator, controller, starts, seeds, plan):
         rows, now = step.rows, step.transition.starts
         if step.offset == 0:
-            latencies.append(step.seconds / len(rows))
+            latencies.append(Timing(step.seconds, len(rows)))
             calls[rows] += step.decisions.model_calls
             decided[rows] += 1
             optimism[rows] += _optimism(step, simulator) if judged else 0.0

@@ -142,7 +142,7 @@ class Result:
 
     @property
     def latency(self) -> pd.DataFrame:
-        """Seconds per decision, in closed loop and for action chunks. It varies from run to run."""
+        """In closed loop and for action chunks: seconds for a batch of decisions, with its size. It varies by run."""
         return _frame(self._latency, Latency)
 
     def _terms_of(self, model_id: str, metric: str) -> Any:

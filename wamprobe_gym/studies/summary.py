@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.core.run_format import FindingEntry, Interval, Latency, RunRecord, RunSummary, Slice
+from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.evaluators.catalog import CORRECT, QUESTIONS, Terms, split_id
 from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, QUESTION_OF, findings_of, tested_questions
 from wamprobe_gym.evaluators.statistics import Estimate, shown
@@ -114,12 +115,14 @@ def summarise(
     )
 
 
-def latency_of(model_id: str, seconds: Sequence[float], peak_memory: int | None = None) -> Latency:
-    mean = float(np.mean(seconds)) if seconds else None
+def latency_of(model_id: str, timings: Sequence[Timing], peak_memory: int | None = None) -> Latency:
+    seconds = [timing.seconds for timing in timings]
+    mean, batch_size = np.mean(timings, axis=0).tolist() if timings else (None, None)
     median, p95 = np.quantile(seconds, [0.5, 0.95]).tolist() if seconds else (None, None)
     return Latency(
         model_id=model_id,
         calls=len(seconds),
+        mean_batch_size=batch_size,
         mean_seconds=mean,
         median_seconds=median,
         p95_seconds=p95,

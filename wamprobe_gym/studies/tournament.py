@@ -9,6 +9,7 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array, batches, concatenate_nests, stack_nests
 from wamprobe_gym.core.errors import ModelError
+from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.evaluators.catalog import Terms, mean_terms
 from wamprobe_gym.models.query import model_key, uses_frames
 from wamprobe_gym.storage.cache import Cache, cache_key
@@ -77,7 +78,7 @@ class Tournament:
             return self._run(controller, indices)
         keys = [cache_key("episode", known, repr(self.plan), index) for index in indices.tolist()]
         rows = [self.cache.get(key) for key in keys]
-        latencies: list[float] = []
+        latencies: list[Timing] = []
         if len(missing := np.flatnonzero([row is None for row in rows])):
             metrics, latencies = self._run(controller, indices[missing])
             for position, row in enumerate(missing):
