@@ -284,3 +284,12 @@ def test_latency_is_the_wait_for_a_decision_however_many_episodes_share_it(monke
     latency = wp.evaluate_closed_loop(models, POINTMASS, episodes=20, steps=5, controls=[]).latency
     assert latency[["calls", "mean_batch_size"]].values.tolist() == [[5, 20], [100, 1]]
     np.testing.assert_allclose(latency[["mean_seconds", "median_seconds", "p95_seconds"]], 0.02)
+
+
+@pytest.mark.parametrize("profiled_on", [POINTMASS, BLOCKPUSH])
+def test_a_run_records_its_offline_source_and_notes_another_task(profiled_on, tmp_path):
+    offline = wp.evaluate(wp.from_step(lambda states, actions: states, "glide"), profiled_on, contexts=10)
+    loop = wp.evaluate_closed_loop(gliding(), POINTMASS, SMALL, 2, steps=2, controls=[], offline=offline)
+    loop.save(tmp_path)
+    assert offline.fingerprint in (tmp_path / "report.md").read_text()
+    assert (f"offline metrics are from {profiled_on}" in repr(wp.Result.load(tmp_path))) == (profiled_on == BLOCKPUSH)

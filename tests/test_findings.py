@@ -4,7 +4,10 @@ import pytest
 from support import ROOT, TASKS, Model, dynamics, findings
 
 import wamprobe_gym as wp
+from wamprobe_gym.evaluators.statistics import Estimate
 from wamprobe_gym.models.gallery import broken_models
+from wamprobe_gym.reports.terminal import plain_text
+from wamprobe_gym.studies.summary import summarise
 
 NAMED_FAULT = {
     "copy-last-frame": "ignores_action",
@@ -131,3 +134,59 @@ def test_on_slippery_frozen_lake_only_the_true_law_gets_no_finding():
     assert "wrong_effect" in findings(result, "firm-ice")
     assert "ignores_action" in findings(result, "copy-last-frame")
     assert result.table.energy_score["exact"] < result.table.energy_score[["firm-ice", "copy-last-frame"]].min()
+
+
+@pytest.mark.parametrize(
+    ("interval", "contexts", "verdict"),
+    [
+        ((0.70, 0.74), 200, "fails"),
+        ((0.71, 0.76), 200, "inconclusive"),
+        ((0.74, 0.80), 200, "inconclusive"),
+        ((0.76, 0.80), 200, "no fault found"),
+        ((0.71, 0.76), 9, "not tested"),
+    ],
+)
+def test_an_interval_that_spans_a_threshold_is_no_pass(interval, contexts, verdict, challenge):
+    result = wp.evaluate(wp.from_step(dynamics("PointMass")), challenge("PointMass"), by_step=False)
+    estimates = {"model": {"candidate_ranking_pairwise_accuracy": Estimate(np.mean(interval), *interval, contexts)}}
+    summary = summarise(result._run, result._contexts, {}, estimates, result.fingerprint)
+    assert summary.verdicts["model"]["Is the future useful?"] == verdict
+    assert ("model: inconclusive" in plain_text(summary)) == (verdict == "inconclusive")
+    assert ("spans a finding's threshold" in " ".join(summary.notes)) == (verdict == "inconclusive")
+
+
+def test_a_report_warns_where_split_ties_lower_the_correlations(challenge):
+    step = dynamics("BlockPush")
+
+    def nearly(states, actions):
+        following = step(states, actions)
+        following[:, 2:4] += 1e-4 * actions
+        return following
+
+    models = [wp.from_step(step, "exact"), wp.from_step(nearly, "nearly"), Model(standing_still, "still")]
+    result = wp.evaluate(models, challenge("BlockPush", 200), by_step=False)
+    assert result.table.candidate_ranking_pairwise_accuracy["nearly"] > 0.99
+    assert result.table.candidate_ranking_kendall_tau["nearly"] < 0.85
+    assert "Note: For nearly, Spearman's" in repr(result)
+
+
+def standing_still(context, actions, seeds):
+    return {"states": np.broadcast_to(context.state[:, None, None], (*actions.shape[:3], context.state.shape[1]))}
+
+
+def test_a_report_says_that_a_noisy_model_may_need_more_samples(challenge):
+    def shaky(context, actions, seeds):
+        noise = np.stack([np.random.default_rng(seed).normal(0, 0.8, 2) for seed in seeds])
+        return {"states": dynamics_along(context, actions) + noise[:, None, None]}
+
+    def dynamics_along(context, actions):
+        path = [context.state[:, None]]
+        for action in actions.transpose(2, 0, 1, 3):
+            path.append(dynamics("PointMass")(path[-1], action))
+        return np.stack(path[1:], axis=2)
+
+    models = [Model(shaky, "shaky", stochastic=True), Model(standing_still, "still")]
+    few, many = (wp.evaluate(models, challenge("PointMass", 30), samples=count, by_step=False) for count in (8, 128))
+    assert (findings(few, "shaky") >= {"drifts"}, "drifts" in findings(many, "shaky")) == (True, False)
+    assert "Note: For shaky, errors are those of a mean over samples" in repr(few)
+    assert "mean over samples" not in repr(many)

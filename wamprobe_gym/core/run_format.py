@@ -136,7 +136,7 @@ class RunSummary(Document):
     fingerprint: str | None  # null where the run came from WAMProbe 0.1
     results_sha256: str
     findings: list[FindingEntry]
-    verdicts: dict[str, dict[str, Literal["fails", "no fault found", "partly tested", "not tested"]]]
+    verdicts: dict[str, dict[str, Literal["fails", "inconclusive", "no fault found", "partly tested", "not tested"]]]
     notes: list[str]
     intervals: list[Interval]
     by_phase: list[Slice]

@@ -213,6 +213,13 @@ def findings_of(estimates: Estimates, space: str, groups: Sequence[str]) -> list
     return findings
 
 
+def doubtful_questions(estimates: Estimates, space: str, groups: Sequence[str]) -> set[str]:
+    """The questions for which any part of an interval lies past its rule's threshold."""
+    # With its ends swapped, "the whole interval" in each rule reads "any of it".
+    swapped = {name: found._replace(lower=found.upper, upper=found.lower) for name, found in estimates.items()}
+    return {QUESTION_OF[found.finding] for found in findings_of(swapped, space, groups)}
+
+
 def tested_questions(estimates: Estimates, space: str) -> set[str]:
     """The questions for which some rule had enough contexts to be raised."""
     return {rule.question for rule in RULES if space in rule.spaces and _lies(estimates, rule.metric, below=math.inf)}

@@ -31,12 +31,13 @@ def _model_lines(model: ModelFindings, spelled_out: int) -> Iterator[str]:
     """The first `spelled_out` findings as sentences, and the rest by name."""
     gaps = {
         kind: [question for question, verdict in model.verdicts.items() if verdict == kind]
-        for kind in ("partly tested", "not tested")
+        for kind in ("inconclusive", "partly tested", "not tested")
     }
     nothing_tested = len(gaps["not tested"]) == len(model.verdicts)
     rest = ", ".join(name for name, _ in model.findings[spelled_out:])
     if not model.findings:
-        yield f"  {model.model_id}: {'not tested' if nothing_tested else 'no fault found'}"
+        overall = "inconclusive" if gaps["inconclusive"] else "not tested" if nothing_tested else "no fault found"
+        yield f"  {model.model_id}: {overall}"
     elif not spelled_out:
         yield _wrapped(f"{model.model_id}: {rest}", "  ")
     else:

@@ -28,7 +28,7 @@ from wamprobe_gym.storage.cache import open_cache
 from wamprobe_gym.studies.environment import Environment
 from wamprobe_gym.studies.episodes import EpisodePlan, Outcomes
 from wamprobe_gym.studies.lineup import checked_controls, control_lineup, is_oracle
-from wamprobe_gym.studies.loop_analyses import budget_sweep, offline_correlation, with_budgets
+from wamprobe_gym.studies.loop_analyses import budget_sweep, offline_correlation, offline_settings, with_budgets
 from wamprobe_gym.studies.result import Result
 from wamprobe_gym.studies.rows import ContextTable, model_entry
 from wamprobe_gym.studies.scoring import judged_on
@@ -210,7 +210,7 @@ def evaluate_closed_loop(
     terms = _terms(entrants, played)
     run = RunRecord(
         kind="closed_loop",
-        settings=_settings(origin.label, plan, like, added),
+        settings=_settings(origin.label, plan, like, added) | offline_settings(offline),
         libraries=origin.libraries,
         models=[model_entry(each.model, judged_on(each.model.capabilities)) for each in entrants],
         skipped=[*(skip for each in entrants for skip in _skips(each, terms[each.model_id])), *left_out],

@@ -50,6 +50,14 @@ def budget_sweep(
                 )
 
 
+def offline_settings(offline: Result | None) -> dict[str, Any]:
+    """Which open-loop run the correlations rest on."""
+    if offline is None:
+        return {}
+    settings = {f"offline {name}": offline._run.settings.get(name) for name in ("env", "suite")}
+    return settings | {"offline fingerprint": offline.fingerprint}
+
+
 def offline_correlation(offline: Result, terms: Mapping[str, Terms]) -> Iterator[Correlation]:
     table = offline.table
     for metric in table.columns:

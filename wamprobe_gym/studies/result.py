@@ -92,7 +92,10 @@ class Result:
 
     @property
     def per_context(self) -> pd.DataFrame:
-        """One row per model and context (in closed loop, episode), with its phase and each metric."""
+        """One row per model and context (in closed loop, episode), with its phase and each metric.
+
+        A pooled metric, such as `effect_error`, is a ratio of sums, and so not the mean of its column here.
+        """
         import pandas as pd
 
         labels = {
