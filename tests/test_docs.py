@@ -5,6 +5,7 @@ import re
 import pytest
 from support import ROOT
 
+import wamprobe_gym as wp
 from wamprobe_gym.evaluators.catalog import METRICS
 from wamprobe_gym.evaluators.findings import RULES
 
@@ -32,8 +33,20 @@ def test_the_readme(command, capsys):
 
 def test_the_quick_start(command, tmp_path):
     names = run_blocks("docs/index.md")
+    assert len(set(names["branches"].returns)) == 3
     assert names["loop"].table.closed_loop_success[["frozen-block", "oracle-simulator"]].tolist() == [0, 1]
     assert (tmp_path / "runs/frozen-block/predictions.mp4").stat().st_size > 1000
+
+
+def test_the_manuals_policy_class_plays_and_is_filmed(command, tmp_path):
+    class Homing:
+        def predict(self, observations, deterministic):
+            return (4 * (observations[:, 2:] - observations[:, :2])).clip(-1, 1), None
+
+    names = {"wp": wp, "agent": Homing()}
+    exec(next(block for block in blocks("docs/models.md") if "class Agent" in block), names)
+    assert names["loop"].table.closed_loop_success["agent"] == 1
+    assert (tmp_path / "agent.mp4").stat().st_size > 1000
 
 
 def test_the_offline_route(command):

@@ -147,3 +147,9 @@ def test_evaluating_leaves_a_running_episode_alone():
     before = wp.snapshot(env)
     assert wp.evaluate(wp.baselines(env.log), env.log).table.state_fde["oracle-simulator"] == 0
     assert wp.snapshot(env) == before
+
+
+@pytest.mark.parametrize("name", ["BlockPush-v0", "blockpush", "gripper-catch"])
+def test_our_task_named_without_its_namespace_gets_the_ids(name):
+    with pytest.raises(wp.WamprobeError, match=r"choose from .*wamprobe/BlockPush-v0, wamprobe/GripperCatch-v0"):
+        wp.record(name)

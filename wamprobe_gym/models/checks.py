@@ -21,7 +21,8 @@ def capabilities_of(model: Any) -> ModelCapabilities:
     if not isinstance(capabilities, ModelCapabilities):
         raise WamprobeError(
             f"a {type(model).__name__} is not a model: it needs a `capabilities` attribute that is a "
-            "ModelCapabilities; wp.from_step makes a model of a step function"
+            "ModelCapabilities; wp.from_step makes a model of a step function, and a policy needs a small "
+            'class with predict_action: see "Action-chunk models" in the manual'
         )
     if isinstance(model, type):
         raise WamprobeError(f"{model.__name__} is a class: pass an instance, as in {model.__name__}()")

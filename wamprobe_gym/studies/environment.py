@@ -54,8 +54,10 @@ class Environment:
     def env(self) -> Env:
         if not isinstance(self.given, str):
             return self.given
-        if self.given.startswith("wamprobe/"):
-            require_choice("env", self.given, [name for name in gym.registry if name.startswith("wamprobe/")])
+        ours = [name for name in gym.registry if name.startswith("wamprobe/")]
+        means_ours = self.given not in gym.registry and _bare_name(self.given) in map(_bare_name, ours)
+        if means_ours or self.given.startswith("wamprobe/"):
+            require_choice("env", self.given, ours)
         try:
             return gym.make(self.given, **{"disable_env_checker": True, **self.kwargs})
         except WamprobeError:
@@ -101,6 +103,10 @@ class Environment:
         vars(self).pop("simulator", None)
         if (env := vars(self).pop("env", None)) is not None and isinstance(self.given, str):
             env.close()
+
+
+def _bare_name(env_id: str) -> str:
+    return env_id.removeprefix("wamprobe/").removesuffix("-v0").replace("-", "").lower()
 
 
 def piece_size(task: TaskSpec, vectorised: bool) -> int:

@@ -31,7 +31,8 @@ class PlanarEnv(DrawnEnv):
     Args:
         obs_type: `"state"` (a flat float64 Box: the state, then the goal), `"pixels"` or `"pixels_state"`.
         image_size: The side of a pixel observation.
-        arena: Positions are clipped to ± this.
+        arena: Positions are clipped to ± this, and so are starts: in a smaller arena than the default, they can
+            lie on a wall or be solved already.
         render_mode: `"rgb_array"` or `"human"`.
     """
 
@@ -178,6 +179,9 @@ class GripperCatchEnv(PlanarEnv):
     The effector moves first. An attached object stays at the effector while the command is close. Otherwise it
     falls 0.06, not below y = 0; then, if the command is close and it is within 0.075 of the effector, it
     attaches and jumps there. `in contact` equals `attached`.
+
+    An object that has landed can still be picked up. The floor stops only a loose object: the effector can
+    carry it below y = 0, and if released there it is back at y = 0 on that step.
 
     | | |
     |---|---|

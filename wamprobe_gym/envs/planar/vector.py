@@ -95,7 +95,7 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
             raise WamprobeError(f"reset_mask must have one flag for each of the {self.num_envs} copies")
         if not isinstance(seed, Sequence | np.ndarray):
             super().reset(seed=None if seed is None else _checked_seed(seed))
-        elif np.shape(seed) == (self.num_envs,):
+        elif len(seed) == self.num_envs:
             seeds = [int(self.np_random.integers(2**63)) if own is None else _checked_seed(own) for own in seed]
             uniform = np.stack([np.random.default_rng(own).random(self._world.layout_draws) for own in seeds])
             self.np_random = np.random.default_rng([len(seeds), *seeds])
