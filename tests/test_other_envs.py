@@ -153,3 +153,10 @@ def test_evaluating_leaves_a_running_episode_alone():
 def test_our_task_named_without_its_namespace_gets_the_ids(name):
     with pytest.raises(wp.WamprobeError, match=r"choose from .*wamprobe/BlockPush-v0, wamprobe/GripperCatch-v0"):
         wp.record(name)
+
+
+@pytest.mark.filterwarnings("ignore:.*latest versioned environment")
+def test_a_users_env_may_share_a_name_with_ours(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("BlockPush-v0", gym.spec("CartPole-v1").entry_point, max_episode_steps=50)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    assert wp.record("BlockPush", contexts=2).states.shape[-1] == 4

@@ -55,8 +55,7 @@ class Environment:
         if not isinstance(self.given, str):
             return self.given
         ours = [name for name in gym.registry if name.startswith("wamprobe/")]
-        means_ours = self.given not in gym.registry and _bare_name(self.given) in map(_bare_name, ours)
-        if means_ours or self.given.startswith("wamprobe/"):
+        if self.given.startswith("wamprobe/"):
             require_choice("env", self.given, ours)
         try:
             return gym.make(self.given, **{"disable_env_checker": True, **self.kwargs})
@@ -65,6 +64,8 @@ class Environment:
         except (gym.error.DependencyNotInstalled, ImportError) as error:
             raise MissingDependencyError(f"can't make the env {self.given!r}: {one_line(error)}") from error
         except (gym.error.Error, TypeError, ValueError, OSError) as error:
+            if isinstance(error, gym.error.UnregisteredEnv) and _bare_name(self.given) in map(_bare_name, ours):
+                require_choice("env", self.given, ours)
             raise WamprobeError(f"can't make the env {self.given!r}: {one_line(error)}") from error
 
     @cached_property
