@@ -9,6 +9,7 @@ from wamprobe_gym.models.gallery import broken_models
 from wamprobe_gym.reports.terminal import plain_text
 from wamprobe_gym.studies.summary import summarise
 
+STILL = wp.from_step(lambda states, actions: states, "still")
 NAMED_FAULT = {
     "copy-last-frame": "ignores_action",
     "wrong-direction": "reversed",
@@ -163,29 +164,21 @@ def test_a_report_warns_where_split_ties_lower_the_correlations(challenge):
         following[:, 2:4] += 1e-4 * actions
         return following
 
-    models = [wp.from_step(step, "exact"), wp.from_step(nearly, "nearly"), Model(standing_still, "still")]
+    models = [wp.from_step(step, "exact"), wp.from_step(nearly, "nearly"), STILL]
     result = wp.evaluate(models, challenge("BlockPush", 200), by_step=False)
     assert result.table.candidate_ranking_pairwise_accuracy["nearly"] > 0.99
     assert result.table.candidate_ranking_kendall_tau["nearly"] < 0.85
     assert "Note: For nearly, Spearman's" in repr(result)
 
 
-def standing_still(context, actions, seeds):
-    return {"states": np.broadcast_to(context.state[:, None, None], (*actions.shape[:3], context.state.shape[1]))}
-
-
 def test_a_report_says_that_a_noisy_model_may_need_more_samples(challenge):
+    exact = wp.from_step(dynamics("PointMass"))
+
     def shaky(context, actions, seeds):
         noise = np.stack([np.random.default_rng(seed).normal(0, 0.8, 2) for seed in seeds])
-        return {"states": dynamics_along(context, actions) + noise[:, None, None]}
+        return {"states": exact.predict_future(context, actions, seeds=seeds).states + noise[:, None, None]}
 
-    def dynamics_along(context, actions):
-        path = [context.state[:, None]]
-        for action in actions.transpose(2, 0, 1, 3):
-            path.append(dynamics("PointMass")(path[-1], action))
-        return np.stack(path[1:], axis=2)
-
-    models = [Model(shaky, "shaky", stochastic=True), Model(standing_still, "still")]
+    models = [Model(shaky, "shaky", stochastic=True), STILL]
     few, many = (wp.evaluate(models, challenge("PointMass", 30), samples=count, by_step=False) for count in (8, 128))
     assert (findings(few, "shaky") >= {"drifts"}, "drifts" in findings(many, "shaky")) == (True, False)
     assert "Note: For shaky, errors are those of a mean over samples" in repr(few)

@@ -6,6 +6,7 @@ import numpy as np
 
 from wamprobe_gym.core.run_format import FindingEntry, RunRecord
 from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, Estimates
+from wamprobe_gym.reports.content import listed
 from wamprobe_gym.studies.rows import ContextTable
 
 _NOTABLE_TIE_PENALTY = 0.05
@@ -42,8 +43,7 @@ def run_caveats(run: RunRecord, contexts: ContextTable, fingerprint: str | None)
         yield f"The correlations with offline metrics rest on {compared} models, and say little with fewer than ten."
     profiled = run.settings.get("offline env")
     if profiled is not None and profiled != run.settings["env"]:
-        tasks = ", ".join(profiled) if isinstance(profiled, list) else profiled
-        yield f"The offline metrics are from {tasks}, and the returns from {run.settings['env']}."
+        yield f"The offline metrics are from {listed(profiled)}, and the returns from {run.settings['env']}."
     if by_goal_image := [model.model_id for model in run.models if model.ranked_by_goal_image]:
         yield (
             f"For {', '.join(by_goal_image)}, branches are valued by their distance to the goal image. That "
