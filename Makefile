@@ -25,6 +25,7 @@ docs: .venv/.lint
 docs-assets: .venv-heavy/.ready
 	$(HEAVY)/python -m wamprobe_gym.studies.schemas docs/schemas
 	$(HEAVY)/python docs/make_pictures.py
+	$(HEAVY)/python tests/interface.py > tests/public_interface.txt
 
 # After the tests have run with coverage on, as .ci/run does.
 coverage:
