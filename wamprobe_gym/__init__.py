@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from wamprobe_gym.studies.scorecard import Scorecard, scorecard
     from wamprobe_gym.studies.videos import render_video
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ActionPredictorAdapter",
