@@ -6,13 +6,19 @@ from typing import Any
 
 import pandas as pd
 
-from wamprobe_gym.storage.atomic import StrPath, write_files
+from wamprobe_gym.storage.atomic import StrPath, require_writable_folder, write_files
 from wamprobe_gym.storage.documents import json_bytes
 from wamprobe_gym.storage.replacing import require_replaceable
 from wamprobe_gym.studies.scorecard import names
 from wamprobe_gym.studies.scorecard.records import Score
 
 FLAT_FILE, TABLE_FILE = "world_in_world_metrics.json", "raw_metric_table.jsonl"
+_CARD_FILE = "scorecard.json"
+
+
+def require_output_folder(folder: Path) -> None:
+    require_writable_folder(folder)
+    require_replaceable(folder, "a scorecard", {TABLE_FILE: '"metric_id"', _CARD_FILE: '"benchmark_id"'}, [FLAT_FILE])
 
 
 def _encodable(value: Any) -> Any:
@@ -38,6 +44,22 @@ def _row(metric: str, score: Score | None, reason: str) -> dict[str, Any]:
         "source": score and score.source,
         "components": (score.components if score else {}) | ({"leaderboard_comparable": False} if own_run else {}),
         "reason": None if score else reason,
+    }
+
+
+def _provenance(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Where the scores come from, under the keys that WorldFoundry's validator and reports look for."""
+    read = [row for row in rows if row["available"] and "of" not in row["components"]]
+    models = [row["components"]["model_id"] for row in read if "model_id" in row["components"]]
+    own = [row["metric_id"] for row in rows if row["components"].get("leaderboard_comparable") is False]
+    reasons = ["The scores were read from results; none of World-in-World's tasks was run."]
+    if own:
+        reasons.append(f"Not comparable with the World-in-World leaderboard: {', '.join(own)}.")
+    return {
+        "dataset": {"sources": list(dict.fromkeys(row["source"] for row in read))},
+        "model": {"model_id": models[0]} if models else {},
+        "generation": {},
+        "eligibility": {"leaderboard_valid": False, "leaderboard_eligible": False, "reasons": reasons},
     }
 
 
@@ -71,7 +93,9 @@ class Scorecard:
         """Write `world_in_world_metrics.json`, `raw_metric_table.jsonl` and `scorecard.json` to a folder, or none."""
         flat = {row["metric_id"]: row["score"] for row in self._rows if row["available"]}
         card = {
+            "schema_version": "worldfoundry-scorecard",
             "benchmark": {"benchmark_id": "world-in-world", "name": "World-in-World"},
+            **_provenance(self._rows),
             "metrics": {
                 "leaderboard": flat,
                 "per_metric": {row["metric_id"]: row for row in self._rows},
@@ -80,15 +104,15 @@ class Scorecard:
             "run": {"status": "succeeded"},
             "leaderboard_valid": False,
             "coverage": {"videos": self._videos},
+            "artifacts": {"metrics": FLAT_FILE, "raw_metric_table": TABLE_FILE, "scorecard": _CARD_FILE},
             "notes": self.notes,
         }
         files = {
             FLAT_FILE: json_bytes(flat, indent=True),
             TABLE_FILE: b"".join(map(json_bytes, self._rows)),
-            "scorecard.json": json_bytes(card, indent=True),
+            _CARD_FILE: json_bytes(card, indent=True),
         }
-        marks = {TABLE_FILE: '"metric_id"', "scorecard.json": '"benchmark_id"'}
-        require_replaceable(Path(path), "a scorecard", marks, files)
+        require_output_folder(Path(path))
         return write_files(Path(path), files)
 
     def __repr__(self) -> str:

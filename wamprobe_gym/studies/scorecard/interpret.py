@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from wamprobe_gym.core.errors import WamprobeError
-from wamprobe_gym.studies.scorecard import names, numbers
+from wamprobe_gym.studies.scorecard import names, numbers, partial
 from wamprobe_gym.studies.scorecard.episodes import Episodes
 from wamprobe_gym.studies.scorecard.records import Entry, Options, Reading, Score, Sheet, shown
 
@@ -34,7 +34,15 @@ def interpret(sheet: Sheet, options: Options, reading: Reading) -> None:
         if len(by_key.get(name, ())) == 1
     }
     scores = _from_counts(counts, sheet.source)
-    if episodes.has_outcomes():
+    # Each task numbers its episodes from 1, and the aggregator keeps one episode for each number.
+    tasks = partial.manipulation_tasks(sheet, by_key, reading.notes)
+    collided = tasks > 1 and 0 < len(episodes.rows) < (counts.get("totalnumtasks") or 0)
+    if collided:
+        reading.notes.append(
+            f"{sheet.source}: its tasks share episode keys, so the details keep only {len(episodes.rows)} of "
+            f"{counts['totalnumtasks']:g} episodes, and were not used."
+        )
+    elif episodes.has_outcomes():
         task = task or next((name for name, own in names.TASKS.items() if set(own) & set(stated)), None)
         if task is None:
             raise WamprobeError(
@@ -61,7 +69,8 @@ def interpret(sheet: Sheet, options: Options, reading: Reading) -> None:
         extra = ({"task": task} if task else {}) | ({"video_quality": video} if video else {})
         extra |= {"model_id": sheet.model} if sheet.model else {}
         reading.scores.append((metric, replace(score, components=score.components | extra)))
-    reading.episode_ids += sheet.episodes
+    if not collided:
+        reading.episode_ids += sheet.episodes
 
 
 def _task(sheet: Sheet, options: Options, present: set[str], episodes: Episodes) -> str | None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -10,7 +11,7 @@ from typing import Any
 from wamprobe_gym.core.errors import WamprobeError, require_choice
 from wamprobe_gym.storage.atomic import StrPath, explained
 from wamprobe_gym.studies.result import Result
-from wamprobe_gym.studies.scorecard import names
+from wamprobe_gym.studies.scorecard import names, partial
 from wamprobe_gym.studies.scorecard.card import FLAT_FILE, TABLE_FILE, Scorecard
 from wamprobe_gym.studies.scorecard.files import json_values, read_result_text, sheets_of
 from wamprobe_gym.studies.scorecard.interpret import interpret
@@ -19,7 +20,7 @@ from wamprobe_gym.studies.scorecard.records import Options, Reading, Score, show
 from wamprobe_gym.studies.scorecard.videos import coverage, prompt_of_episode, read_prompts, video_ids
 
 # A run folder's summary comes before the flat file that an earlier scorecard may have left beside it.
-_IN_A_FOLDER = ("metrics.json", "metrics.jsonl", "summary.json", FLAT_FILE)
+_IN_A_FOLDER = ("metrics.json", "metrics.jsonl", partial.OVERALL_FILE, "summary.json", FLAT_FILE)
 
 
 def scorecard(
@@ -75,7 +76,14 @@ def scorecard(
     if prompts is not None:
         expected = read_prompts(Path(prompts))
     elif found or videos is not None:
-        expected = {prompt_of_episode(episode) for reading in readings for episode in reading.episode_ids}
+        episodes = {episode for reading in readings for episode in reading.episode_ids}
+        uses = Counter(map(prompt_of_episode, episodes))
+        expected = set(uses)
+        if repeated := [prompt for prompt, count in uses.items() if count > 1]:
+            notes.append(
+                f"Episodes of different tasks share {len(repeated)} of the prompt ids, such as "
+                f"{shown(min(repeated))}, so one video counts for all of them: check each task's videos alone."
+            )
         if not expected:
             notes.append("No prompt ids are known to match the videos with: list them with --prompts.")
     if missing := expected - found:
@@ -114,12 +122,16 @@ def _read_path(path: Path, options: Options) -> Reading:
     with explained("read", path):
         if path.is_dir():
             present = [path / name for name in _IN_A_FOLDER if (path / name).is_file()]
+            if not present and any(_is_a_task(folder) for folder in path.iterdir()):
+                raise WamprobeError(f"{path} holds only each manipulation task's own summary: {partial.AGGREGATE}")
             if not present:
                 raise WamprobeError(f"{path} holds none of {', '.join(_IN_A_FOLDER)}: name the result file")
             path = present[0]
             notes = [f"{other} was not read, since {path.name} comes first." for other in present[1:]]
     text = read_result_text(path)
+    partial.refuse_progress_text(text, str(path))
     values = json_values(text, str(path))
+    partial.refuse_progress_rows(values or [], str(path))
     if values and _is_our_run(values[0]):
         return read_run(Result.load(path), str(path.parent), options)
     reading = Reading(notes=notes)
@@ -129,6 +141,11 @@ def _read_path(path: Path, options: Options) -> Reading:
         values = json_values(read_result_text(table), str(table))
     keep_marks(reading, values or [])
     return reading
+
+
+def _is_a_task(folder: Path) -> bool:
+    """A manipulation task keeps its episodes in `results`, which tells it from one of our run folders."""
+    return os.path.isfile(folder / "summary.json") and os.path.isdir(folder / "results")
 
 
 def _is_our_run(body: Any) -> bool:
