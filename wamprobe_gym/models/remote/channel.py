@@ -13,7 +13,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.sync.client import ClientConnection, connect
 
 from wamprobe_gym.core.errors import ModelError, one_line
-from wamprobe_gym.models.remote.server import KEY_VARIABLE, is_loopback, pack, require_key, unpack
+from wamprobe_gym.models.remote.server import KEY_VARIABLE, error_line, is_loopback, pack, require_key, unpack
 
 MAX_REPLY_BYTES = 2**31 - 1
 OPEN_SECONDS = 30.0
@@ -155,8 +155,8 @@ class Channel:
 
     def _decode(self, data: str | bytes) -> dict[str, Any]:
         if isinstance(data, str):
-            # openpi sends a whole traceback, whose last line says what happened.
-            raise self.error(f"reported an error: {printable(data.strip().rpartition(chr(10))[2])}")
+            # openpi sends a whole traceback.
+            raise self.error(f"reported an error: {printable(error_line(data))}")
         try:
             return unpack(data)
         except ValueError as error:

@@ -18,9 +18,11 @@ import ipaddress
 import logging
 import os
 import queue
+import re
 import socket
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any
@@ -41,6 +43,37 @@ METHODS = ("predict_future", "predict_action", "encode", "with_settings", "infer
 OUTPUTS = ("states", "frames", "latents", "rewards", "terminated", "scores")
 
 log = logging.getLogger("wamprobe_gym.server")
+
+_CHAIN = re.compile(r"^(?:The above exception was the direct|During handling of the above exception).*:$", re.M)
+_GROUP_MARGIN = re.compile(r"^ +(?:\| ?|\+[-+].*|\+ )", re.M)
+_HEADER = re.compile(r"^(?:\w+ ){0,2}Traceback \(most recent call last\):$", re.M)
+_FRAME = re.compile(r"^  (?:File |\[Previous line repeated ).*(?:\n(?:    .*)?$)*", re.M)
+# JAX's remark on its hidden frames: a note since Python 3.11, and before that a cause.
+_JAX_REMARK = re.compile(r"^(?:-+\n|[\w.]+: )?For simplicity, JAX has removed .*", re.M)
+
+
+def _shortened(text: str, limit: int) -> str:
+    """Both ends stay: an error that quotes another's traceback has the cause last."""
+    return text if len(text) <= limit else f"{text[: limit * 3 // 5]} ... {text[5 - limit * 2 // 5 :]}"
+
+
+def error_line(text: str) -> str:
+    """A traceback without its frames: the exception with its notes, then the first of its chain, if any."""
+    errors = []
+    for part in _CHAIN.split(text.replace("\r\n", "\n")):
+        if "+ Exception Group Traceback" in part or "+-+-" in part:
+            part = _GROUP_MARGIN.sub("", part)
+        for noise in (_CHAIN, _HEADER, _FRAME, _JAX_REMARK):
+            part = noise.sub("", part)
+        if part.strip():
+            errors.append(" ".join(part.split()))
+    if not errors:
+        return "(no message)"
+    first, last = errors[0], errors[-1]
+    if (first.partition(": ")[2] or first) in last:
+        return _shortened(last, 500)
+    cause = f" (after {_shortened(first, 240)})"
+    return _shortened(last, 500 - len(cause)) + cause
 
 
 def _checked(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -203,10 +236,10 @@ class Server:
     def _reply(self, data: bytes) -> bytes | str:
         try:
             return pack(self._answer(unpack(data)))
-        except Exception as error:
+        except Exception:
             # The traceback stays here: it shows the server's paths and code.
             log.exception("a request failed")
-            return f"{type(error).__name__}: {' '.join(str(error).split())}".encode(errors="replace").decode()
+            return error_line(traceback.format_exc()).encode(errors="replace").decode()
 
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
         method = request.get(METHOD, "infer")
