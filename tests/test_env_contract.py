@@ -120,3 +120,16 @@ def test_human_mode_shows_the_frame(env_id):
     offscreen = gym.make(env_id, render_mode="rgb_array")
     offscreen.reset(seed=0)
     assert np.array_equal(shown, offscreen.render())
+
+
+def test_a_masked_reset_reports_as_gymnasiums_own_vector_env_does(env_id):
+    mask, infos = np.array([True, False, True]), []
+    for mode in ("vector_entry_point", "sync"):
+        envs = gym.make_vec(env_id, 3, vectorization_mode=mode)
+        assert envs.reset(seed=[0, 1, 2])[1]["_is_success"].all()
+        infos.append(envs.reset(seed=[3, 4, 5], options={"reset_mask": mask})[1])
+        assert envs.step(np.zeros(envs.action_space.shape))[-1]["_is_success"].all()
+    np.testing.assert_equal(*infos)
+    assert infos[0]["_is_success"].tolist() == [True, False, True]
+    with pytest.raises(gym.error.ResetNeeded):
+        gym.make_vec(env_id, 3).reset(options={"reset_mask": mask})

@@ -78,10 +78,13 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         state, goal = chosen_starts(self._world, draws, options)
         self._state[:, rows], self._goal[:, rows], self._elapsed[rows] = state.T, goal.T, 0
 
-    def _outcome(self) -> tuple[Any, dict[str, Any]]:
+    def _outcome(self, rows: Array | None = None) -> tuple[Any, dict[str, Any]]:
         self._score = self._world.score(ARRAYS, self._state, self._goal)
         success = self._world.success(ARRAYS, self._state, self._goal)
         info = {"is_success": success, "_is_success": np.ones(self.num_envs, dtype=bool)}
+        if rows is not None:
+            # As in Gymnasium's own, a copy that was not reset reports nothing.
+            info = {name: flags & rows for name, flags in info.items()}
         return self._observer(self._state.T, self._goal.T), info
 
     def reset(
@@ -93,6 +96,8 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         rows = np.asarray(options.pop("reset_mask", np.ones(self.num_envs)), dtype=bool)
         if rows.shape != (self.num_envs,):
             raise WamprobeError(f"reset_mask must have one flag for each of the {self.num_envs} copies")
+        if self._ended is None and not rows.all():
+            raise gym.error.ResetNeeded("reset every copy once before resetting some with reset_mask")
         if not isinstance(seed, Sequence | np.ndarray):
             super().reset(seed=None if seed is None else _checked_seed(seed))
         elif len(seed) == self.num_envs:
@@ -103,7 +108,7 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
             raise WamprobeError(f"seed must be one int, or one for each of the {self.num_envs} copies")
         self._restart(rows, options, uniform)
         self._ended = self._elapsed >= self._time_limit
-        return self._outcome()
+        return self._outcome(rows)
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
         if self._ended is None:
