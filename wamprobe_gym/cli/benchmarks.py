@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +22,19 @@ BENCHMARKS = {
 }
 # What WAMProbe 0.1's studies mean by "all".
 MANIPULATION = ("blockpush", "gripper-catch")
+_MAX_DEPTH = 32
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|[\[\]{}]')
+
+
+def require_shallow(flag: str, text: str) -> None:
+    """Catching the parser's RecursionError wouldn't do: what it can just read overflows when copied or stored."""
+    steps = ((token in "[{") - (token in "]}") for token in _STRING_OR_BRACKET.findall(text))
+    if max(accumulate(steps), default=0) > _MAX_DEPTH:
+        raise WamprobeError(f"{flag} is nested too deeply: the limit is {_MAX_DEPTH} levels")
 
 
 def _parsed_kwargs(text: str | None) -> dict[str, Any]:
+    require_shallow("--env-kwargs", text or "")
     try:
         kwargs = json.loads(text or "{}")
     except ValueError:

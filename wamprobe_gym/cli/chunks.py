@@ -15,11 +15,14 @@ from wamprobe_gym.core.errors import WamprobeError
 
 
 def _setting(text: str) -> dict[str, Any]:
+    from wamprobe_gym.cli.benchmarks import require_shallow
+
     setting = {}
     for part in text.split(","):
         name, equals, value = (piece.strip() for piece in part.partition("="))
         if not equals or not name.isidentifier():
             raise WamprobeError(f"--setting takes NAME=VALUE, once for each value, not {text!r}")
+        require_shallow(f"--setting {name}", value)
         setting[name] = value
         with suppress(ValueError):
             setting[name] = json.loads(value)
