@@ -2,6 +2,7 @@ import gc
 import io
 import pickle
 import re
+import tomllib
 import zipfile
 from dataclasses import replace
 from fractions import Fraction
@@ -178,3 +179,14 @@ def test_memory_stays_flat_over_a_thousand_resets_and_forks(shared):
             before = resident_megabytes()
         simulator.rollout(simulator.reset(np.array([seed]), 1), actions)
     assert resident_megabytes() - before < 3
+
+
+@pytest.mark.parametrize("package", ["mujoco", "robosuite", "hf-libero"])
+def test_another_version_than_the_pinned_one_warns(monkeypatch, package):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    pins = dict(line.split("==") for line in project["optional-dependencies"]["libero"] if "==" in line)
+    monkeypatch.setattr("wamprobe_gym.envs.libero.install.installed_version", (pins | {package: "9.9"}).get)
+    with pytest.warns(UserWarning, match="pinned") as caught:
+        make("goal-task0")
+    (message,) = (str(warning.message) for warning in caught if "pinned" in str(warning.message))
+    assert f"{package} {pins[package]}, but 9.9 is installed" in message

@@ -9,7 +9,7 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.envs.libero.geometry import rotate
-from wamprobe_gym.envs.libero.gl import GLContext, no_gl
+from wamprobe_gym.envs.libero.gl import GLContext, is_inherited, no_gl
 from wamprobe_gym.envs.libero.scene import Scene
 
 _MODEL_CAMERAS = {"agentview": "agentview", "wrist": "robot0_eye_in_hand"}
@@ -17,6 +17,8 @@ _MAX_GEOMS = 2000
 
 
 def _release(gl: GLContext, resources: Any) -> None:
+    if is_inherited():
+        return  # the context is the parent's
     with gl.current():
         resources.free()
     gl.free()

@@ -16,7 +16,8 @@ from wamprobe_gym.core.model import MAX_IMAGE_SIDE
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.libero.controls import RATE
 from wamprobe_gym.envs.libero.files import load_task_files
-from wamprobe_gym.envs.libero.install import load_libero
+from wamprobe_gym.envs.libero.gl import known_to_open, refuse_inherited
+from wamprobe_gym.envs.libero.install import load_libero, warn_if_not_pinned
 from wamprobe_gym.envs.libero.spec import completed
 from wamprobe_gym.envs.libero.tasks import DEFAULT_TASK, PINNED_TASKS, find_task
 from wamprobe_gym.envs.rendering import DrawnEnv
@@ -95,13 +96,15 @@ class LiberoEnv(DrawnEnv):
         self._snapshot_settings = {"task": chosen.key, "stepper": stepper}
 
         files = load_task_files(chosen)
+        warn_if_not_pinned()
         load_libero()
         from wamprobe_gym.envs.libero.world import World
 
         self._world: World = World(files, fast_step=stepper == "fast", fast_render=render_quality == "fast")
         self._init_states = len(files.init_states)
         self._has_reset = False
-        if obs_type != "state" or render_mode is not None:
+        self._draws = obs_type != "state" or render_mode is not None
+        if self._draws and not known_to_open():
             self._world.cameras()  # so that a lack of GL shows now, and not in the middle of a run
 
         self.task_spec = completed(replace(self._world.layout.describe(), instruction=files.instruction), chosen)
@@ -149,6 +152,9 @@ class LiberoEnv(DrawnEnv):
         return self._running().fixtures.copy()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if self._draws:
+            # Not on creation: Gymnasium hands a worker's error to the parent only from here on.
+            refuse_inherited()
         for name in options or {}:
             require_choice("reset option", name, ["init_state"])
         if (named := (options or {}).get("init_state")) is not None:

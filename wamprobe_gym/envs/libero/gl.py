@@ -2,16 +2,58 @@
 
 MuJoCo frees textures in whichever context is current, so a context left current can be damaged by the
 clean-up of any other renderer in the process, and would damage theirs.
+
+A driver's threads don't survive a fork, and the child then waits for them for ever. So nothing is opened before
+the first frame, and a process that was forked after that refuses to draw.
 """
 
+import functools
 import os
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from wamprobe_gym.core.errors import MissingDependencyError, one_line
+from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError, one_line
+
+# Other renderers in this process keep their EGL display in one of these.
+_DISPLAY_MODULES = ("mujoco.egl", "robosuite.renderers.context.egl_context", "dm_control._render.pyopengl.egl_renderer")
+_TRIAL = """
+import importlib, os, sys, mujoco
+context = importlib.import_module("mujoco." + sys.argv[1]).GLContext(8, 8)
+context.make_current()
+mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), mujoco.mjtFontScale.mjFONTSCALE_50)
+os._exit(0)
+"""
+_TRIAL_SECONDS = 60
+_opened = _inherited = False
+
+
+def _in_use() -> bool:
+    return _opened or any(getattr(sys.modules.get(name), "EGL_DISPLAY", None) for name in _DISPLAY_MODULES)
+
+
+def _after_fork() -> None:
+    global _inherited
+    _inherited = _in_use()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def is_inherited() -> bool:
+    return _inherited
+
+
+def refuse_inherited() -> None:
+    if _inherited:
+        raise WamprobeError(
+            "this process was forked from one that had already used OpenGL, and can't draw: give gym.make_vec "
+            "vector_kwargs={'context': 'spawn'}, or start the workers before the first frame is drawn"
+        )
 
 
 def _backend() -> str:
@@ -32,8 +74,30 @@ def no_gl(backend: str, error: Exception) -> MissingDependencyError:
     )
 
 
+@functools.cache
+def _opens_in_another_process(backend: str) -> bool:
+    command = [sys.executable, "-P", "-c", _TRIAL, backend]
+    try:
+        trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TRIAL_SECONDS)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return trial.returncode == 0
+
+
+def known_to_open() -> bool:
+    """Whether there is GL, found without starting a driver in this process."""
+    backend = _backend()
+    try:
+        import_module(f"mujoco.{backend}")
+    except Exception as error:
+        raise no_gl(backend, error) from error
+    return _in_use() or _opens_in_another_process(backend)
+
+
 class GLContext:
     def __init__(self, width: int, height: int) -> None:
+        global _opened
+        refuse_inherited()
         self.backend = _backend()
         try:
             module = import_module(f"mujoco.{self.backend}")
@@ -45,6 +109,7 @@ class GLContext:
         except Exception as error:
             # A missing library shows as anything from an AttributeError to a GL error.
             raise no_gl(self.backend, error) from error
+        _opened = True
 
     @contextmanager
     def _previous_kept(self) -> Iterator[None]:
@@ -65,6 +130,7 @@ class GLContext:
 
     @contextmanager
     def current(self) -> Iterator[None]:
+        refuse_inherited()
         with self._previous_kept():
             self._context.make_current()
             yield

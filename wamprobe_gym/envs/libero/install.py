@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from wamprobe_gym.core.errors import MissingDependencyError, one_line
+from wamprobe_gym.core.versions import installed_version
 
 ASSETS_VARIABLE = "WAMPROBE_LIBERO_ASSETS"
 _ASSET_FOLDERS = (
@@ -22,6 +23,7 @@ _ASSET_FOLDERS = (
     *("textures", "turbosquid_objects"),
 )
 _INSTALL = "in a clone of wamprobe-gym, run: pip install '.[libero]'"
+_PINNED = {"mujoco": "3.3.2", "robosuite": "1.4.0", "hf-libero": "0.1.6"}
 _IMPORTING = threading.Lock()
 
 
@@ -53,6 +55,16 @@ def assets_folder() -> Path:
         f"lerobot/libero-assets --repo-type dataset --local-dir {places[-1]}`, or set {ASSETS_VARIABLE} to a "
         "folder that holds them"
     )
+
+
+def warn_if_not_pinned() -> None:
+    for package, pinned in _PINNED.items():
+        if (found := installed_version(package)) not in (None, pinned):
+            warnings.warn(
+                f"LIBERO is pinned to {package} {pinned}, but {found} is installed, so motion, frames and success "
+                f"rates may differ from the benchmark's: pip install {package}=={pinned}",
+                stacklevel=2,
+            )
 
 
 def load_libero() -> Any:
