@@ -11,7 +11,7 @@ import typer
 
 from wamprobe_gym.cli import build_app
 from wamprobe_gym.evaluators.catalog import METRICS
-from wamprobe_gym.evaluators.findings import RULES
+from wamprobe_gym.evaluators.findings import QUESTION_OF
 
 MODULES = ("wamprobe_gym", "wamprobe_gym.models", "wamprobe_gym.planners", "wamprobe_gym.wrappers")
 NOT_BUILT_BY_USERS = {"BranchLog", "Result", "Scorecard", "Snapshot", "Branches", "Decision"}
@@ -62,7 +62,7 @@ def interface():
             default = "" if parameter.default is None else f"={parameter.default}"
             yield f"wamprobe-gym {name} {' '.join(parameter.opts).lower()}{default}"
     yield from (f"metric {name}" for name in METRICS)
-    yield from (f"finding {rule.finding}" for rule in RULES)
+    yield from (f"finding {name}" for name in QUESTION_OF)
 
 
 def _parameters(line):

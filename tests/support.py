@@ -86,3 +86,23 @@ def trace(env, actions):
 def sampled(env, count, seed=0):
     env.action_space.seed(seed)
     return [env.action_space.sample() for _ in range(count)]
+
+
+class Walk(gym.Env):
+    """Moves 0.1 × the action, and earns its position. Full speed ahead costs `crash`."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = gym.spaces.Box(-1, 1, (1,), np.float64)
+
+    def __init__(self, noise_from=1000, crash=0.0, config=None):
+        self.noise_from, self.crash = noise_from, crash
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.t = float(self.np_random.normal()), 0
+        return np.array([self.x]), {}
+
+    def step(self, action):
+        self.t += 1
+        self.x += 0.1 * float(action[0]) + (0.2 * self.np_random.normal() if self.t >= self.noise_from else 0)
+        return np.array([self.x]), self.x - self.crash * float(action[0] == 1), False, False, {}

@@ -1,7 +1,6 @@
 import warnings
 from dataclasses import replace
 from itertools import pairwise
-from types import SimpleNamespace
 
 import gymnasium as gym
 import imageio_ffmpeg
@@ -100,7 +99,8 @@ def test_planners_are_seeded_bounded_batched_and_independent_of_other_episodes(p
 
     many = play(12)
     assert set(batches) == {12}
-    assert many.table.model_calls.item() == len(batches)
+    # The first question is asked twice, to see that the model is deterministic.
+    assert many.table.model_calls.item() == len(batches) - 1
     assert many.table.closed_loop_success.item() >= 0.9
     pd.testing.assert_frame_equal(play(3).per_context, many.per_context[:3], check_exact=True)
     assert play(3, seed=2).fingerprint != play(3).fingerprint
@@ -192,6 +192,7 @@ def test_a_spy_sees_only_what_has_happened_and_learns_nothing_from_ids():
         return {"states": glide(context, actions)}
 
     wp.evaluate_closed_loop(Model(spy, history=2), POINTMASS, SMALL, 40, steps=5, controls=())
+    assert np.array_equal(seen.pop(0).ids, seen[0].ids)
     assert [set(context.elapsed) for context in seen] == [{step} for step in range(5)]
     assert all(np.array_equal(later.states[:, 0], earlier.state) for earlier, later in pairwise(seen))
     digits = np.array([[list(name[1:]) for name in context.ids] for context in seen])
@@ -267,14 +268,14 @@ def test_results_are_byte_stable_apart_from_latency_and_resume_from_the_cache(tm
     assert play("resumed", 6, cache_dir=tmp_path / "cache") == plain
     assert episodes == [1, 1, 1]
     play("other", 6, RandomShooting(samples=17, horizon=4), cache_dir=tmp_path / "cache")
-    assert episodes == [6, 6, 6]
+    assert episodes == [6, 6, 6, 6]
     with pytest.warns(UserWarning, match="not cached"):
         wp.evaluate_closed_loop(gliding(), POINTMASS, SMALL, 1, controls=(), cache_dir=tmp_path / "cache")
 
 
 def test_latency_is_the_wait_for_a_decision_however_many_episodes_share_it(monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr("wamprobe_gym.studies.episodes.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
 
     def act(context, seeds):
         clock[0] += 0.02

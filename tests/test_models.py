@@ -15,7 +15,7 @@ def test_a_model_sees_the_past_read_only_and_nothing_else(challenge):
         return {"states": glide(context, actions)}
 
     wp.evaluate(Model(spy, history=3, batch_size=50), log)
-    assert [len(context) for context, _, _ in seen] == [50, 50, 20]
+    assert [len(context) for context, _, _ in seen] == [50, 1, 50, 20]
     context, actions, seeds = seen[0]
     assert set(vars(context)) == {
         "ids",

@@ -78,7 +78,9 @@ def test_the_cache_is_per_context_and_keyed_by_what_changes_the_answer(tmp_path)
             cache_dir=tmp_path,
             by_step=False,
         )
-        return len(asked), result
+        # The first context is asked about twice, to see that the model is deterministic.
+        assert len(asked) - len(set(asked)) <= 1
+        return len(set(asked)), result
 
     assert predictions(100)[0] == 100
     count, cached = predictions(101, batch_size=7)
@@ -146,7 +148,8 @@ def test_an_interrupted_evaluation_resumes_to_the_same_bytes(unbroken, command, 
     assert not Path("run").exists()
     assert command(f"{EVALUATE} --cache-dir cache --output run")[0] == 0
     assert folder_bytes("run") == unbroken
-    assert len(Path("asked").read_text().split()) == 70 + 10
+    # The batch in flight, and in each of the two runs one context again.
+    assert len(Path("asked").read_text().split()) == 70 + 10 + 2
 
 
 def killed_at_rename(count):

@@ -104,3 +104,26 @@ def test_comparisons_are_paired(challenge):
     ]:
         with pytest.raises(wp.WamprobeError, match=cause):
             result.compare(*arguments)
+
+
+@pytest.mark.parametrize("values", [[0.0, 1.0], [3.0, 1.0, 2.5]])
+def test_a_few_episodes_get_students_interval(values):
+    found = resampler(len(values)).estimates({0: {"optimism": mean_terms(np.array(values))}})[0]["optimism"]
+    assert (found.lower, found.upper) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
+
+
+@pytest.mark.parametrize("episodes", [5, 10, 20])
+@pytest.mark.parametrize(
+    ("draw", "mean", "least"), [("normal", 0, 0.94), ("uniform", 0.5, 0.93), ("exponential", 1, 0.88)]
+)
+def test_intervals_cover_with_few_episodes(episodes, draw, mean, least):
+    samples = getattr(np.random.default_rng(0), draw)(size=(2000, episodes))
+    found = resampler(episodes).estimates({row: {"optimism": mean_terms(each)} for row, each in enumerate(samples)})
+    assert (
+        least <= np.mean([each["optimism"].lower <= mean <= each["optimism"].upper for each in found.values()]) <= 0.98
+    )
+
+
+def test_an_interval_stays_within_what_the_metric_can_be():
+    found = resampler(2).estimates({0: {"branch_retrieval": mean_terms(np.array([0.5, 0.75]))}})[0]
+    assert found["branch_retrieval"][:3] == (0.625, 0, 1)

@@ -191,8 +191,8 @@ def resealed(path, change):
 @pytest.mark.parametrize("name", ["snapshot.json", "log/manifest.json", "run/summary.json"])
 def test_newer_and_oversized_files_are_refused(name, tmp_path):
     shutil.copytree(V1, tmp_path, dirs_exist_ok=True)
-    resealed(tmp_path / name, lambda body: body.update(version=2))
-    with pytest.raises(wp.WamprobeError, match=r"version 2.*upgrade"):
+    resealed(tmp_path / name, lambda body: body.update(version=99))
+    with pytest.raises(wp.WamprobeError, match=r"version 99.*upgrade"):
         READERS[name](tmp_path)
     os.truncate(tmp_path / name, 2**30)
     with pytest.raises(wp.WamprobeError, match="the limit is"):

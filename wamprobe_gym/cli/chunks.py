@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ import typer
 from wamprobe_gym.cli import options as flag
 from wamprobe_gym.cli.benchmarks import environments, outputs
 from wamprobe_gym.cli.loading import loaded_models
-from wamprobe_gym.cli.running import publish, studying
+from wamprobe_gym.cli.running import run_and_publish, studying
 from wamprobe_gym.core.errors import WamprobeError
 
 
@@ -52,10 +53,12 @@ def experiment_report(
     if not model:
         raise WamprobeError("name an action-chunk model with --model")
     settings, steps = list(map(_setting, setting or ())), flag.numbers("--prefixes", prefixes)
-    envs = environments(benchmark, env, task, env_kwargs)
-    with studying(output, workers, scheduler) as executor, loaded_models(model) as models:
-        for environment, folder in outputs(output, envs):
-            result = evaluate_action_chunks(
+    targets = outputs(output, environments(benchmark, env, task, env_kwargs))
+    folders = (folder for _, folder in targets)
+    with studying(output, workers, scheduler, folders) as executor, loaded_models(model) as models:
+        for environment, folder in targets:
+            study = partial(
+                evaluate_action_chunks,
                 models,
                 environment.given,
                 prefixes=steps,
@@ -68,4 +71,4 @@ def experiment_report(
                 cache_dir=cache_dir,
                 executor=executor,
             )
-            publish(result, folder)
+            run_and_publish(study, folder)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -34,16 +35,20 @@ def record(
     scheduler: flag.Scheduler = None,
 ) -> None:
     """Write a branch log. After an interruption, the same command resumes."""
+    from wamprobe_gym.core.log_writer import require_room_for_log
     from wamprobe_gym.studies.recipe import Recipe
     from wamprobe_gym.studies.record import stored_view, write_log
 
     sides = flag.numbers("--image-size", image_size and image_size.lower().replace("x", ","))
     view = stored_view(sides * 2 if len(sides) == 1 else sides or None, camera or ())
+    targets = outputs(output, environments(benchmark, env, task, env_kwargs))
+    for _, folder in targets:
+        require_room_for_log(folder)
     with working(output, workers, scheduler) as executor:
-        for environment, folder in outputs(output, environments(benchmark, env, task, env_kwargs)):
+        for environment, folder in targets:
             recipe = Recipe.of(environment, suite, contexts, seed, horizon, history)
             with closing(recipe.environment):
-                write_log(recipe, recipe.pieces(), folder, view, executor)
+                write_log(recipe, folder, view, executor)
             typer.echo(f"Wrote {recipe.contexts:,} contexts of the {recipe.suite} suite to {folder}")
 
 
@@ -66,7 +71,7 @@ def dataset_export(
     def logs() -> Iterator["BranchLog"]:
         for recipe in recipes:
             with closing(recipe.environment):
-                yield from map(recipe.record, recipe.pieces())
+                yield from map(replace(recipe, watches_noise=False).record, recipe.pieces())
 
     export_dataset(logs(), total := sum(recipe.contexts for recipe in recipes), output)
     typer.echo(f"Wrote {total:,} contexts to {output}")

@@ -34,6 +34,9 @@ Scheduler = Annotated[str | None, typer.Option(help="The address of a dask.distr
 PlannerName = Annotated[str | None, typer.Option("--planner", help="cem, mppi, shooting, fixed or proposals.")]
 Policy = Annotated[str | None, typer.Option(help="The policy that proposes chunks, named as a model is.")]
 Prefix = Annotated[int | None, typer.Option(help="Steps executed per decision.")]
+NonFinite = Annotated[
+    str, typer.Option(help="raise; or diverge, to count a prediction with NaN or infinity as divergence and go on.")
+]
 Budgets = Annotated[str | None, typer.Option(help="Also plan with these numbers of candidates, such as 4,16,64.")]
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,9 +13,9 @@ import typer
 
 from wamprobe_gym.cli import options as flag
 from wamprobe_gym.cli.benchmarks import MANIPULATION, environments, outputs, reference_if_any, study_environments
-from wamprobe_gym.cli.closed_loop import Loop
+from wamprobe_gym.cli.closed_loop import steering_baselines
 from wamprobe_gym.cli.loading import loaded_models
-from wamprobe_gym.cli.running import OPEN_LOOP, publish, studying
+from wamprobe_gym.cli.running import OPEN_LOOP, publish, run_and_publish, studying
 from wamprobe_gym.core.errors import WamprobeError, require_choice
 
 if TYPE_CHECKING:
@@ -35,11 +37,13 @@ def demo(
 ) -> None:
     """Profile the baselines, by default on the reference suite."""
     from wamprobe_gym.studies.evaluate import profile_with_baselines
+    from wamprobe_gym.studies.options import StudyOptions
 
     with studying(output, workers, scheduler) as executor:
         envs = list(environments(benchmark, task=task).values())
         suite = reference_if_any(envs[0]) if suite is None else suite
-        publish(profile_with_baselines([], envs, suite, contexts, seed, horizon, cache_dir, executor), output)
+        options = StudyOptions(seed=seed, cache_dir=cache_dir, executor=executor)
+        publish(profile_with_baselines([], envs, suite, contexts, horizon, options), output)
 
 
 def _score_log(log: Path, models: list[Any], predictions: Sequence[Path], seed: int | None, **settings: Any) -> Result:
@@ -81,9 +85,12 @@ def evaluate(
     cache_dir: flag.CacheDir = None,
     workers: flag.Workers = 1,
     scheduler: flag.Scheduler = None,
+    non_finite: flag.NonFinite = "raise",
 ) -> None:
     """Profile your models beside the baselines, by default on the challenge suite."""
+    from wamprobe_gym.studies.closed_loop import ClosedLoopStudy, LoopOptions
     from wamprobe_gym.studies.evaluate import profile_with_baselines
+    from wamprobe_gym.studies.options import StudyOptions
 
     if not model and not predictions:
         raise WamprobeError("name a model with --model, or its --predictions with --log")
@@ -102,34 +109,37 @@ def evaluate(
             "--log settles the env and its contexts, so it goes with no flag for those, nor with --closed-loop"
         )
     envs = {} if log is not None else environments(benchmark, env, task, env_kwargs)
+    targets = outputs(output, envs) if closed_loop else []
+    first = output / OPEN_LOOP if closed_loop else output
     with (
-        studying(output, workers, scheduler) as executor,
+        studying(output, workers, scheduler, [first, *(folder for _, folder in targets)]) as executor,
         loaded_models(model) as models,
         loaded_models(policy) as policies,
     ):
+        shared: dict[str, Any] = {"non_finite": non_finite, "cache_dir": cache_dir, "executor": executor}
         if log is not None:
-            publish(_score_log(log, models, predictions or [], seed, cache_dir=cache_dir, executor=executor), output)
+            run_and_publish(partial(_score_log, log, models, predictions or [], seed, **shared), output)
             return
-        loop = Loop(
+        options = StudyOptions(seed=7 if seed is None else seed, **shared)
+        loop = LoopOptions(
             planner=flag.planner_named(planner, policies),
             suite="reference" if suite == "reference" else None,
             episodes=episodes,
-            seed=7 if seed is None else seed,
             execute_prefix=execute_prefix,
             budgets=flag.numbers("--budgets", budgets),
-            cache_dir=cache_dir,
             horizon=horizon,
             controls=None if controls is None else [name for name in flag.words(controls) if name != "none"],
         )
-        tasks = list(envs.values())
-        if closed_loop:
-            loop.require_possible(models, tasks[0])
-        result = profile_with_baselines(models, tasks, suite, contexts, loop.seed, horizon, cache_dir, executor)
-        publish(result, output / OPEN_LOOP if closed_loop else output)
-        for environment, folder in outputs(output, envs) if closed_loop else ():
+        studies = {}
+        for environment, folder in targets:
             # With a slow simulator, the baselines would take far longer than the models themselves.
-            beside = loop.baselines(environment) if controls is None and environment.simulator.vectorised else []
-            loop.play_and_publish([*models, *beside], environment, result, executor, folder)
+            steer = controls is None and environment.simulator.vectorised
+            beside = steering_baselines(environment, loop) if steer else []
+            studies[folder] = ClosedLoopStudy([*models, *beside], environment, loop, options)
+        open_loop = partial(profile_with_baselines, models, list(envs.values()), suite, contexts, horizon, options)
+        result = run_and_publish(open_loop, first)
+        for folder, study in studies.items():
+            run_and_publish(partial(study.run, result), folder)
 
 
 def _evaluate_on(environment: Environment, models: Sequence[Any], executor: Executor | None, **settings: Any) -> Result:
@@ -151,8 +161,9 @@ def video_control_study(
     """Set how frames look against what they control, with frame predictors that are broken in known ways."""
     from wamprobe_gym.models.pixel_baselines import pixel_baselines
 
-    with studying(output, workers) as executor:
-        for environment, folder in outputs(output, study_environments(benchmark, task)):
+    targets = outputs(output, study_environments(benchmark, task))
+    with studying(output, workers, inside=(folder for _, folder in targets)) as executor:
+        for environment, folder in targets:
             chosen = suite or reference_if_any(environment)
             publish(
                 _evaluate_on(environment, pixel_baselines(), executor, suite=chosen, contexts=contexts, seed=seed),
@@ -174,9 +185,10 @@ def gallery(
     require_choice("benchmark", benchmark, ("pointmass", *MANIPULATION))
     environment = environments(benchmark)[benchmark]
     models = [*baselines(environment.given), *broken_models(has_object=benchmark in MANIPULATION)]
-    result = _evaluate_on(environment, models, None, contexts=contexts, seed=seed, by_step=output is not None)
-    if output is not None:
-        result.save(output)
+    with nullcontext() if output is None else studying(output):
+        result = _evaluate_on(environment, models, None, contexts=contexts, seed=seed, by_step=output is not None)
+        if output is not None:
+            result.save(output)
     table = findings_matrix(result._summary)
     for row in (
         table.header,

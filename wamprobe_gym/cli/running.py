@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,13 +15,15 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError, one_line, require_count
-from wamprobe_gym.storage.atomic import require_writable_folder
+from wamprobe_gym.core.errors import MissingDependencyError, ModelError, WamprobeError, one_line, require_count
+from wamprobe_gym.storage.atomic import require_writable_folder, write_file
+from wamprobe_gym.storage.locking import locked
 
 if TYPE_CHECKING:
     from wamprobe_gym.studies.result import Result
 
 OPEN_LOOP = "open-loop"
+FINISHED = "finished-episodes.jsonl"
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -99,12 +101,16 @@ def _progress_bar() -> Iterator[None]:
 
 @contextmanager
 def working(output: Path, workers: int = 1, scheduler: str | None = None) -> Iterator[Executor | None]:
-    """Check that `output` can be written, show progress on a terminal, and yield the executor, if any."""
+    """Check that `output` can be written, show progress on a terminal, and yield the executor, if any.
+
+    The folder is locked throughout, so a second command that names it is refused before it does any work.
+    """
     require_writable_folder(output)
     require_count("--workers", workers, 1024)
     if workers > 1 and scheduler is not None:
         raise WamprobeError("give --workers or --scheduler, not both")
     with ExitStack() as stack:
+        stack.enter_context(locked(output, wait=False))
         if sys.stderr.isatty():
             stack.enter_context(_progress_bar())
         if scheduler is not None:
@@ -114,14 +120,20 @@ def working(output: Path, workers: int = 1, scheduler: str | None = None) -> Ite
 
 
 @contextmanager
-def studying(output: Path, workers: int = 1, scheduler: str | None = None) -> Iterator[Executor | None]:
-    """`working`, for a command that writes a run. It tells if the folder is left with halves of two."""
+def studying(
+    output: Path, workers: int = 1, scheduler: str | None = None, inside: Iterable[Path] = ()
+) -> Iterator[Executor | None]:
+    """`working`, for a command that writes runs to `output` or to folders `inside` it.
+
+    It tells if the folder is left with halves of two.
+    """
     from wamprobe_gym.core.run_format import SUMMARY, require_room_for_run
 
     def written() -> list[int | None]:
         return [(half / SUMMARY).stat().st_mtime_ns if (half / SUMMARY).is_file() else None for half in halves]
 
-    require_room_for_run(output)
+    for folder in (output, *inside):
+        require_room_for_run(folder)
     halves = output, output / OPEN_LOOP
     before = written()
     try:
@@ -143,3 +155,22 @@ def publish(result: Result, folder: Path) -> None:
     if result._latency:
         blocks.insert(1, f"Latency per batch of decisions\n{table_text(latency_table(result._latency))}")
     typer.echo("\n\n".join(blocks) + "\n")
+
+
+def run_and_publish(study: Callable[[], Result], folder: Path) -> Result:
+    """If a model fails, what was finished is written all the same."""
+    try:
+        result = study()
+    except ModelError as error:
+        kept = []
+        if error.result is not None:
+            publish(error.result, folder)
+            kept.append(f"the other models' run is in {folder}")
+        if error.finished is not None and "closed_loop_return" in error.finished:
+            lines = error.finished.to_json(orient="records", lines=True, double_precision=15)
+            path = write_file(folder / FINISHED, lines.encode())
+            kept.append(f"the {len(error.finished)} finished episodes of all controllers are in {path}")
+        raise ModelError("; ".join([str(error), *kept])) from error
+    publish(result, folder)
+    (folder / FINISHED).unlink(missing_ok=True)
+    return result

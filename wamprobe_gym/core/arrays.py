@@ -51,12 +51,17 @@ def seal(array: Array) -> Array:
     return array
 
 
+def lent(array: Array) -> Array:
+    """A copy for code that isn't ours. Read-only alone is no protection, since torch ignores the flag."""
+    return seal(np.array(array, order="C"))
+
+
 def sealed_copy(array: Array) -> Array:
     """Read-only and with its own data, so that it can't be followed back to an array it was cut from."""
     flags = getattr(array, "flags", None)
     if flags is not None and flags.owndata and flags.c_contiguous and not flags.writeable:
         return array
-    return seal(np.array(array, order="C"))
+    return lent(array)
 
 
 def length(vectors: Array) -> Array:

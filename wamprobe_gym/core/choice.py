@@ -4,18 +4,20 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array
 
-RELATIVE_TIE = 1e-6
+_ROUNDING = 1e-13
+UNUSABLE = -1e30
+"""The value of a candidate whose prediction is not finite."""
 
 
-def tie_tolerance(values: Array, resolution: float) -> Array:
-    """`[..., 1]` for `values[..., K]`: the task's resolution, a millionth of their spread, or rounding error."""
-    low, high = values.min(axis=-1, keepdims=True), values.max(axis=-1, keepdims=True)
-    rounding = 1e-13 * np.maximum(np.abs(low), np.abs(high))
-    return np.asarray(np.maximum(np.maximum(RELATIVE_TIE * (high - low), rounding), resolution))
+def tie_ranges(values: Array, resolution: float) -> tuple[Array, Array]:
+    """A range about each value; two tie where theirs overlap. No third candidate has a say, however far off it is."""
+    margin = np.maximum(_ROUNDING * np.abs(values), resolution) / 2
+    return values - margin, values + margin
 
 
-def favourites(values: Array, tolerance: Array, is_noop: Array) -> Array:
+def favourites(values: Array, resolution: float, is_noop: Array) -> Array:
     """The candidates that tie for the best value; only the no-op, if it is among them."""
-    best = values >= values.max(axis=-1, keepdims=True) - tolerance
+    top = values.max(axis=-1, keepdims=True)
+    best = values >= top - np.maximum(_ROUNDING * np.abs(top), resolution)
     idle = best & is_noop
     return np.asarray(np.where(idle.any(axis=-1, keepdims=True), idle, best))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
-from wamprobe_gym.core.arrays import Array, Nest, Rows, map_nest, sealed_copy
+from wamprobe_gym.core.arrays import Array, Nest, Rows, lent, map_nest
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,7 +38,7 @@ class Context:
 
     def __post_init__(self) -> None:
         for entry in fields(self):
-            object.__setattr__(self, entry.name, map_nest(sealed_copy, getattr(self, entry.name)))
+            object.__setattr__(self, entry.name, map_nest(lent, getattr(self, entry.name)))
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -13,6 +13,7 @@ __all__ = [
     "SnapshotError",
     "StorageError",
     "WamprobeError",
+    "as_list",
     "one_line",
     "require_choice",
     "require_count",
@@ -31,10 +32,12 @@ class ModelError(WamprobeError):
     """A model raised, or returned something that can't be scored.
 
     Attributes:
-        finished: After a closed-loop study, a table of the episodes completed before the failure.
+        finished: A table of the episodes or contexts that were completed, if the study had any to keep.
+        result: The `Result` of the other models, which were run to the end; None if only baselines were left.
     """
 
     finished: Any = None
+    result: Any = None
 
 
 def one_line(error: BaseException) -> str:
@@ -51,6 +54,16 @@ def require_count(name: str, value: Any, highest: int, lowest: int = 1) -> int:
     if count is None or isinstance(value, bool) or not lowest <= count <= highest:
         raise WamprobeError(f"{name} must be a whole number from {lowest} to {highest:,}, not {value!r}")
     return count
+
+
+def as_list(name: str, values: Any) -> list[Any]:
+    """Any sequence, array or iterator as a list; a lone string counts as one entry, and None as none."""
+    if values is None or isinstance(values, str):
+        return [] if values is None else [values]
+    try:
+        return list(values)
+    except TypeError:
+        raise WamprobeError(f"{name} must be a list, not {values!r}") from None
 
 
 def require_choice(kind: str, value: Any, choices: Iterable[str]) -> None:

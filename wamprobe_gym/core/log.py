@@ -14,6 +14,7 @@ import numpy as np
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import ActionSpace, branch_keys
 from wamprobe_gym.core.arrays import Array, Rows, read_only
+from wamprobe_gym.core.columns import field_columns
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.origin import Origin
@@ -130,8 +131,7 @@ class BranchLog:
         table |= {f"action_{index}": part for index, part in enumerate(self.actions.reshape(len(step), -1).T)}
         outcome = {"reward": self.rewards.ravel(), "terminated": self.terminated.ravel()}
         outcome["return"] = self.returns[context, branch]
-        for name, values in zip(self.task.fields, self.states.reshape(len(step), -1).T, strict=True):
-            table[f"state_{name}" if name in table or name in outcome else name] = values
+        table |= zip(field_columns(self.task.fields), self.states.reshape(len(step), -1).T, strict=True)
         return pd.DataFrame(table | outcome)
 
     def save(self, path: StrPath) -> None:
@@ -188,6 +188,12 @@ def concatenate_logs(logs: Sequence[BranchLog]) -> BranchLog:
         raise WamprobeError("there are no contexts")
     arrays: dict[str, Any] = {name: np.concatenate([getattr(log, name) for log in logs]) for name in ROW_ARRAYS}
     return replace(logs[0], _starts=Starts.concatenate([log._starts for log in logs]), **arrays)
+
+
+def with_draws(log: BranchLog, draws: int) -> BranchLog:
+    """A log of branches that no noise touched, as if each had been drawn that many times."""
+    arrays: dict[str, Any] = {name: getattr(log, name).repeat(draws, axis=1) for name in ROW_ARRAYS[-4:]}
+    return replace(log, **arrays)
 
 
 def scene_of(log: BranchLog, simulator: Simulator | None = None) -> Scene:

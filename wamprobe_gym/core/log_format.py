@@ -1,6 +1,9 @@
 """The branch log on disk: a manifest, and shards that keep the model's inputs apart from the truth."""
 
+import pickle
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +12,7 @@ from pydantic import Field
 
 from wamprobe_gym.core.actions import ActionSpace, action_shape
 from wamprobe_gym.core.arrays import Array, Nest, leaves
-from wamprobe_gym.core.errors import StorageError
+from wamprobe_gym.core.errors import StorageError, WamprobeError
 from wamprobe_gym.core.log import BranchLog
 from wamprobe_gym.core.origin import Origin, completed_task
 from wamprobe_gym.core.simulator import MAX_CONTEXTS, View
@@ -20,6 +23,8 @@ from wamprobe_gym.storage.documents import Document, Part
 
 MANIFEST = "manifest.json"
 FRAME_ARRAYS = ("frames", "goal_image", "future_frames")
+FUNCTIONS = ("visible", "score", "success", "solved", "guidance", "candidates", "policy", "suites")
+"""The parts of a `TaskSpec` that are code, which a file can't hold."""
 
 
 class TaskDescription(Part):
@@ -33,11 +38,28 @@ class TaskDescription(Part):
     horizon: int
     history: int
     instruction: str
+    # Null in version 1.
+    angles: list[int] | None = None
+    quaternions: list[list[int]] | None = None
+    costly: bool | None = None
 
     @classmethod
     def of(cls, task: TaskSpec) -> "TaskDescription":
         values = {name: getattr(task, name) for name in cls.model_fields}
         return cls.model_validate(values | {"noop": None if task.noop is None else task.noop.tolist()})
+
+    def task(self) -> TaskSpec:
+        return TaskSpec(**self.model_dump(exclude_none=True))
+
+
+def _is_same_code(first: Any, second: Any) -> bool:
+    """Whether two functions are one, bound to equal objects. Pickling is only the means to compare those."""
+    if type(first) is not type(second) or getattr(first, "__func__", None) is not getattr(second, "__func__", None):
+        return False
+    try:
+        return pickle.dumps(first) == pickle.dumps(second)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
 
 
 class SpaceDescription(Part):
@@ -67,7 +89,9 @@ class LogHeader(Part):
 
     origin: Origin
     task: TaskDescription
-    own_task: bool  # the task is the env's, so its functions can be looked up by the env's id
+    own_task: bool = False  # version 1 only: every function is the env's
+    own_functions: list[str] = Field(default_factory=list)  # these are the env's, and are looked up by its id
+    other_functions: list[str] = Field(default_factory=list)  # these were the user's, and can't be stored
     scored: bool
     hides_fields: bool
     action_space: SpaceDescription
@@ -75,12 +99,16 @@ class LogHeader(Part):
 
     @classmethod
     def of(cls, log: BranchLog) -> "LogHeader":
-        functions = (log.task.score, log.task.success, log.task.visible)
-        homes = [getattr(getattr(each, "func", each), "__module__", "") for each in functions if each is not None]
+        description = TaskDescription.of(log.task)
+        present, own = [name for name in FUNCTIONS if getattr(log.task, name)], []
+        with suppress(WamprobeError):
+            envs = completed_task(description.task(), log._origin)
+            own = [name for name in present if _is_same_code(getattr(log.task, name), getattr(envs, name))]
         return cls(
             origin=log._origin,
-            task=TaskDescription.of(log.task),
-            own_task=bool(homes) and all(home.startswith("wamprobe_gym.") for home in homes),
+            task=description,
+            own_functions=own,
+            other_functions=[name for name in present if name not in own],
             scored=log._scored,
             hides_fields=log.task.visible is not None,
             action_space=SpaceDescription.of(log._action_space),
@@ -88,12 +116,15 @@ class LogHeader(Part):
         )
 
     def task_spec(self) -> TaskSpec:
-        stored = TaskSpec(**self.task.model_dump())
-        if not self.own_task:
+        """What the log was judged by stays as it was recorded; only the functions come from today's code."""
+        stored, wanted = self.task.task(), self.own_functions
+        if self.own_task:
+            absent = {"visible": not self.hides_fields, "score": not self.scored}
+            wanted = [name for name in (*FUNCTIONS, "angles", "quaternions", "costly") if not absent.get(name)]
+        if not wanted:
             return stored
-        complete = completed_task(stored, self.origin)
-        # What the log was judged by stays as it was recorded; only the functions come from today's code.
-        return TaskSpec(**vars(complete) | {name: getattr(stored, name) for name in TaskDescription.model_fields})
+        envs = completed_task(stored, self.origin)
+        return replace(stored, **{name: getattr(envs, name) for name in vars(stored) if name in wanted})
 
 
 class StoredFile(Part):
@@ -120,6 +151,7 @@ class LogManifest(Document):
     """`manifest.json` of a branch log."""
 
     FORMAT: ClassVar[str] = "wamprobe-gym/branch-log"
+    VERSION: ClassVar[int] = 2
 
     header: LogHeader
     fingerprint: str

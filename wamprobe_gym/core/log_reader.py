@@ -1,5 +1,6 @@
 """Reading a log folder one shard at a time."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from wamprobe_gym.core.errors import StorageError, WamprobeError
 from wamprobe_gym.core.log import BranchLog
 from wamprobe_gym.core.log_format import FRAME_ARRAYS, MANIFEST, LogManifest, StoredFile, log_from_arrays
 from wamprobe_gym.core.simulator import View
-from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.task import TaskSpec, judge
 from wamprobe_gym.core.versions import warn_if_simulator_differs
 from wamprobe_gym.storage.archives import read_archive, resolve_inside, verify_file
 
@@ -19,6 +20,8 @@ from wamprobe_gym.storage.archives import read_archive, resolve_inside, verify_f
 class LogFolder:
     def __init__(self, path: Path, task: TaskSpec | None = None) -> None:
         self.path = (path.parent if path.name == MANIFEST else path).absolute()
+        if not self.path.exists():
+            raise StorageError(f"{path} is not a branch log: there is no such folder")
         if not (self.path / MANIFEST).is_file():
             raise StorageError(f"{path} is not a branch log: it has no {MANIFEST}")
         self.manifest = LogManifest.read(self.path / MANIFEST)
@@ -32,6 +35,13 @@ class LogFolder:
         if header.hides_fields and self.task.visible is None:
             raise WamprobeError(
                 f"the task of {path} hides fields from models: load it with task=, so that it still can"
+            )
+        judged_by = {*header.other_functions, *["score"] * header.scored} & {"score", "success", "solved"}
+        if task is None and (lost := sorted(name for name in judged_by if getattr(self.task, name) is None)):
+            warnings.warn(
+                f"the task of {path} had your own {' and '.join(lost)}, which a file can't hold: load it with task=, "
+                "or models are judged without",
+                stacklevel=3,
             )
         warn_if_simulator_differs(header.origin.libraries, str(path))
         self._shard_of: dict[str, tuple[int, int]] = {}
@@ -48,6 +58,16 @@ class LogFolder:
         verify_file(path, file.bytes, file.sha256)
         return path
 
+    def _require_its_score(self, log: BranchLog) -> None:
+        """Predictions are valued by the task's score, and held against returns that were stored."""
+        if log._scored and self.task.score is not None:
+            scores = judge(self.task.score, log.states[:, :, -1], log._starts.goal)
+            if not np.allclose(scores, log.returns, atol=self.task.resolution["returns"]):
+                raise WamprobeError(
+                    f"the returns in {self.path} are not this task's scores: load it with the task= that it was "
+                    "recorded with, or record it again"
+                )
+
     def read(self, index: int) -> BranchLog:
         shard = self.manifest.shards[index]
         arrays: dict[str, Array] = {}
@@ -56,6 +76,7 @@ class LogFolder:
         log = log_from_arrays(arrays, self.manifest.header, self.task, f"shard {index} of {self.path}")
         if len(log) != shard.contexts:
             raise StorageError(f"shard {index} of {self.path} holds {len(log)} contexts, not {shard.contexts}")
+        self._require_its_score(log)
         if self.manifest.frames is None:
             return log
         self._shard_of |= {name: (index, row) for row, name in enumerate(log.ids.tolist())}

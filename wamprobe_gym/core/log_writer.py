@@ -24,6 +24,7 @@ from wamprobe_gym.core.simulator import Simulator, View
 from wamprobe_gym.storage.archives import archive_bytes, resolve_inside, sha256, verify_file
 from wamprobe_gym.storage.atomic import explained, require_writable_folder, write_file
 from wamprobe_gym.storage.documents import Document
+from wamprobe_gym.storage.locking import locked
 
 _SHARD_CONTEXTS = 512
 _SHARD_FRAME_BYTES = 32 * 2**20
@@ -40,27 +41,28 @@ class Receipt(Document):
     digests: list[str]
 
 
+def require_room_for_log(target: Path) -> None:
+    require_writable_folder(target.resolve().parent)
+    if not target.exists():
+        return
+    if not target.is_dir():
+        raise StorageError(f"can't write a log to {target}: it is a file")
+    present = {path for path in target.rglob("*") if not path.is_dir()}
+    with suppress(StorageError):
+        shards = LogManifest.read(target / MANIFEST).shards
+        present -= {target / file.path for shard in shards for file in (shard.inputs, shard.truth)}
+        present.discard(target / MANIFEST)
+    if present:
+        raise StorageError(f"can't write a log to {target}: it holds other files, such as {min(present).name}")
+
+
 class LogWriter:
     """Pieces may be written in any order, by any process. Those of the same `recipe` survive an interruption."""
 
     def __init__(self, target: Path, view: View | None = None, recipe: str | None = None) -> None:
         self.target, self.view, self.recipe = target.resolve(), view, recipe
-        self._require_replaceable()
-        require_writable_folder(self.target.parent)
+        require_room_for_log(self.target)
         self._staging = self.target.with_name(f".{self.target.name}.partial")
-
-    def _require_replaceable(self) -> None:
-        if not self.target.exists():
-            return
-        if not self.target.is_dir():
-            raise StorageError(f"can't write a log to {self.target}: it is a file")
-        present = {path for path in self.target.rglob("*") if not path.is_dir()}
-        with suppress(StorageError):
-            shards = LogManifest.read(self.target / MANIFEST).shards
-            present -= {self.target / file.path for shard in shards for file in (shard.inputs, shard.truth)}
-            present.discard(self.target / MANIFEST)
-        if present:
-            raise StorageError(f"can't write a log to {self.target}: it holds other files, such as {min(present).name}")
 
     def _receipt_path(self, piece: int) -> Path:
         return self._staging / "receipts" / f"{piece:06d}.json"
@@ -82,6 +84,7 @@ class LogWriter:
         inputs, truth = shard_arrays(log)
         if self.view is not None:
             scene = scene_of(log, simulator)
+            scene.require_frames_as_seen()
             inputs["frames"] = scene.history_frames(self.view, np.arange(log._starts.states.shape[1]))
             if log.task.solved is not None:
                 inputs["goal_image"] = scene.goal_image(self.view)
@@ -120,7 +123,7 @@ class LogWriter:
             for leftover in set(new.glob("*/*")) - listed:
                 leftover.unlink()
             write_file(new / MANIFEST, manifest.to_bytes())
-            self._require_replaceable()
+            require_room_for_log(self.target)
             if self.target.exists():
                 shutil.rmtree(old, ignore_errors=True)
                 self.target.rename(old)
@@ -135,10 +138,11 @@ def save_log(log: BranchLog, target: Path) -> None:
     if not len(log):
         raise WamprobeError("the log has no contexts to save")
     writer = LogWriter(target, None if log._footage is None else log._footage.view)
-    try:
-        pieces = enumerate(batches(len(log), _SHARD_CONTEXTS))
-        receipts = [writer.write_piece(piece, log[rows]) for piece, rows in pieces]
-    except BaseException:
-        writer.discard()
-        raise
-    writer.finish(receipts)
+    with locked(target):
+        try:
+            pieces = enumerate(batches(len(log), _SHARD_CONTEXTS))
+            receipts = [writer.write_piece(piece, log[rows]) for piece, rows in pieces]
+        except BaseException:
+            writer.discard()
+            raise
+        writer.finish(receipts)

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from wamprobe_gym.storage.atomic import require_writable_folder
 from wamprobe_gym.storage.documents import Document, Part
 from wamprobe_gym.storage.replacing import require_replaceable
 
@@ -16,7 +15,6 @@ Number = float | None
 
 
 def require_room_for_run(folder: Path) -> None:
-    require_writable_folder(folder)
     # WAMProbe 0.1's rows have that mark too, so its command lines can be repeated with ours.
     marks = {RESULTS: '"context_id"', SUMMARY: f'"{RunSummary.FORMAT}"'}
     require_replaceable(folder, "a run", marks, (MARKDOWN, HTML, LATENCY))
@@ -28,6 +26,8 @@ class ModelEntry(Part):
     judged_on: str = "states"  # the output behind its unsuffixed metrics
     ranked_by_goal_image: bool = False
     revision: str | None = None
+    stochastic: bool = False
+    unrepeatable: bool = False  # declared deterministic, but it answered one query in two ways
 
 
 class Skip(Part):
@@ -131,6 +131,7 @@ class RunSummary(Document):
     """`summary.json` of a run."""
 
     FORMAT: ClassVar[str] = "wamprobe-gym/run"
+    VERSION: ClassVar[int] = 2
 
     contexts: int
     fingerprint: str | None  # null where the run came from WAMProbe 0.1

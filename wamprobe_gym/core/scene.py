@@ -58,6 +58,10 @@ class Scene:
             raise WamprobeError(f"{purpose} needs the simulator, which isn't available")
         return self.simulator
 
+    def require_frames_as_seen(self) -> None:
+        if self.simulator is not None:
+            self.simulator.require_frames_as_seen(self.starts[:1])
+
     def _stored(self, name: str, view: View) -> Array | None:
         if self.footage is not None and self.footage.view == view:
             return self.footage.read(name, self.ids)

@@ -75,6 +75,10 @@ class Simulator(Protocol):
         """
         ...
 
+    def require_frames_as_seen(self, start: Starts) -> None:
+        """Refuse if `draw` would give a model other pixels than the env's wrappers do."""
+        ...
+
     def draw(self, starts: Starts, states: Array, view: View) -> Array:
         """Frames `[B, ..., height, width, 3]` of `states[B, ..., D]` in the scene of each start."""
         ...

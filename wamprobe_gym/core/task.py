@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wamprobe_gym.core.arrays import Array, sealed_copy
+from wamprobe_gym.core.arrays import Array, read_only, sealed_copy
 from wamprobe_gym.core.errors import WamprobeError, one_line, require_choice, require_count
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ class TaskSpec:
         groups: Named parts of the state, as indices. Errors are reported per group. `"object"` also gets the
             phantom and missed motion metrics; `"flags"` holds no positions and raises no findings.
         secondary: Groups that stay out of whole-state metrics and findings, such as velocities.
+        angles: Indices of fields in radians, which are compared modulo 2π.
+        quaternions: Four indices for each quaternion, so that q and −q count as one rotation.
         resolution: For each group, for the whole `"state"` and for `"returns"`, the difference below which
             two values count as equal. The default is 1e-5.
         visible: `states -> bool[..., D]`, the fields that a model may see. The others reach it as 0.
@@ -57,6 +59,8 @@ class TaskSpec:
     _: KW_ONLY
     groups: Mapping[str, Sequence[int]] = field(default_factory=dict)
     secondary: Sequence[str] = ()
+    angles: Sequence[int] = ()
+    quaternions: Sequence[Sequence[int]] = ()
     resolution: Mapping[str, float] = field(default_factory=dict)
     visible: Callable[[Array], Array] | None = None
     noop: Any = None
@@ -76,10 +80,12 @@ class TaskSpec:
         fields = tuple(self.fields)
         if isinstance(self.fields, str) or not fields or len(set(fields)) != len(fields):
             raise WamprobeError("a TaskSpec's fields must be a list of distinct names, one for each number")
-        groups = {
-            name: tuple(require_count(f"an index of group {name!r}", i, len(fields) - 1, 0) for i in indices)
-            for name, indices in self.groups.items()
-        }
+        groups = {name: _indices(f"group {name!r}", indices, fields) for name, indices in self.groups.items()}
+        angles = _indices("angles", self.angles, fields)
+        quaternions = tuple(_indices("each of quaternions", indices, fields) for indices in self.quaternions)
+        rotating = [*angles, *(index for indices in quaternions for index in indices)]
+        if any(len(indices) != 4 for indices in quaternions) or len(set(rotating)) != len(rotating):
+            raise WamprobeError("each quaternion has four fields, and no field is in two angles or quaternions")
         for name, indices in groups.items():
             if not indices or name in ("", "state", "returns", "frames", "latents"):
                 raise WamprobeError(f"group {name!r} is empty or has a reserved name")
@@ -99,6 +105,8 @@ class TaskSpec:
             "fields": fields,
             "groups": groups,
             "secondary": tuple(self.secondary),
+            "angles": angles,
+            "quaternions": quaternions,
             "resolution": defaults | {name: float(value) for name, value in self.resolution.items()},
             "noop": None if self.noop is None else sealed_copy(np.asarray(self.noop)),
         }
@@ -106,6 +114,12 @@ class TaskSpec:
             object.__setattr__(self, name, normal_form)
         if not whole_state(self):
             raise WamprobeError("every field is in a secondary group, which leaves no state to judge")
+
+
+def _indices(label: str, given: Any, fields: Sequence[str]) -> tuple[int, ...]:
+    if not isinstance(given, Iterable):
+        raise WamprobeError(f"{label} must be a list of indices, not {given!r}")
+    return tuple(require_count(f"an index of {label}", index, len(fields) - 1, 0) for index in given)
 
 
 def whole_state(task: TaskSpec, *, flags: bool = True) -> tuple[int, ...]:
@@ -121,7 +135,7 @@ def position_groups(task: TaskSpec) -> list[str]:
 
 def conceal(task: TaskSpec, states: Array) -> Array:
     """`states` as a model may see them."""
-    return states if task.visible is None else np.where(task.visible(states), states, 0.0)
+    return states if task.visible is None else np.where(task.visible(read_only(states)), states, 0.0)
 
 
 def judge(function: StateFunction, states: Array, goal: Array) -> Array:
@@ -129,7 +143,7 @@ def judge(function: StateFunction, states: Array, goal: Array) -> Array:
     goal = goal.reshape(len(goal), *[1] * (states.ndim - 2), goal.shape[-1])
     name = getattr(function, "__name__", "function")
     try:
-        values = np.asarray(function(states, goal))
+        values = np.asarray(function(read_only(states), read_only(goal)))
     except Exception as error:
         raise WamprobeError(
             f"the task's {name} failed on states of shape {list(states.shape)}: {one_line(error)}"

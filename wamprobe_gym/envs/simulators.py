@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from gymnasium import wrappers
 
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import random_actions
 from wamprobe_gym.core.arrays import Array, stack_nests
-from wamprobe_gym.core.errors import SnapshotError
+from wamprobe_gym.core.errors import SnapshotError, WamprobeError
 from wamprobe_gym.core.origin import Origin
 from wamprobe_gym.core.simulator import Futures, Simulator
 from wamprobe_gym.core.snapshot import Snapshot
@@ -21,24 +20,23 @@ from wamprobe_gym.envs.description import StateReader, time_limit_of
 from wamprobe_gym.envs.planar.env import PlanarEnv
 from wamprobe_gym.envs.planar.simulator import ArraySimulator
 from wamprobe_gym.envs.stepping import SteppingSimulator
-from wamprobe_gym.snapshots.layers import Env, describe, is_setting, layers_of, stateful_layers
+from wamprobe_gym.snapshots.layers import (
+    FROM_MAKE,
+    Env,
+    describe,
+    is_setting,
+    is_transparent,
+    layers_of,
+    stateful_layers,
+)
 from wamprobe_gym.snapshots.replay import Journal, same_but_for_rounding
-from wamprobe_gym.storage.packing import pack
 
 DEFAULT_DRAWS = 64
-_FROM_MAKE = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)
-# Wrappers that change neither actions, observations nor rewards.
-_TRANSPARENT = (*_FROM_MAKE, wrappers.RecordEpisodeStatistics, wrappers.RenderCollection, Journal)
-
-
-def is_transparent(layer: Env) -> bool:
-    return type(layer) in _TRANSPARENT or vars(type(layer)).get("_is_transparent", False)
 
 
 def _runs_as_arrays(env: Env) -> bool:
     base, *stack = layers_of(env)
-    # A subclass may step differently, so only our own classes count.
-    return type(base).__module__ == PlanarEnv.__module__ and all(map(is_transparent, stack))
+    return isinstance(base, PlanarEnv) and base._is_unmodified() and all(map(is_transparent, stack))
 
 
 def simulator_for(env: Env, task: TaskSpec | None = None) -> Simulator:
@@ -57,18 +55,26 @@ def borrowed(simulator: Simulator) -> Iterator[Snapshot | None]:
         yield None
 
 
-def is_random(simulator: Simulator, start: Starts) -> bool:
-    """Whether the env's generator affects its steps, going by random actions from one start."""
-    if not isinstance(simulator, SteppingSimulator):
+class LateNoise(WamprobeError):
+    """An env that passed for deterministic turned out to be random. Whoever records it starts again."""
+
+
+def _noise_matters(simulator: Simulator, starts: Starts, actions: Array, seen: Futures, tries: int) -> bool:
+    """Whether other noise changes `seen`, which was the simulator's last rollout."""
+    if not (isinstance(simulator, SteppingSimulator) and simulator.drew_noise):
         return False
+    noises = seeding.seeds(seeding.derive(np.arange(len(starts)), "randomness"), tries).T
+    return not all(_same(seen, simulator.rollout(starts, actions, noise=noise)) for noise in noises)
+
+
+def is_random(simulator: Simulator, start: Starts, steps: int = 0) -> bool:
+    """Whether the env's generator affects its steps, going by short runs of random actions and two of `steps`."""
     keys = seeding.derive(np.arange(1), "randomness")
-    actions = random_actions(simulator.action_space, keys, 8, 8)
-    simulator.rollout(start, actions[:, :1], noise=np.zeros(1))
-    bits = simulator.env.unwrapped.np_random.bit_generator
-    if pack(bits.state) == pack(type(bits)(0).state):
-        return False
-    first, *others = (simulator.rollout(start, actions, noise=noise) for noise in seeding.seeds(keys, 8).T)
-    return not all(_same(first, other) for other in others)
+    for shape in [] if simulator.vectorised else [(8, 8), (2, steps)][: 1 + (steps > 8)]:
+        actions = random_actions(simulator.action_space, keys, *shape)
+        if _noise_matters(simulator, start, actions, simulator.rollout(start, actions), tries=7):
+            return True
+    return False
 
 
 def _same(first: Futures, second: Futures) -> bool:
@@ -86,10 +92,15 @@ def require_repeatable(simulator: Simulator, start: Starts, actions: Array) -> N
             )
 
 
-def fork(simulator: Simulator, starts: Starts, actions: Array, ids: Array, draws: int) -> Futures:
-    """Futures with a draw axis, `[B, R, K, H, ...]`. The first draw has the noise that the episode itself would."""
+def fork(simulator: Simulator, starts: Starts, actions: Array, ids: Array, draws: int, *, watch: bool) -> Futures:
+    """Futures with a draw axis, `[B, R, K, H, ...]`. The first draw has the noise that the episode itself would.
+
+    With `watch`, a single draw that isn't the whole truth raises `LateNoise`.
+    """
     noises = [None, *seeding.seeds(seeding.derive(seeding.text_keys(ids), "draws"), draws - 1).T]
     futures = [simulator.rollout(starts, actions, noise=noise) for noise in noises]
+    if watch and draws == 1 and _noise_matters(simulator, starts, actions, futures[0], tries=-(-4 // len(starts))):
+        raise LateNoise("the env is random in these branches, though not in its first steps")
     return Futures(*stack_nests([tuple(each) for each in futures], axis=1))
 
 
@@ -98,7 +109,8 @@ def origin_of(env: Env, suite: str, seed: int | None) -> Origin:
     spec = base.spec
     kwargs = {} if spec is None else {name: value for name, value in spec.kwargs.items() if name != "render_mode"}
     is_plain = all(map(is_setting, kwargs.values()))
-    as_made = all(type(layer) in (*_FROM_MAKE, Journal) for layer in stack)
+    is_patched = any(callable(value) and hasattr(type(base), name) for name, value in vars(base).items())
+    as_made = not is_patched and all(type(layer) in (*FROM_MAKE, Journal) for layer in stack)
     layers = [describe(layer) for layer in stateful_layers(env) if not isinstance(layer, Journal)]
     return Origin(
         env_id=None if spec is None else spec.id,

@@ -16,10 +16,12 @@ from wamprobe_gym.core.snapshot import Snapshot
 from wamprobe_gym.core.starts import Starts
 from wamprobe_gym.core.task import TaskSpec, judge
 from wamprobe_gym.envs.description import StateReader, time_limit_of
+from wamprobe_gym.envs.pixel_wrappers import images_in, require_unchanged_pixels
 from wamprobe_gym.snapshots.base import journal_of, reseed, reset_restorably
 from wamprobe_gym.snapshots.forking import lift_time_limit, off_screen, require_unrecorded
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.snapshots.stack import load_snapshot, snapshot
+from wamprobe_gym.storage.packing import pack
 
 
 def object_array(items: Sequence[Any]) -> Array:
@@ -54,6 +56,7 @@ class SteppingSimulator:
         self.action_space = require_supported(env.action_space)
         self.time_limit = time_limit_of(env)
         self._has_reset = False
+        self.drew_noise = False  # whether the last rollout used the env's generator
 
     @property
     def env(self) -> Env:
@@ -66,6 +69,9 @@ class SteppingSimulator:
             reset_restorably(self._holder, 0, None)
         self._has_reset = True
         load_snapshot(self.env, starts.snapshots[row])
+
+    def _generator_state(self) -> bytes:
+        return pack(self.env.unwrapped.np_random.bit_generator.state)
 
     def _step(self, action: Array) -> tuple[Any, ...]:
         observation, *rest = self.env.step(native_action(self.action_space, action))
@@ -110,14 +116,14 @@ class SteppingSimulator:
         shape = actions.shape[:3]
         states = np.empty((*shape, starts.state.shape[-1]))
         rewards, terminated = np.zeros(shape), np.zeros(shape, dtype=bool)
-        seen = []
+        seen, self.drew_noise = [], False
         with off_screen(self.env):
             for row, branch in np.ndindex(shape[:2]):
                 self._restore(starts, row)
                 lift_time_limit(self.env)
                 if noise is not None:
                     reseed(self.env, int(noise[row]))
-                ended = False
+                ended, generator = False, self._generator_state()
                 for step in range(shape[2]):
                     at = row, branch, step
                     if not ended:
@@ -125,10 +131,16 @@ class SteppingSimulator:
                     states[at], terminated[at] = state, ended
                     if observe:
                         seen.append(observation)
+                self.drew_noise = self.drew_noise or self._generator_state() != generator
         if not (np.isfinite(states).all() and np.isfinite(rewards).all()):
             raise WamprobeError("the env gave a state or a reward that is not finite")
         observations = stack_nests(seen) if observe else None
         return Futures(states, rewards, terminated, map_nest(lambda a: a.reshape(*shape, *a.shape[1:]), observations))
+
+    def require_frames_as_seen(self, start: Starts) -> None:
+        if start.snapshots is not None and (seen := images_in(map_nest(lambda past: past[0, -1], start.observations))):
+            self._restore(start, 0)
+            require_unchanged_pixels(self.env, seen)
 
     def draw(self, starts: Starts, states: Array, view: View) -> Array:
         base: Any = self.env.unwrapped

@@ -93,7 +93,7 @@ class Appearances:
 
 def appearance_metrics(predicted: Appearances, true: Appearances, identical: Array) -> Terms:
     distances = _table(true.measure, predicted.ends, true.ends, true.layout.steps)
-    tie = 1e-6 * distances.max(axis=(-1, -2), keepdims=True)
+    tie = 1e-6 * distances.min(axis=-1, keepdims=True)
     matters = {"action_dependence": mean_terms(dependence(predicted.pair_distances, true.pair_distances, 0.0))}
     return matters | retrieval(distances, identical, tie)
 
@@ -119,7 +119,9 @@ def latent_metrics(samples: Array, encoded: Array, repeated: Array, identical: A
     """`encoded` is the model's encoding of the true futures, and `repeated` a second one of `encoded[:, 0, -1]`."""
     # An encoder that gives two answers for one frame can't tell apart frames nearer than those answers are.
     jitter = NOISE_MARGIN * length(repeated - encoded[:, 0, -1])
-    resolution = np.maximum(LATENT_RESOLUTION * length(encoded[:, :, -1]).max(axis=1), jitter)[:, None, None, None]
+    resolution = np.maximum(LATENT_RESOLUTION * np.median(length(encoded[:, :, -1]), axis=1), jitter)[
+        :, None, None, None
+    ]
     predicted, true = (Appearances(side, layout, resolution) for side in (samples, encoded[:, None]))
     separation = ratio((~true.identical & ~identical).sum(axis=(-1, -2)), (~identical).sum(axis=(-1, -2)))
     return appearance_metrics(predicted, true, identical) | {"encoder_separation": mean_terms(separation)}

@@ -24,6 +24,9 @@ VIDEO = "Video diagnostics"
 CHUNKS = "Action chunks"
 QUESTIONS = (MATTERS, CORRECT, USEFUL)
 SMALLEST_P_VALUE = 1e-4
+SHARE, SIGNED_SHARE, SIZE = (0.0, 1.0), (-1.0, 1.0), (0.0, math.inf)
+WITHOUT_FLAGS = "without_flags"
+"""The suffix for the whole state less its flags, which are in no unit that adds up with the rest."""
 
 
 def ratio(numerator: Array, denominator: Array, floor: Array | float = 0.0) -> Array:
@@ -77,53 +80,57 @@ class Metric:
     pooled: bool = False
     reduce: Callable[[Array], Array] = _quotient
     interval: Literal["bootstrap", "proportion", "none"] = "bootstrap"
+    bounds: tuple[float, float] = (-math.inf, math.inf)
 
 
 _METRICS = (
-    Metric("action_dependence", MATTERS, "Action dependence", "1"),
+    Metric("action_dependence", MATTERS, "Action dependence", "1", bounds=SHARE),
     Metric("action_dependence_permutation_effect", MATTERS, "Permutation effect", "high"),
-    Metric("action_dependence_permutation_p_value", MATTERS, "Mean permutation p (descriptive only)", "low"),
+    Metric(
+        "action_dependence_permutation_p_value", MATTERS, "Mean permutation p (descriptive only)", "low", bounds=SHARE
+    ),
     Metric("action_alignment_p_value", MATTERS, "Alignment p-value", "low", True, _alignment_p_value, "none"),
-    Metric("branch_retrieval", MATTERS, "Branch retrieval", "1"),
-    Metric("branch_retrieval_chance", MATTERS, "Branch retrieval by chance", "–"),
-    Metric("branch_retrieval_skill", MATTERS, "Branch retrieval above chance", "1"),
-    Metric("encoder_separation", MATTERS, "Encoder separation", "1"),
-    Metric("counterfactual_direction_accuracy", CORRECT, "Direction accuracy", "1"),
-    Metric("noop_stability", CORRECT, "No-op stability", "1"),
-    Metric("state_ade", CORRECT, "Mean state error", "0"),
-    Metric("state_fde", CORRECT, "Final state error", "0"),
-    Metric("effect_error", CORRECT, "Effect error", "0", True),
+    Metric("branch_retrieval", MATTERS, "Branch retrieval", "1", bounds=SHARE),
+    Metric("branch_retrieval_chance", MATTERS, "Branch retrieval by chance", "–", bounds=SHARE),
+    Metric("branch_retrieval_skill", MATTERS, "Branch retrieval above chance", "1", bounds=SIGNED_SHARE),
+    Metric("encoder_separation", MATTERS, "Encoder separation", "1", bounds=SHARE),
+    Metric("counterfactual_direction_accuracy", CORRECT, "Direction accuracy", "1", bounds=SIGNED_SHARE),
+    Metric("noop_stability", CORRECT, "No-op stability", "1", bounds=SHARE),
+    Metric("state_ade", CORRECT, "Mean state error", "0", bounds=SIZE),
+    Metric("state_fde", CORRECT, "Final state error", "0", bounds=SIZE),
+    Metric("effect_error", CORRECT, "Effect error", "0", True, bounds=SIZE),
     Metric("effect_gain", CORRECT, "Effect gain", "1", True),
-    Metric("phantom_motion", CORRECT, "Phantom motion", "0", True),
-    Metric("missed_motion", CORRECT, "Missed motion", "0", True),
+    Metric("phantom_motion", CORRECT, "Phantom motion", "0", True, bounds=SHARE),
+    Metric("missed_motion", CORRECT, "Missed motion", "0", True, bounds=SHARE),
     Metric("response_lag", CORRECT, "Response lag, in steps", "0", True, _lag),
-    Metric("steering_response", CORRECT, "Steering response", "1", True),
+    Metric("steering_response", CORRECT, "Steering response", "1", True, bounds=SIZE),
     Metric("energy_score", CORRECT, "Energy score", "low"),
-    Metric("sample_spread", CORRECT, "Spread across seeds", "–"),
-    Metric("candidate_ranking_spearman", USEFUL, "Spearman correlation", "1"),
-    Metric("candidate_ranking_kendall_tau", USEFUL, "Kendall's tau-b", "1"),
-    Metric("candidate_ranking_pairwise_accuracy", USEFUL, "Pairwise accuracy", "1"),
-    Metric("candidate_ranking_ndcg", USEFUL, "NDCG", "1"),
-    Metric("top1_regret", USEFUL, "Regret of the choice", "0"),
+    Metric("sample_spread", CORRECT, "Spread across seeds", "–", bounds=SIZE),
+    Metric("candidate_ranking_spearman", USEFUL, "Spearman correlation", "1", bounds=SIGNED_SHARE),
+    Metric("candidate_ranking_kendall_tau", USEFUL, "Kendall's tau-b", "1", bounds=SIGNED_SHARE),
+    Metric("candidate_ranking_pairwise_accuracy", USEFUL, "Pairwise accuracy", "1", bounds=SHARE),
+    Metric("candidate_ranking_ndcg", USEFUL, "NDCG", "1", bounds=SHARE),
+    Metric("top1_regret", USEFUL, "Regret of the choice", "0", bounds=SIZE),
     Metric("closed_loop_return", USEFUL, "Closed-loop return", "high"),
-    Metric("closed_loop_success", USEFUL, "Closed-loop success", "1", interval="proportion"),
+    Metric("closed_loop_success", USEFUL, "Closed-loop success", "1", interval="proportion", bounds=SHARE),
     Metric("planning_gap", USEFUL, "Planning gap to the oracle", "0"),
-    Metric("steps_to_success", USEFUL, "Steps to first success", "low"),
-    Metric("model_calls", USEFUL, "Model calls per episode", "–"),
+    Metric("steps_to_success", USEFUL, "Steps to first success", "low", bounds=(1, math.inf)),
+    Metric("model_calls", USEFUL, "Model calls per episode", "–", bounds=SIZE),
     Metric("optimism", USEFUL, "Optimism", "0"),
     Metric("relative_optimism", USEFUL, "Optimism over the spread of returns", "0", True),
-    Metric("trace_consistency", USEFUL, "Trace consistency", "1"),
-    Metric("psnr", VIDEO, "PSNR, in dB", "100"),
-    Metric("action_psnr", VIDEO, "PSNR where the action shows, in dB", "100"),
-    Metric("global_ssim", VIDEO, "Whole-frame SSIM", "1"),
-    Metric("ssim", VIDEO, "SSIM", "1"),
-    Metric("action_size", CHUNKS, "Action size", "–"),
-    Metric("action_roughness", CHUNKS, "Change between consecutive actions", "low"),
-    Metric("seed_sensitivity", CHUNKS, "Sensitivity to the seed", "–"),
-    Metric("setting_sensitivity", CHUNKS, "Sensitivity to the setting", "–"),
-    Metric("prefix_success", CHUNKS, "Success", "1", interval="proportion"),
+    Metric("trace_consistency", USEFUL, "Trace consistency", "1", bounds=SHARE),
+    Metric("psnr", VIDEO, "PSNR, in dB", "100", bounds=(0, 100)),
+    Metric("action_psnr", VIDEO, "PSNR where the action shows, in dB", "100", bounds=(0, 100)),
+    Metric("global_ssim", VIDEO, "Whole-frame SSIM", "1", bounds=SIGNED_SHARE),
+    Metric("ssim", VIDEO, "SSIM", "1", bounds=SIGNED_SHARE),
+    Metric("action_size", CHUNKS, "Action size", "–", bounds=SIZE),
+    Metric("action_roughness", CHUNKS, "Change between consecutive actions", "low", bounds=SIZE),
+    Metric("seed_sensitivity", CHUNKS, "Sensitivity to the seed", "–", bounds=SIZE),
+    Metric("setting_sensitivity", CHUNKS, "Sensitivity to the setting", "–", bounds=SIZE),
+    Metric("prefix_success", CHUNKS, "Success", "1", interval="proportion", bounds=SHARE),
     Metric("prefix_score", CHUNKS, "Score", "high"),
-    Metric("prefix_displacement", CHUNKS, "Displacement", "–"),
+    Metric("prefix_displacement", CHUNKS, "Displacement", "–", bounds=SIZE),
+    Metric("divergence", CORRECT, "Share that diverges", "0", bounds=SHARE),
 )
 METRICS = {metric.id: metric for metric in _METRICS}
 
@@ -141,15 +148,16 @@ def split_id(metric_id: str) -> tuple[Metric, str]:
 
 def title_of(metric_id: str) -> str:
     metric, part = split_id(metric_id)
-    return f"{metric.title}: {part}" if part else metric.title
+    return f"{metric.title}: {'without flags' if part == WITHOUT_FLAGS else part}" if part else metric.title
 
 
 def in_catalog_order(metric_ids: Iterable[str]) -> list[str]:
     position = {base: index for index, base in enumerate(METRICS)}
 
-    def place(name: str) -> tuple[int, int, str]:
+    def place(name: str) -> tuple[bool, int, int, str]:
         metric, part = split_id(name)
         # Shorter first puts prefix 8 before prefix 16.
-        return position.get(metric.id, len(position)), len(part) if part.isdigit() else 0, name
+        digits = len(part) if part.isdigit() else 0
+        return part == WITHOUT_FLAGS, position.get(metric.id, len(position)), digits, name
 
     return sorted(set(metric_ids), key=place)

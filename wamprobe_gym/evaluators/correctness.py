@@ -5,8 +5,9 @@ from itertools import combinations
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
+from wamprobe_gym.core.rotations import difference
 from wamprobe_gym.core.task import TaskSpec, whole_state
-from wamprobe_gym.evaluators.catalog import Terms, mean_terms, pooled_terms, ratio
+from wamprobe_gym.evaluators.catalog import WITHOUT_FLAGS, Terms, mean_terms, pooled_terms, ratio
 from wamprobe_gym.evaluators.paths import Paths
 
 # An object moves if its effect exceeds this share of the context's mean effect on positions.
@@ -28,9 +29,13 @@ def _mean_over_actions(values: Array, is_noop: Array) -> Array:
     return np.asarray((values * acting).sum(axis=1) / np.maximum(acting.sum(axis=1), 1))
 
 
-def _errors(predicted: Paths, true: Paths) -> Terms:
+def error_sizes(predicted: Paths, true: Paths) -> Array:
+    """`[N, K, H, parts]`."""
+    return true.parts.size(difference(true.parts.task, predicted.mean, true.mean))
+
+
+def _errors(errors: Array, predicted: Paths, true: Paths) -> Terms:
     parts, layout = true.parts, true.layout
-    errors = parts.size(predicted.mean - true.mean)
     running = (np.arange(errors.shape[2]) < layout.lengths[..., None])[..., None]
     average = (errors * running).sum(axis=1).cumsum(axis=1) / running.sum(axis=1).cumsum(axis=1)
 
@@ -45,14 +50,17 @@ def _errors(predicted: Paths, true: Paths) -> Terms:
     )
 
 
-def _direction(predicted: Paths, true: Paths, start: Array) -> Terms:
+def _direction(predicted: Paths, true: Paths) -> Terms:
     parts, resolution = true.parts, true.parts.resolution[0]
-    ours, theirs = (side.mean - start[:, None, None] for side in (predicted, true))
-    our_size, true_size = parts.size(ours)[..., 0], parts.size(theirs)[..., 0]
-    moves = true_size > true.threshold(true.variance)[..., 0]
-    counted = moves & (our_size > resolution)
-    cosine = parts.total(ours * theirs)[..., 0] * counted / np.where(counted, our_size * true_size, 1.0)
-    return {"counterfactual_direction_accuracy": mean_terms(ratio(cosine.sum(axis=1), moves.sum(axis=1)))}
+    products, threshold = parts.total(predicted.moves * true.moves), true.threshold(true.variance)
+    terms = {}
+    for column, suffix in {parts.unflagged: f"_{WITHOUT_FLAGS}", 0: ""}.items():
+        our_size, true_size = predicted.move_sizes[..., column], true.move_sizes[..., column]
+        moves = true_size > threshold[..., column]
+        counted = moves & (our_size > resolution)
+        cosine = products[..., column] * counted / np.where(counted, our_size * true_size, 1.0)
+        terms[f"counterfactual_direction_accuracy{suffix}"] = mean_terms(ratio(cosine.sum(axis=1), moves.sum(axis=1)))
+    return terms
 
 
 def _effects(predicted: Paths, true: Paths) -> Terms:
@@ -126,8 +134,8 @@ def _sampling(predicted: Paths, true: Paths) -> Terms:
     }
 
 
-def state_correctness(predicted: Paths, true: Paths, start: Array, task: TaskSpec) -> Terms:
-    terms = _errors(predicted, true) | _direction(predicted, true, start) | _effects(predicted, true)
+def state_correctness(predicted: Paths, true: Paths, errors: Array, task: TaskSpec) -> Terms:
+    terms = _errors(errors, predicted, true) | _direction(predicted, true) | _effects(predicted, true)
     terms |= _timing(predicted, true, task)
     if "object" in task.groups:
         terms |= _object_motion(predicted, true, task)

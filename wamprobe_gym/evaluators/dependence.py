@@ -9,7 +9,7 @@ import numpy as np
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array, batch_first, length
 from wamprobe_gym.evaluators.catalog import Terms, mean_terms, pooled_terms, ratio
-from wamprobe_gym.evaluators.paths import Paths, cross_distances
+from wamprobe_gym.evaluators.paths import Paths
 
 MAX_PERMUTATIONS = 128
 _CORRELATION_TIE = 1e-9
@@ -101,5 +101,4 @@ def state_dependence(predicted: Paths, true: Paths) -> Terms:
     common = np.arange(len(ours))[:, None], np.minimum(layout.steps, layout.lengths.min(axis=1, keepdims=True) - 1)
     responds, matters = (np.asarray(side.any(axis=1)) for side in (ours, theirs))
     terms["action_alignment_p_value"] = alignment(predicted.whole[common], true.whole[common], responds, matters)
-    our_ends, true_ends = (side.whole[:, layout.steps[0] :] for side in (predicted, true))
-    return terms | retrieval(cross_distances(our_ends, true_ends), true.identical, resolution)
+    return terms | retrieval(predicted.distances_to(true), true.identical, resolution)

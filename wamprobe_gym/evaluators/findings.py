@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from wamprobe_gym.evaluators.catalog import CORRECT, MATTERS, USEFUL
+from wamprobe_gym.evaluators.catalog import CORRECT, MATTERS, USEFUL, WITHOUT_FLAGS
 from wamprobe_gym.evaluators.statistics import Estimate
 
 MIN_CONTEXTS = 10
+_NAMED_CONTEXTS = 20
 Estimates = Mapping[str, Estimate]
 
 
@@ -31,6 +32,7 @@ class Rule:
     per_part: bool = False
     spaces: Sequence[str] = ("states",)
     applies: Callable[[Estimates, str], bool] = lambda estimates, suffix: True
+    applies_if_sampled: Callable[[Estimates, str], bool] = lambda estimates, suffix: True
 
 
 def _lies(estimates: Estimates, metric: str, *, below: float = -math.inf, above: float = math.inf) -> bool:
@@ -42,8 +44,16 @@ def _not_reversed(estimates: Estimates, suffix: str) -> bool:
     return not _lies(estimates, f"effect_gain{suffix}", below=-0.2)
 
 
+def _not_hidden_by_spread(estimates: Estimates, suffix: str) -> bool:
+    """Dependence drops what lies within the noise of one context's samples. Pooled over contexts, it may show."""
+    if not _lies(estimates, f"effect_gain{suffix}", below=math.inf):
+        return not _lies(estimates, f"branch_retrieval_skill{suffix}", above=0.05)
+    return _lies(estimates, f"effect_gain{suffix}", below=0.2) and _lies(estimates, f"effect_gain{suffix}", above=-0.2)
+
+
 def _responds(estimates: Estimates, suffix: str) -> bool:
-    return _not_reversed(estimates, suffix) and not _lies(estimates, "action_dependence", below=0.2)
+    ignores = _lies(estimates, "action_dependence", below=0.2) and _not_hidden_by_spread(estimates, suffix)
+    return _not_reversed(estimates, suffix) and not ignores
 
 
 def _effector_follows(estimates: Estimates, suffix: str) -> bool:
@@ -76,6 +86,7 @@ RULES = (
         below=0.2,
         per_part=True,
         spaces=_ANY_SPACE,
+        applies_if_sampled=_not_hidden_by_spread,
     ),
     Rule(
         "washed_out",
@@ -189,7 +200,32 @@ RULES = (
         spaces=(*_ANY_SPACE, "values"),
     ),
 )
-QUESTION_OF = {rule.finding: rule.question for rule in RULES}
+DIVERGES = "diverges"
+QUESTION_OF = {rule.finding: rule.question for rule in RULES} | {DIVERGES: CORRECT}
+
+
+class Subject(NamedTuple):
+    """What the rules know of a model."""
+
+    space: str  # what its unsuffixed metrics were computed on
+    groups: Sequence[str]  # the task's groups of positions
+    sampled: bool
+
+
+def divergence_finding(diverged: Sequence[str], contexts: int) -> Finding:
+    """Needs no interval: one blow-up is a fact."""
+    named = ", ".join(sorted(diverged)[:_NAMED_CONTEXTS])
+    rest = f" and {len(diverged) - _NAMED_CONTEXTS:,} more" if len(diverged) > _NAMED_CONTEXTS else ""
+    others = (
+        "The other findings leave them out; the tables include those that are finite."
+        if contexts - len(diverged) >= MIN_CONTEXTS
+        else "Too few are left to judge the size of its errors."
+    )
+    return Finding(
+        DIVERGES,
+        "divergence",
+        f"{CORRECT} No. Its predictions blow up in {len(diverged):,} of {contexts:,} contexts: {named}{rest}. {others}",
+    )
 
 
 def _parts(rule: Rule, space: str, groups: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -201,25 +237,39 @@ def _parts(rule: Rule, space: str, groups: Sequence[str]) -> Iterator[tuple[str,
     yield from ((f"_{other}", f"the {other}") for other in ("latents", "frames") if other in rule.spaces)
 
 
-def findings_of(estimates: Estimates, space: str, groups: Sequence[str]) -> list[Finding]:
-    """`space` is what the model's unsuffixed metrics were computed on; `groups` are the groups of positions."""
+def _without_flags(estimates: Estimates) -> dict[str, str]:
+    """For each whole-state metric that counts flags, its twin that doesn't."""
+    return {name.removesuffix(f"_{WITHOUT_FLAGS}"): name for name in estimates if name.endswith(f"_{WITHOUT_FLAGS}")}
+
+
+def _unflagged(estimates: Estimates) -> Estimates:
+    return {**estimates, **{name: estimates[twin] for name, twin in _without_flags(estimates).items()}}
+
+
+def findings_of(estimates: Estimates, subject: Subject) -> list[Finding]:
+    twins, estimates = _without_flags(estimates), _unflagged(estimates)
     findings = []
     for rule in RULES:
-        for suffix, part in _parts(rule, space, groups):
+        for suffix, part in _parts(rule, subject.space, subject.groups):
             metric = rule.metric + suffix
-            if _lies(estimates, metric, below=rule.below, above=rule.above) and rule.applies(estimates, suffix):
+            if (
+                _lies(estimates, metric, below=rule.below, above=rule.above)
+                and rule.applies(estimates, suffix)
+                and (not subject.sampled or rule.applies_if_sampled(estimates, suffix))
+            ):
                 sentence = rule.sentence.format(part=part, value=round(estimates[metric].estimate, 2) + 0.0)
-                findings.append(Finding(rule.finding, metric, f"{rule.question} No. {sentence}"))
+                findings.append(Finding(rule.finding, twins.get(metric, metric), f"{rule.question} No. {sentence}"))
     return findings
 
 
-def doubtful_questions(estimates: Estimates, space: str, groups: Sequence[str]) -> set[str]:
+def doubtful_questions(estimates: Estimates, subject: Subject) -> set[str]:
     """The questions for which any part of an interval lies past its rule's threshold."""
     # With its ends swapped, "the whole interval" in each rule reads "any of it".
     swapped = {name: found._replace(lower=found.upper, upper=found.lower) for name, found in estimates.items()}
-    return {QUESTION_OF[found.finding] for found in findings_of(swapped, space, groups)}
+    return {QUESTION_OF[found.finding] for found in findings_of(swapped, subject)}
 
 
 def tested_questions(estimates: Estimates, space: str) -> set[str]:
     """The questions for which some rule had enough contexts to be raised."""
+    estimates = _unflagged(estimates)
     return {rule.question for rule in RULES if space in rule.spaces and _lies(estimates, rule.metric, below=math.inf)}

@@ -6,7 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, batch_first
+from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.rotations import continuous
 from wamprobe_gym.core.task import TaskSpec, whole_state
+from wamprobe_gym.evaluators.catalog import WITHOUT_FLAGS, split_id
 
 # A difference within this many standard errors of sampling counts as none.
 NOISE_MARGIN = 3.0
@@ -59,10 +62,10 @@ def held(sequence: Array, lengths: Array) -> Array:
     return np.take_along_axis(sequence, steps.reshape(len(steps), *[1] * (sequence.ndim - 4), *steps.shape[1:], 1), -2)
 
 
-def cross_distances(first: Array, second: Array) -> Array:
-    """`[..., K, K]` between the rows of two arrays `[..., K, D]`."""
+def cross_distances(first: Array, second: Array, centre: Array | None = None) -> Array:
+    """`[..., K, K]` between the rows of two arrays `[..., K, D]`. `centre` is near most rows; by default, the first."""
     # Centring keeps the expanded square from cancelling. Frames are small whole numbers, so float32 will do.
-    centre = second[..., :1, :].astype(np.result_type(second, np.float32))
+    centre = second[..., :1, :].astype(np.result_type(second, np.float32)) if centre is None else centre
     theirs = second - centre
     ours = theirs if first is second else first - centre
     products = (ours @ theirs.swapaxes(-1, -2)).astype(np.float64, copy=False)
@@ -82,8 +85,14 @@ class Parts:
 
     def __init__(self, task: TaskSpec) -> None:
         members = {"state": whole_state(task), **task.groups}
-        self.names, self.whole = list(members), list(members["state"])
-        self.resolution = np.array([task.resolution[name] for name in members])
+        for name in task.groups:
+            if name == WITHOUT_FLAGS or split_id(f"action_dependence_{name}")[1] != name:
+                raise WamprobeError(f"rename the group {name!r}: action_dependence_{name} would name another metric")
+        if (unflagged := whole_state(task, flags=False)) != members["state"]:
+            members[WITHOUT_FLAGS] = unflagged
+        self.task, self.names, self.whole = task, list(members), list(members["state"])
+        self.unflagged = len(members) - 1 if WITHOUT_FLAGS in members else 0
+        self.resolution = np.array([task.resolution.get(name, task.resolution["state"]) for name in members])
         self._membership = np.zeros((len(task.fields), len(members)))
         for column, indices in enumerate(members.values()):
             self._membership[list(indices), column] = 1.0
@@ -104,10 +113,10 @@ class Parts:
 class Paths:
     """Samples `[N, S, K, H, D]` of the branches: a model's across seeds, or the truth's across draws."""
 
-    def __init__(self, samples: Array, layout: Layout, parts: Parts) -> None:
-        self.layout, self.parts = layout, parts
+    def __init__(self, samples: Array, start: Array, layout: Layout, parts: Parts) -> None:
+        self.start, self.layout, self.parts = start, layout, parts
         self.count = samples.shape[1]
-        self._raw = samples
+        self._raw = samples = continuous(parts.task, samples, start)
         self._raw_mean = samples[:, 0] if self.count == 1 else samples.mean(axis=1)
 
     @cached_property
@@ -158,8 +167,22 @@ class Paths:
     @cached_property
     def identical(self) -> Array:
         """`[N, wanted steps, K, K]`: which branches end alike."""
-        ends = self.whole[:, self.layout.steps[0] :]
-        return batch_first(with_diagonal(cross_distances(ends, ends) <= self.parts.resolution[0]))
+        return batch_first(with_diagonal(self.distances_to(self) <= self.parts.resolution[0]))
+
+    def distances_to(self, other: "Paths") -> Array:
+        """`[N, wanted steps, K, K]` from each endpoint to each of the other's."""
+        ours, theirs = (side.whole[:, self.layout.steps[0] :] for side in (self, other))
+        # About the start, since any one branch may lie far off.
+        return cross_distances(ours, ours if other is self else theirs, self.start[:, None, None, self.parts.whole])
+
+    @cached_property
+    def moves(self) -> Array:
+        """`[N, K, H, D]` from the start."""
+        return np.asarray(self.mean - self.start[:, None, None])
+
+    @cached_property
+    def move_sizes(self) -> Array:
+        return self.parts.size(self.moves)
 
     @cached_property
     def planes(self) -> Array:

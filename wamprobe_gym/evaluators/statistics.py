@@ -17,6 +17,7 @@ MAX_RESAMPLES = 100_000
 DECIMALS = 12
 _NORMAL = NormalDist()
 _Z = _NORMAL.inv_cdf(0.975)
+_FEW_UNITS = 20
 _BLOCK_CELLS = 4_000_000
 
 
@@ -42,31 +43,34 @@ def wilson_interval(successes: float, trials: int) -> tuple[float, float]:
     return max(centre - half, 0.0), min(centre + half, 1.0)
 
 
-def _widened_z(units: int) -> float:
-    """Student's t quantile, times the factor by which a bootstrap understates the standard error."""
-    freedom = units - 1
-    t = _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
-    return t * math.sqrt(units / freedom)
+def student_t(units: int) -> float:
+    """The multiple of a standard error that a 95% interval from this many units spans on each side."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(units - 1, 0.975))
 
 
 def _bca_interval(estimate: float, resampled: Array, left_out: Array, units: int) -> tuple[float, float]:
     """The bias-corrected and accelerated interval, widened for small samples."""
     resampled, left_out = resampled[~np.isnan(resampled)], left_out[~np.isnan(left_out)]
-    if units < 2 or not len(resampled) or math.isnan(estimate):
+    if units < 2 or not len(resampled) or not len(left_out) or math.isnan(estimate):
         return math.nan, math.nan
     rounding = 1e-11 * max(abs(estimate), 1e-3)
     if np.ptp(resampled) <= rounding:
         return estimate, estimate
     below = ((resampled < estimate - rounding).sum() + (resampled <= estimate + rounding).sum()) / 2
     bias = _NORMAL.inv_cdf((below + 0.5) / (len(resampled) + 1))
-    influence = left_out.mean() - left_out if len(left_out) else np.zeros(1)
+    influence = left_out.mean() - left_out
     influence = influence / (np.abs(influence).max() or 1.0)
     squares = influence * influence
     acceleration = float((squares * influence).sum() / (6 * squares.sum() ** 1.5 or 1.0))
-    shifted = (bias + sign * _widened_z(units) for sign in (-1, 1))
+    # The root is the factor by which a bootstrap understates the standard error.
+    shifted = (bias + sign * student_t(units) * math.sqrt(units / (units - 1)) for sign in (-1, 1))
     levels = [_NORMAL.cdf(bias + z / max(1 - acceleration * z, 1e-6)) for z in shifted]
     lower, upper = np.quantile(resampled, levels)
-    return min(float(lower), estimate), max(float(upper), estimate)
+    # No resample leaves the range of the data, which a few units understate. Student's interval does.
+    half = student_t(units) * math.sqrt((len(left_out) - 1) * left_out.var()) if units < _FEW_UNITS else 0.0
+    return min(float(lower), estimate - half), max(float(upper), estimate + half)
 
 
 class Resampler:
@@ -98,11 +102,19 @@ class Resampler:
                 row[:] = np.bincount(generator.integers(units, size=units), minlength=units)
             yield block, counts
 
-    def _estimate(self, terms: Array, resampled: Array, reduce: Callable[[Array], Array], defined: Array) -> Estimate:
+    def _estimate(
+        self,
+        terms: Array,
+        resampled: Array,
+        reduce: Callable[[Array], Array],
+        defined: Array,
+        bounds: tuple[float, float],
+    ) -> Estimate:
         episodes = self._by_episode(terms)
         total = episodes.sum(axis=0)
         estimate = float(reduce(total))
-        lower, upper = _bca_interval(estimate, reduce(resampled), reduce(total - episodes), self._units(defined))
+        left_out = reduce(total - episodes)[episodes.any(axis=1)]
+        lower, upper = np.clip(_bca_interval(estimate, reduce(resampled), left_out, self._units(defined)), *bounds)
         return _rounded(estimate, lower, upper, int(defined.sum()))
 
     def _resampled_sums(self, matrices: Sequence[Array]) -> list[Array]:
@@ -119,7 +131,7 @@ class Resampler:
     def _estimate_metric(self, metric_id: str, terms: Array, resampled: Array) -> Estimate:
         metric, defined = split_id(metric_id)[0], terms[:, -1] > 0
         if metric.interval == "bootstrap":
-            return self._estimate(terms, resampled, metric.reduce, defined)
+            return self._estimate(terms, resampled, metric.reduce, defined, metric.bounds)
         estimate, units = float(metric.reduce(self._by_episode(terms).sum(axis=0))), self._units(defined)
         has_interval = metric.interval == "proportion" and units
         lower, upper = wilson_interval(estimate * units, units) if has_interval else (math.nan, math.nan)
@@ -142,13 +154,16 @@ class Resampler:
         """Both values, and left minus right with its interval, on the contexts that both can be judged on."""
         metric = split_id(metric_id)[0]
         defined = (left[:, -1] > 0) & (right[:, -1] > 0)
-        both = np.concatenate([left, right], axis=1) * (1.0 if metric.pooled else defined[:, None])
+        # A pooled metric's numerator also counts where neither side adds to the denominator.
+        alike = (left[:, -1] > 0) == (right[:, -1] > 0)
+        both = np.concatenate([left, right], axis=1) * (alike if metric.pooled else defined)[:, None]
+        widest = metric.bounds[1] - metric.bounds[0]
 
         def gap(sums: Array) -> Array:
             return np.asarray(metric.reduce(sums[..., : left.shape[1]]) - metric.reduce(sums[..., left.shape[1] :]))
 
         episodes = self._by_episode(both)
-        estimate = self._estimate(both, self._resampled_sums([episodes])[0], gap, defined)
+        estimate = self._estimate(both, self._resampled_sums([episodes])[0], gap, defined, (-widest, widest))
         if metric.interval == "proportion" and estimate.lower == estimate.upper:
             # Every episode came out the same way, which doesn't make the difference certain.
             room = wilson_interval(0, self._units(defined))[1]

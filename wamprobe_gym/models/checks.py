@@ -14,6 +14,8 @@ from wamprobe_gym.models.frames import frame_shape, from_model, range_problem
 T = TypeVar("T")
 # Past this, squares and cubes in the metrics would overflow.
 _LARGEST = 1e40
+NON_FINITE = "non_finite"
+"""Among a model's outputs, where those are allowed: which branches held such a value. Their numbers read 0."""
 
 
 def capabilities_of(model: Any) -> ModelCapabilities:
@@ -64,6 +66,13 @@ def require_divisible(capabilities: ModelCapabilities, horizon: int) -> None:
         )
 
 
+def _unusable(array: Array) -> Array | None:
+    """Where an array isn't finite, or is too large to compute with; None if nowhere."""
+    if array.dtype.kind != "f" or -_LARGEST < float(array.min()) <= float(array.max()) < _LARGEST:
+        return None
+    return np.asarray(~(np.abs(array.astype(np.float64)) < _LARGEST))
+
+
 class Answer:
     """One call of a model on the contexts `ids`. Whatever goes wrong names both."""
 
@@ -81,7 +90,7 @@ class Answer:
             cause = f"failed: {error}" if isinstance(error, WamprobeError) else f"raised {one_line(error)}"
             raise self.error(cause) from error
 
-    def array(self, name: str, value: Any, shape: tuple[int | None, ...], *, open_ended: bool = False) -> Array:
+    def _shaped(self, name: str, value: Any, shape: tuple[int | None, ...], *, open_ended: bool) -> Array:
         """`value` as numbers of `shape`, in which None is any size; with `open_ended`, more axes may follow."""
         sizes = ["any" if size is None else str(size) for size in shape] + ["..."] * open_ended
         expected = f"[{', '.join(sizes)}]"
@@ -101,16 +110,23 @@ class Answer:
         ):
             hint = "; declare its image_size and frame_format" if name == "frames" else ""
             raise self.error(f"returned {name} of shape {list(array.shape)}; expected {expected}{hint}")
-        if array.dtype.kind == "f" and not -_LARGEST < float(array.min()) <= float(array.max()) < _LARGEST:
-            where = np.argwhere(~(np.abs(array.astype(np.float64)) < _LARGEST))[0].tolist()
+        return array
+
+    def array(self, name: str, value: Any, shape: tuple[int | None, ...], *, open_ended: bool = False) -> Array:
+        array = self._shaped(name, value, shape, open_ended=open_ended)
+        if (unusable := _unusable(array)) is not None:
+            where = np.argwhere(unusable)[0].tolist()
+            remedy = "; to count that as divergence, set non_finite to 'diverge'" * (name in FUTURE_OUTPUTS)
             raise self.error(
                 f"returned {name} with the non-finite or huge value {array[tuple(where)]} at {where[1:]}; "
-                f"expected finite numbers of shape {expected}",
+                f"expected finite numbers of shape {list(array.shape)}{remedy}",
                 where[0] * len(self._ids) // len(array),
             )
         return array
 
-    def prediction(self, prediction: Any, branches: int, steps: int, state_size: int) -> dict[str, Array]:
+    def prediction(
+        self, prediction: Any, branches: int, steps: int, state_size: int, *, allow_non_finite: bool = False
+    ) -> dict[str, Array]:
         """The declared outputs, copied, since a model may reuse its buffers."""
         if not isinstance(prediction, Prediction):
             raise self.error(f"returned a {type(prediction).__name__}; expected a Prediction")
@@ -120,9 +136,14 @@ class Answer:
             "frames": (*lead, *frame_shape(capabilities)),
             "scores": lead[:2],
         }
-        outputs = {}
+        outputs = {NON_FINITE: np.zeros(lead[:2], dtype=bool)} if allow_non_finite else {}
+        check = self._shaped if allow_non_finite else self.array
         for name in (name for name in capabilities.outputs if name in FUTURE_OUTPUTS):
-            array = self.array(name, getattr(prediction, name), shapes.get(name, lead), open_ended=name == "latents")
+            array = check(name, getattr(prediction, name), shapes.get(name, lead), open_ended=name == "latents")
+            if allow_non_finite and (unusable := _unusable(array)) is not None:
+                lost = unusable.reshape(*lead[:2], -1).any(axis=-1)
+                outputs[NON_FINITE] |= lost
+                array = np.where(lost.reshape(*lost.shape, *[1] * (array.ndim - 2)), 0, array)
             if name == "frames":
                 if problem := range_problem(array, capabilities.frame_format):
                     raise self.error(f"returned {problem}")

@@ -1,7 +1,6 @@
 """Predicted states from a tidy CSV, however it was saved."""
 
 import csv
-import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.columns import field_columns, normalised
 from wamprobe_gym.core.errors import StorageError
 from wamprobe_gym.storage.documents import open_text
 
@@ -16,10 +16,6 @@ MAX_CSV_BYTES = 2**30
 _KEYS = ("context_id", "sample", "branch", "step")
 _HEADER_WITHIN = 30
 _DELIMITERS = ",;\t|"
-
-
-def _normalised(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.replace("\ufeff", "").strip().strip('"').casefold())
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -30,8 +26,8 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
         try:
             for number, line in enumerate(islice(file, _HEADER_WITHIN), start=1):
                 for delimiter in _DELIMITERS:
-                    header = [_normalised(name) for name in next(csv.reader([line], delimiter=delimiter), [])]
-                    if "context_id" in header and len(header) > 1:
+                    header = next(csv.reader([line], delimiter=delimiter), [])
+                    if "context_id" in map(normalised, header) and len(header) > 1:
                         yield number, header
                         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=delimiter != "\t")
                         for row in reader:
@@ -43,20 +39,32 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     raise StorageError(f"{path} has no header with a context_id column in its first {_HEADER_WITHIN} lines")
 
 
-def _columns(header: list[str], fields: Sequence[str], path: Path) -> dict[str, int]:
-    columns = {}
-    for name in (*_KEYS, *fields):
-        # `BranchLog.to_frame` gives a field this prefix if its name is taken.
-        wanted = next((each for each in map(_normalised, (f"state_{name}", name)) if each in header), None)
-        if wanted is None and name != "sample":
-            raise StorageError(
-                f"{path} has no column {name!r}; it needs context_id, branch, step and {', '.join(fields)}"
-            )
-        if wanted is not None and header.count(wanted) > 1:
-            raise StorageError(f"{path} has two columns named {name!r}")
-        if wanted is not None:
-            columns[name] = header.index(wanted)
-    return columns
+def _place(header: list[str], name: str, path: Path) -> int | None:
+    places = [index for index, cell in enumerate(header) if normalised(cell) == normalised(name)]
+    # Case and spacing count only where they tell two fields apart.
+    if len(places) > 1 and len(places := [index for index in places if header[index].strip() == name]) != 1:
+        raise StorageError(f"{path} has two columns named {name!r}")
+    return places[0] if places else None
+
+
+def _columns(header: list[str], fields: Sequence[str], path: Path) -> list[int | None]:
+    """Where each key is, and then each field."""
+    wanted = [*_KEYS, *field_columns(fields)]
+    places = [_place(header, name, path) for name in wanted]
+    for index, field in enumerate(fields, start=len(_KEYS)):
+        # A field may also go by the name that the template didn't give it, if nothing else has that one.
+        other = f"state_{field}" if wanted[index] == field else field
+        if normalised(other) in map(normalised, wanted) or (place := _place(header, other, path)) is None:
+            continue
+        if places[index] is None:
+            places[index] = place
+        elif other != field:
+            raise StorageError(f"{path} has the columns {field!r} and {other!r}: keep only the predicted one")
+    for name, place in zip(wanted, places, strict=True):
+        if (place is None and name != "sample") or (place is not None and places.count(place) > 1):
+            needed = ", ".join(name for name in wanted if name != "sample")
+            raise StorageError(f"{path} has no column {name!r} of its own; it needs {needed}")
+    return places
 
 
 def _number(text: str) -> float:
@@ -68,24 +76,23 @@ def read_states(path: Path, fields: Sequence[str]) -> tuple[list[str], Array]:
     """The context ids, and states `[N, S, K, H, D]`. Branches count from 0 and steps from 1."""
     rows = _rows(path)
     header = next(rows)[1]
-    columns = _columns(header, fields, path)
+    places, heading = _columns(header, fields, path), list(map(normalised, header[:2]))
     ids: dict[str, int] = {}
     lines, table, marks = [], [], set()
     for number, row in rows:
-        if [_normalised(cell) for cell in row[:2]] == header[:2]:
+        if list(map(normalised, row[:2])) == heading:
             continue
         if "".join(row[len(header) :]).strip():
             raise StorageError(f"{path}, line {number}, has {len(row)} cells, but the header has {len(header)}")
         values = []
-        for name in (*_KEYS[1:], *fields):
-            text = "0" if name not in columns else row[columns[name]] if columns[name] < len(row) else ""
+        context_id, *cells = ("0" if place is None else row[place] if place < len(row) else "" for place in places)
+        for name, text in zip((*_KEYS[1:], *fields), cells, strict=True):
             try:
                 values.append(_number(text))
             except ValueError:
                 raise StorageError(f"{path}, line {number}: {name} is {text[:40]!r}, which is not a number") from None
-            marks |= {mark for mark in ",." if mark in text and name in fields}
-        context_id = row[columns["context_id"]].strip().casefold() if columns["context_id"] < len(row) else ""
-        table.append([ids.setdefault(context_id, len(ids)), *values])
+            marks |= {mark for mark in ",." if mark in text and len(values) >= len(_KEYS)}
+        table.append([ids.setdefault(context_id.strip().casefold(), len(ids)), *values])
         lines.append(number)
     if not table:
         raise StorageError(f"{path} has no rows")

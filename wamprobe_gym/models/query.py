@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -17,12 +18,13 @@ from wamprobe_gym.core.arrays import (
     batches,
     concatenate_nests,
     leaves,
+    lent,
     map_nest,
-    sealed_copy,
+    seal,
     stack_nests,
 )
 from wamprobe_gym.core.context import Context
-from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.errors import ModelError, WamprobeError
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.core.timing import Timing
@@ -65,14 +67,52 @@ def uses_frames(capabilities: ModelCapabilities) -> bool:
     return capabilities.goal_distance or bool({"frames", "goal_image"} & {*capabilities.inputs, *capabilities.outputs})
 
 
-class Query:
-    """`salt[B]` joins the cache key of each context, for answers that depend on more than the model's inputs."""
+def unrepeatable_warning(model_id: str) -> str:
+    return (
+        f"model {model_id!r} is declared deterministic, but answered one query in two ways, so its noise can pass "
+        "for a response: turn off its dropout or other noise, or declare stochastic=True and draw the noise from seeds"
+    )
 
-    def __init__(self, model: Any, scene: Scene, cache: Cache | None = None, salt: Array | None = None) -> None:
+
+def warn_of_unrepeatable(model_id: str) -> None:
+    warnings.warn(unrepeatable_warning(model_id), stacklevel=4)
+
+
+def _agree(first: Outputs, second: Outputs) -> bool:
+    """Up to the rounding in which two runs on a GPU differ."""
+    return all(
+        ours.shape == second[name].shape
+        and np.allclose(ours, second[name], rtol=1e-4, atol=1 if name == "frames" else 1e-6)
+        for name, ours in first.items()
+    )
+
+
+class Query:
+    """`salt[B]` joins the cache key of each context, for answers that depend on more than the model's inputs.
+
+    A model that is declared deterministic is asked its first question again, for up to `recheck` contexts.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        scene: Scene,
+        cache: Cache | None = None,
+        salt: Array | None = None,
+        *,
+        allow_non_finite: bool = False,
+        recheck: int = 0,
+    ) -> None:
         self.model, self.scene, self._salt = model, scene, salt
         self.capabilities: ModelCapabilities = model.capabilities
         self._cache = cache if self.capabilities.revision is not None else None
+        if uses_frames(self.capabilities):
+            scene.require_frames_as_seen()
         self._goal_latent: Array | None = None
+        self._allow_non_finite = allow_non_finite
+        is_ours = isinstance(model, PrivilegedModel) or getattr(model, "is_baseline", False)
+        self._recheck = 0 if self.capabilities.stochastic or is_ours else recheck
+        self.unrepeatable, self.recheck_seconds = False, 0.0
         self.action_timings: list[Timing] = []  # of `predict_action`
 
     def goal_latent(self, size: int) -> Array:
@@ -96,25 +136,37 @@ class Query:
             images["goal_image"] = to_model(self.goal_image, wanted.frame_format)
         return replace(context, **images) if images else context
 
-    def _is_all(self, rows: Rows) -> bool:
-        return isinstance(rows, slice) and rows == slice(0, len(self.scene))
+    def _fresh(self, ask: Callable[[Rows, int], Outputs], rows: Rows) -> Outputs:
+        answer = ask(rows, 0)
+        if self._recheck:
+            count, self._recheck, began, timings = self._recheck, 0, time.perf_counter(), len(self.action_timings)
+            first, some = (
+                {name: array[:count] for name, array in answer.items()},
+                np.arange(len(self.scene))[rows][:count],
+            )
+            # A model that takes only full batches gives no evidence. One that rounds by its batch needs a third try.
+            with suppress(ModelError):
+                self.unrepeatable = not (_agree(first, again := ask(some, 1)) or _agree(again, ask(some, 2)))
+            self.recheck_seconds = time.perf_counter() - began
+            del self.action_timings[timings:]
+        return answer
 
-    def _context_at(self, rows: Rows) -> Context:
-        return self.context if self._is_all(rows) else self.context[rows]
+    def _answered(self, ask: Callable[[Rows, int], Outputs], *question: Array) -> Outputs:
+        """`ask(rows, shift of the seeds)` in batches, and with a cache only about the rows that it lacks.
 
-    def _answered(self, ask: Callable[[Rows], Outputs], *question: Array) -> Outputs:
-        """`ask` in batches. With a cache, only about rows that it lacks; `question` has a row for each context."""
+        `question` has a row for each context.
+        """
         count, cache = len(self.scene), self._cache
         if cache is None:
-            parts = [ask(rows) for rows in batches(count, self.capabilities.batch_size or count)]
+            parts = [self._fresh(ask, rows) for rows in batches(count, self.capabilities.batch_size or count)]
             return parts[0] if len(parts) == 1 else dict(concatenate_nests(parts))
         inputs = [*(array for _, array in leaves((vars(self.context), self._salt))), *question]
-        prefix = model_key(self.capabilities), list(self.scene.task.fields)
+        prefix = model_key(self.capabilities), list(self.scene.task.fields), self._allow_non_finite
         keys = [cache_key("answer", prefix, [array[row : row + 1] for array in inputs]) for row in range(count)]
         answers = [cache.get(key) for key in keys]
         missing = np.flatnonzero([answer is None for answer in answers])
         for part in batches(len(missing), self.capabilities.batch_size or _CACHED_BATCH):
-            fresh = ask(missing[part])
+            fresh = self._fresh(ask, missing[part])
             for position, row in enumerate(missing[part]):
                 answers[row] = {name: array[position] for name, array in fresh.items()}
                 cache.put(keys[row], answers[row])
@@ -126,17 +178,18 @@ class Query:
         require_divisible(self.capabilities, horizon)
         shape = branches, horizon // self.capabilities.frame_skip, len(self.scene.task.fields)
 
-        def ask(rows: Rows) -> Outputs:
+        def ask(rows: Rows, shift: int) -> Outputs:
             answer = Answer(self.capabilities, self.scene.ids[rows])
             if isinstance(self.model, PrivilegedModel):
                 predictions = self.model.imagine(self.scene[rows], actions[rows], seeds[rows])
             else:
-                context, own = self._context_at(rows), sealed_copy(actions if self._is_all(rows) else actions[rows])
                 predictions = (
-                    answer.call(self.model.predict_future, context, own, seeds=sealed_copy(column))
+                    answer.call(
+                        self.model.predict_future, self.context[rows], lent(actions[rows]), seeds=seal(column ^ shift)
+                    )
                     for column in seeds[rows].T
                 )
-            samples = [answer.prediction(prediction, *shape) for prediction in predictions]
+            samples = [answer.prediction(each, *shape, allow_non_finite=self._allow_non_finite) for each in predictions]
             if len(samples) == 1:
                 return {name: array[:, None] for name, array in samples[0].items()}
             return dict(stack_nests(samples, axis=1))
@@ -147,13 +200,13 @@ class Query:
         """An action chunk `[B, H, A]` for each of `seeds[B]`."""
         space = self.scene.action_space
 
-        def ask(rows: Rows) -> Outputs:
+        def ask(rows: Rows, shift: int) -> Outputs:
             answer = Answer(self.capabilities, self.scene.ids[rows])
-            context, began = self._context_at(rows), time.perf_counter()
-            chunk = answer.call(self.model.predict_action, context, seeds=sealed_copy(seeds[rows]))
+            context, began = self.context[rows], time.perf_counter()
+            chunk = answer.call(self.model.predict_action, context, seeds=lent(seeds[rows]))
             self.action_timings.append(Timing(time.perf_counter() - began, len(context)))
             chunk = answer.array("actions", chunk, (len(seeds[rows]), None, *action_shape(space)))
-            return {"actions": answer.call(checked_actions, chunk, space, "BH")}
+            return {"actions": answer.call(checked_actions, chunk, space, "BH").copy()}
 
         return self._answered(ask, seeds)["actions"]
 
@@ -167,7 +220,7 @@ class Query:
             if "frames" in self.capabilities.inputs:
                 part = to_model(part, self.capabilities.frame_format)
             count = rows.stop - rows.start
-            encoded = answer.call(self.model.encode, map_nest(sealed_copy, part))
+            encoded = answer.call(self.model.encode, map_nest(lent, part))
             latents = answer.array("encodings", encoded, (count,), open_ended=True).reshape(count, -1)
             if latents.shape[1] != size:
                 raise answer.error(f"encodes to {latents.shape[1]} numbers, but predicts latents of {size}")

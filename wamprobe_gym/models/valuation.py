@@ -6,9 +6,11 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
+from wamprobe_gym.core.choice import UNUSABLE
 from wamprobe_gym.core.errors import WamprobeError, one_line
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.task import TaskSpec, judge
+from wamprobe_gym.models.checks import NON_FINITE
 from wamprobe_gym.models.query import Outputs, Query
 
 FrameDistance: TypeAlias = Callable[[Array, Array], Array]
@@ -47,8 +49,8 @@ def frame_distances(first: Array, second: Array, distance: FrameDistance | None)
     if distance is None:
         return length(np.subtract(first, second, dtype=np.float64).reshape(*lead, -1))
     try:
-        values = np.asarray(distance(first.reshape(-1, *frame), second.reshape(-1, *frame)), dtype=np.float64)
-        values = values.reshape(lead)
+        values = np.asarray(distance(*(np.array(side).reshape(-1, *frame) for side in (first, second))), dtype=float)
+        values = values.reshape(lead).copy()
     except Exception as error:
         raise WamprobeError(
             f"frame_distance must give one number for each pair of frames: {one_line(error)}"
@@ -82,7 +84,12 @@ def predicted_values(
     query: Query, outputs: Outputs, *, every_step: bool = False, distance: FrameDistance | None = None
 ) -> Array:
     """Values `[B, S, K, steps]`: of the whole branch, or with `every_step` of each prefix where the model tells."""
-    task, steps = query.scene.task, slice(None) if every_step else slice(-1, None)
+    values = _values(query, outputs, slice(None) if every_step else slice(-1, None), distance)
+    return np.where(outputs[NON_FINITE][..., None], UNUSABLE, values) if NON_FINITE in outputs else values
+
+
+def _values(query: Query, outputs: Outputs, steps: slice, distance: FrameDistance | None) -> Array:
+    task = query.scene.task
     basis = value_basis(query.capabilities, task)
     if basis == "scores":
         return outputs["scores"][..., None]

@@ -18,6 +18,7 @@ from wamprobe_gym.planners.protocol import Plan, PlanningProblem
 
 MAX_SAMPLES = 100_000
 _STEPS_PER_KNOT = 4
+_OUT_OF_REACH = 50
 
 
 @cache
@@ -82,6 +83,12 @@ def _half_range(space: spaces.Box) -> Array:
 
 def _last_round(problem: PlanningProblem, candidates: Array) -> Plan:
     return Plan(candidates, problem.best(candidates, problem.score(candidates, guided=True)))
+
+
+def _in_reach(behind: Array) -> Array:
+    """The candidates that aren't vastly further `behind[B, K]` the best than its nearest rivals are."""
+    gaps = np.sort(np.where(behind < 0, -behind, np.inf), axis=1)
+    return np.asarray(-behind <= _OUT_OF_REACH * gaps[:, behind.shape[1] // 20, None])
 
 
 def _even_odds(space: spaces.Discrete, problem: PlanningProblem) -> Array:
@@ -171,6 +178,7 @@ class MPPI(_Sampling):
         horizon: Their length.
         iterations: Rounds of averaging; one more model call values the result.
         temperature: In standard deviations of the candidates' values, so it doesn't depend on their units.
+            Candidates far behind the rest, such as vetoed ones, are left out of that and get no weight.
         noise: The deviation of the candidates, as a share of half the action range.
     """
 
@@ -192,9 +200,10 @@ class MPPI(_Sampling):
             candidates = sampler.around(space, mean, self.noise * _half_range(space), mean)
             scores = problem.score(candidates, guided=True)
             behind = scores - scores.max(axis=1, keepdims=True)
-            spread = behind.std(axis=1, keepdims=True)
-            weights = np.exp(behind / (self.temperature * np.where(spread > 0, spread, 1.0)))
+            in_reach = _in_reach(behind)
+            spread = behind.std(axis=1, keepdims=True, where=in_reach)
+            weights = np.exp(behind / (self.temperature * np.where(spread > 0, spread, 1.0))) * in_reach
             # A model that values everything alike gives no reason to act.
-            weights[spread[:, 0] == 0, 1:] = 0.0
+            weights[(spread[:, 0] == 0) & in_reach[:, 0], 1:] = 0.0
             mean = np.einsum("bk,bkha->bha", weights / weights.sum(axis=1, keepdims=True), candidates)
         return Plan(np.concatenate([candidates, mean[:, None]], axis=1), np.full(len(mean), self.samples))

@@ -5,14 +5,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from wamprobe_gym.core.run_format import Interval, Latency, RunSummary
-from wamprobe_gym.evaluators.catalog import in_catalog_order, split_id, title_of
-from wamprobe_gym.evaluators.findings import RULES
+from wamprobe_gym.evaluators.catalog import WITHOUT_FLAGS, in_catalog_order, split_id, title_of
+from wamprobe_gym.evaluators.findings import DIVERGES, RULES
 
 _TITLES = {
     "open_loop": "World model profile",
     "closed_loop": "Closed-loop control",
     "action_chunks": "Action chunks",
 }
+_HEADLINE_GROUPS = 3
 _HEADLINES = {
     "action_dependence": "dependence",
     "branch_retrieval": "retrieval",
@@ -85,7 +86,8 @@ class Content:
             sentences = []
             for name in dict.fromkeys(entry.finding for entry in own):
                 first, *others = (entry for entry in own if entry.finding == name)
-                parts = [f"the {split_id(entry.metric)[1] or 'whole state'}" for entry in others]
+                suffixes = (split_id(entry.metric)[1] for entry in others)
+                parts = ["the whole state" if part in ("", WITHOUT_FLAGS) else f"the {part}" for part in suffixes]
                 sentences.append((name, first.message + (f" Likewise for {' and '.join(parts)}." if parts else "")))
             verdicts: dict[str, str] = dict(self.summary.verdicts[model.model_id])
             result.append(ModelFindings(model.model_id, model.baseline, verdicts, sentences))
@@ -123,40 +125,61 @@ class Content:
         return sections
 
     @cached_property
-    def _headlines(self) -> list[str]:
+    def _headlines(self) -> dict[str, str]:
+        """Each headline metric with its column's name. A part that never moves hides in the whole, so parts lead."""
         if self.run.kind == "action_chunks":
-            return self.metrics
-        return [metric for metric in _HEADLINES if metric in self.metrics] or self.metrics[:6]
+            return {metric: metric for metric in self.metrics}
+        groups = sorted(self.run.position_groups, key=lambda group: group != "object")[:_HEADLINE_GROUPS]
+        wanted = {f"effect_error_{group}": f"{group} err" for group in groups} | _HEADLINES
+        present = {
+            metric: name
+            for metric, name in wanted.items()
+            if any((model, self.unflagged(model, metric)) in self.intervals for model in self.models)
+        }
+        return present or {metric: metric for metric in self.metrics[:6]}
+
+    def unflagged(self, model: str, metric: str) -> str:
+        """The id under which a model has this metric free of flags. Retrieval has no such form."""
+        twin = f"{metric}_{WITHOUT_FLAGS}"
+        has_flags = (model, f"state_fde_{WITHOUT_FLAGS}") in self.intervals
+        return twin if (model, twin) in self.intervals or (has_flags and metric == "branch_retrieval") else metric
 
     def _is_sparse(self, entry: Interval) -> bool:
         return entry.estimate is not None and entry.contexts < self.summary.contexts / 2
 
+    def _headline_entry(self, model: str, metric: str) -> Interval | None:
+        return self.intervals.get((model, self.unflagged(model, metric)))
+
     @property
     def footnote(self) -> str:
-        marked = any(self._is_sparse(entry) for entry in self.summary.intervals if entry.metric in self._headlines)
-        return "* defined on fewer than half of the contexts; the intervals table has the counts" if marked else ""
+        entries = [e for model in self.models for m in self._headlines if (e := self._headline_entry(model, m))]
+        notes = {
+            "* defined on fewer than half of the contexts; the intervals table has the counts": self._is_sparse,
+            "Flags are left out of these figures.": lambda entry: entry.metric.endswith(WITHOUT_FLAGS),
+        }
+        return "\n".join(note for note, applies in notes.items() if any(map(applies, entries)))
 
     def headline(self) -> Table:
         def estimate(model: str, metric: str) -> Cell:
-            entry = self.intervals.get((model, metric))
+            entry = self._headline_entry(model, metric)
             return Cell("–" if entry is None else figure(entry.estimate) + "*" * self._is_sparse(entry))
 
         if self.run.kind == "action_chunks":
             rows = [[Cell(metric), *(estimate(model, metric) for model in self.models)] for metric in self.metrics]
             return Table("", ["metric", *self.models], rows)
         rows = [[Cell(model), *(estimate(model, metric) for metric in self._headlines)] for model in self.models]
-        return Table("", ["model", *(_HEADLINES.get(metric, metric) for metric in self._headlines)], rows)
+        return Table("", ["model", *self._headlines.values()], rows)
 
     def extras(self) -> list[Table]:
         """The tables that only some runs have."""
         headlines = self._headlines
         tables = [
             Table(
-                "By phase",
+                "By phase" + ", flags left out" * any(metric.endswith(WITHOUT_FLAGS) for metric in self.metrics),
                 ["Model", "Phase", "Contexts", *map(title_of, headlines)],
                 [
                     [Cell(entry.model_id), Cell(str(entry.at)), Cell(f"{entry.contexts:,}")]
-                    + [Cell(figure(entry.metrics.get(metric))) for metric in headlines]
+                    + [Cell(figure(entry.metrics.get(self.unflagged(entry.model_id, metric)))) for metric in headlines]
                     for entry in self.summary.by_phase
                 ],
             ),
@@ -216,7 +239,7 @@ class Content:
 
 def findings_matrix(summary: RunSummary) -> Table:
     raised = {(entry.model_id, entry.finding) for entry in summary.findings}
-    names = [rule.finding for rule in RULES if "states" in rule.spaces]
+    names = [rule.finding for rule in RULES if "states" in rule.spaces] + [DIVERGES]
     rows = [
         [Cell(model.model_id), *(Cell("x" if (model.model_id, name) in raised else " ") for name in names)]
         for model in summary.run.models

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from wamprobe_gym.core.run_format import Example, Panel
-from wamprobe_gym.evaluators.catalog import title_of
+from wamprobe_gym.evaluators.catalog import WITHOUT_FLAGS, title_of
 from wamprobe_gym.reports.content import Content, figure
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness, then three more.
@@ -134,7 +134,8 @@ def _curves(
 
 def horizon_plots(content: Content) -> list[Plot]:
     plots = []
-    for metric in ("state_fde", "effect_error", "branch_retrieval", "psnr"):
+    for whole in ("state_fde", "effect_error", "branch_retrieval", "psnr"):
+        metric = twin if (twin := f"{whole}_{WITHOUT_FLAGS}") in content.metrics else whole
         series: dict[str, list[Point]] = {}
         for entry in content.run.by_step:
             if (value := entry.metrics.get(metric)) is not None:

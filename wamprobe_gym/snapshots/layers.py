@@ -1,9 +1,15 @@
 """Walking a wrapper stack, and telling one stack from another."""
 
+import hashlib
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from enum import Enum
+from operator import itemgetter
+from pathlib import PurePath
 from typing import Any, TypeAlias
 
 import gymnasium as gym
+import numpy as np
 from gymnasium import wrappers
 
 from wamprobe_gym.core.errors import WamprobeError
@@ -13,6 +19,13 @@ Env: TypeAlias = gym.Env[Any, Any]
 FILMING = (wrappers.RecordVideo, wrappers.HumanRendering)
 # What these remember concerns checking or output, not the episode: a restore leaves them alone.
 _BYSTANDERS = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, *FILMING)
+FROM_MAKE = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)
+# Wrappers that change neither actions, observations nor rewards.
+_TRANSPARENT = (*FROM_MAKE, wrappers.RecordEpisodeStatistics, wrappers.RenderCollection)
+
+
+def is_transparent(layer: Env) -> bool:
+    return type(layer) in _TRANSPARENT or vars(type(layer)).get("_is_transparent", False)
 
 
 def layers_of(env: Env) -> list[Env]:
@@ -56,6 +69,34 @@ def describe(layer: Env) -> str:
         path = kind.__name__ if isinstance(layer, gym.Wrapper) else f"{_family(kind)}.{kind.__name__}"
         known = vars(layer)["_snapshot_description"] = f"{path}({', '.join(settings)})"
     return str(known)
+
+
+def _comparable(value: Any) -> Any:
+    """An argument as plain data in a fixed order. Of a function or another object, only its presence shows."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = {entry.name: getattr(value, entry.name) for entry in fields(value)}
+    if isinstance(value, Mapping):
+        return sorted(([repr(key), _comparable(part)] for key, part in value.items()), key=itemgetter(0))
+    if isinstance(value, set | frozenset):
+        return sorted(map(_comparable, value), key=repr)
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, tuple | list | range):
+        return list(map(_comparable, value))
+    if isinstance(value, Enum | PurePath | bytes | gym.Space):
+        return str(value)
+    return value if is_setting(value) else "an object"
+
+
+def other_settings(layer: Env) -> dict[str, str]:
+    """A hash of each argument that `describe` can't spell out, such as a dict or an array."""
+    if (known := vars(layer).get("_snapshot_hashes")) is None:
+        known = vars(layer)["_snapshot_hashes"] = {
+            name: hashlib.sha256(repr(_comparable(value)).encode()).hexdigest()[:16]
+            for name, value in sorted(_settings(layer).items())
+            if not is_setting(value)
+        }
+    return dict(known)
 
 
 def _family(kind: type) -> str:

@@ -19,6 +19,8 @@ def same_but_for_rounding(first: Any, second: Any) -> bool:
 class Journal(gym.Wrapper[Any, Any, Any, Any]):
     """Sits directly on the base env and notes what would bring a fresh one to the present."""
 
+    _is_transparent = True
+
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self.opening: dict[str, Any] | None = None

@@ -10,7 +10,7 @@ from wamprobe_gym.core.errors import SnapshotError
 from wamprobe_gym.core.snapshot import Snapshot
 from wamprobe_gym.snapshots.attributes import load_attributes, save_attributes
 from wamprobe_gym.snapshots.base import has_hooks, journal_of, load_base, save_base
-from wamprobe_gym.snapshots.layers import Env, describe, layers_of, stateful_layers
+from wamprobe_gym.snapshots.layers import Env, describe, layers_of, other_settings, stateful_layers
 from wamprobe_gym.snapshots.observation import present_observation
 from wamprobe_gym.snapshots.replay import Journal
 from wamprobe_gym.storage.packing import NotPlainData, pack, unpack
@@ -35,6 +35,7 @@ def snapshot(env: Env) -> Snapshot:
     base, *stack = layers = _saved_layers(env)
     states = [save_base(base, journal_of(env))]
     states += [layer.snapshot_state() if has_hooks(layer) else save_attributes(layer)[0] for layer in stack]
+    states[0]["settings"] = list(map(other_settings, layers))
     try:
         return Snapshot(tuple(map(describe, layers)), pack(states))
     except NotPlainData as error:
@@ -50,6 +51,10 @@ def load_snapshot(env: Env, saved: Snapshot) -> None:
         if theirs != ours:
             raise SnapshotError(f"the snapshot is of another env: it has {theirs} where this env has {ours}")
     base_state, *states = unpack(saved._data)
+    # 0.1.0 stored no such hashes.
+    for layer, hashes in zip(layers, base_state.get("settings", ()), strict=False):
+        if unequal := sorted(name for name, _ in hashes.items() ^ other_settings(layer).items()):
+            raise SnapshotError(f"the snapshot is of another env: its {type(layer).__name__} had another {unequal[0]}=")
     if _never_reset(env):
         env.reset(seed=0)
     load_base(base, journal_of(env), base_state)

@@ -3,22 +3,26 @@
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from wamprobe_gym.storage.errors import StorageError
+from wamprobe_gym.storage.errors import StorageError, explained
+from wamprobe_gym.storage.locking import locked
+
+__all__ = [
+    "Content",
+    "StrPath",
+    "explained",
+    "require_writable_file",
+    "require_writable_folder",
+    "staged",
+    "write_content",
+    "write_file",
+    "write_files",
+]
 
 Content = bytes | Iterable[bytes]
 StrPath = str | os.PathLike[str]
-
-
-@contextmanager
-def explained(action: str, path: Path) -> Iterator[None]:
-    """Turn an operating system error into one line that names the path."""
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(f"can't {action} {path}: {error.strerror or error}") from error
 
 
 def require_writable_folder(folder: Path) -> None:
@@ -31,28 +35,34 @@ def require_writable_folder(folder: Path) -> None:
         raise StorageError(f"can't write to {folder}: permission denied")
 
 
+def require_writable_file(path: Path) -> None:
+    require_writable_folder(path.parent)
+    if path.is_dir():
+        raise StorageError(f"can't write {path}: it is a folder")
+
+
 @contextmanager
 def staged(*targets: Path, shared: bool = False) -> Iterator[list[Path]]:
     """Yield a scratch path for each target; move them all into place, in order, once the block succeeds.
 
-    Scratch names are fixed, so that a rerun clears what a killed run left. Where several processes may write
-    one target at once (`shared`), they are unique instead.
+    Scratch names are fixed, so that a rerun clears what a killed run left, and writers take turns. Where any
+    of several processes may write the same content (`shared`), the names are unique instead.
     """
     mark = uuid.uuid4().hex if shared else "partial"
     scratch = [target.with_name(f".{mark}.{target.name}") for target in targets]
-    try:
-        with explained("write", targets[0] if len(targets) == 1 else targets[0].parent):
+    output = targets[0] if len(targets) == 1 else targets[0].parent
+    with nullcontext() if shared else locked(output), explained("write", output):
+        try:
             for target in targets:
-                if target.is_dir():
-                    raise StorageError(f"can't write {target}: it is a folder")
+                require_writable_file(target)
                 target.parent.mkdir(parents=True, exist_ok=True)
             yield scratch
             for source, target in zip(scratch, targets, strict=True):
                 source.replace(target)
-    finally:
-        for path in scratch:
-            with suppress(OSError):
-                path.unlink()
+        finally:
+            for path in scratch:
+                with suppress(OSError):
+                    path.unlink()
 
 
 def write_content(path: Path, content: Content, *, sync: bool = True) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from wamprobe_gym.storage.atomic import explained
+from wamprobe_gym.storage.atomic import explained, require_writable_file
 from wamprobe_gym.storage.documents import open_text
 from wamprobe_gym.storage.errors import StorageError
 
@@ -25,6 +25,8 @@ def _shows(path: Path, mark: str) -> bool:
 
 def require_replaceable(folder: Path, kind: str, marks: Mapping[str, str], others: Iterable[str] = ()) -> None:
     """Refuse if a file to be written is there, unless one of those in `marks` holds its text."""
+    for name in (*marks, *others):
+        require_writable_file(folder / name)
     present = [folder / name for name in (*marks, *others) if _has_content(folder / name)]
     if present and not any(_shows(folder / name, mark) for name, mark in marks.items()):
         raise StorageError(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,9 @@ import numpy as np
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import clipped
 from wamprobe_gym.core.arrays import Array, length
-from wamprobe_gym.core.errors import WamprobeError, require_count
+from wamprobe_gym.core.errors import ModelError, WamprobeError, as_list, require_count
 from wamprobe_gym.core.log import BranchLog, content_digests, scene_of
+from wamprobe_gym.core.rotations import difference
 from wamprobe_gym.core.run_format import ModelEntry, RunRecord, Skip
 from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.core.task import MAX_HORIZON, judge, whole_state
@@ -21,12 +22,14 @@ from wamprobe_gym.envs.simulators import origin_of
 from wamprobe_gym.evaluators.catalog import Terms, mean_terms, split_id
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES
 from wamprobe_gym.models.checks import model_list, require_distinct
-from wamprobe_gym.models.query import Query, warn_if_uncached
+from wamprobe_gym.models.query import Query, warn_if_uncached, warn_of_unrepeatable
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
-from wamprobe_gym.storage.cache import Cache, open_cache
+from wamprobe_gym.storage.cache import Cache
 from wamprobe_gym.studies.environment import Environment
+from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.jobs import run_pieces
+from wamprobe_gym.studies.options import StudyOptions
 from wamprobe_gym.studies.recipe import Recipe, RecipePiece, recipe_for
 from wamprobe_gym.studies.result import Result
 from wamprobe_gym.studies.rows import ContextTable, concatenate_terms
@@ -46,6 +49,7 @@ class _Measured(NamedTuple):
     terms: Terms
     timings: list[Timing]
     peak_memory: int | None
+    unrepeatable: bool
 
 
 def _label(model: Any, setting: Mapping[str, Any]) -> str:
@@ -94,7 +98,7 @@ def _prefix_metrics(scene: Scene, chunks: Array, prefixes: Sequence[int]) -> Ite
         yield f"prefix_score_{prefix}", scores[..., prefix - 1].mean(axis=1)
         yield (
             f"prefix_displacement_{prefix}",
-            length((futures.states[:, :, prefix - 1] - starts.state[:, None])[..., moved]).mean(axis=1),
+            length(difference(task, futures.states[:, :, prefix - 1], starts.state[:, None])[..., moved]).mean(axis=1),
         )
         if task.success is not None:
             yield (
@@ -111,9 +115,10 @@ class _RunChunks:
     seeds: int
     prefixes: Sequence[int]
     cache: Cache | None
+    _errors: dict[str, ModelError] = field(default_factory=dict)
 
-    def _ask(self, model: Any, scene: Scene) -> tuple[Array, list[Timing]]:
-        query = Query(model, scene, self.cache)
+    def _ask(self, model: Any, scene: Scene, *, recheck: bool) -> tuple[Array, _Measured]:
+        query = Query(model, scene, self.cache, recheck=int(recheck))
         seeds = seeding.seeds(seeding.derive(seeding.text_keys(scene.ids), "chunk"), self.seeds)
         stacked = np.stack([query.act(column) for column in seeds.T], axis=1)
         if stacked.shape[2] < max(self.prefixes):
@@ -121,23 +126,28 @@ class _RunChunks:
                 f"model {query.capabilities.model_id!r} gives chunks of {stacked.shape[2]} steps, "
                 f"fewer than the prefix {max(self.prefixes)}"
             )
-        return stacked[:, :, : max(self.prefixes)], query.action_timings
+        return stacked[:, :, : max(self.prefixes)], _Measured(
+            {}, query.action_timings, getattr(model, "peak_memory_bytes", None), query.unrepeatable
+        )
 
-    def __call__(self, piece: RecipePiece) -> tuple[ContextTable, dict[str, _Measured]]:
+    def __call__(self, piece: RecipePiece) -> tuple[ContextTable, dict[str, _Measured], dict[str, ModelError]]:
         log: BranchLog = self.recipe.record(piece, self.cache)
         scene, measured = scene_of(log, self.recipe.environment.simulator), {}
-        for model in self.models:
-            variants = [_configured(model, setting) for setting in self.settings]
-            answers = [
-                (*self._ask(variant, scene), getattr(variant, "peak_memory_bytes", None)) for variant in variants
-            ]
-            for setting, (chunks, timings, memory) in zip(self.settings, answers, strict=True):
-                siblings = [other for other, *_ in answers if other is not chunks]
+        for model in (model for model in self.models if model.capabilities.model_id not in self._errors):
+            try:
+                # Each is asked before the next is made, since `with_settings` may change the model in place.
+                answers = [
+                    self._ask(_configured(model, setting), scene, recheck=piece.rows.start == 0)
+                    for setting in self.settings
+                ]
+            except ModelError as error:
+                self._errors[model.capabilities.model_id] = error
+                continue
+            for setting, (chunks, found) in zip(self.settings, answers, strict=True):
+                siblings = [other for other, _ in answers if other is not chunks]
                 metrics = [*_shape_metrics(chunks, siblings), *_prefix_metrics(scene, chunks, self.prefixes)]
-                measured[_label(model, setting)] = _Measured(
-                    {name: mean_terms(values) for name, values in metrics}, timings, memory
-                )
-        return ContextTable(log.ids, log.episodes, log.phases, content_digests(log)), measured
+                measured[_label(model, setting)] = found._replace(terms={name: mean_terms(v) for name, v in metrics})
+        return ContextTable(log.ids, log.episodes, log.phases, content_digests(log)), measured, self._errors
 
 
 def evaluate_action_chunks(
@@ -169,7 +179,11 @@ def evaluate_action_chunks(
         cache_dir: Keep the chunks here and reuse them; a reused chunk isn't timed.
         executor: Spreads the work over its workers.
     """
-    listed, cache, settings = model_list(models), open_cache(cache_dir), list(settings) or [{}]
+    listed, options = model_list(models), StudyOptions(seed=seed, cache_dir=cache_dir, executor=executor)
+    settings, seeds, cache = as_list("settings", settings) or [{}], require_count("seeds", seeds, 1000), options.cache
+    steps = sorted({require_count("a prefix", prefix, MAX_HORIZON) for prefix in as_list("prefixes", prefixes)})
+    if not all(isinstance(setting, Mapping) for setting in settings):
+        raise WamprobeError("settings must be a list of dicts, such as [{'nfe': 1}, {'nfe': 4}]")
     if not listed or any("actions" not in model.capabilities.outputs for model in listed):
         raise WamprobeError("this study needs models that declare the output 'actions' and have predict_action")
     labels = {_label(model, setting): model for model in listed for setting in settings}
@@ -177,14 +191,23 @@ def evaluate_action_chunks(
     if cache is not None:
         warn_if_uncached(listed)
     recipe = recipe_for(listed, Environment.of(env, env_kwargs), suite, contexts, seed, None)
-    steps = sorted({require_count("a prefix", prefix, MAX_HORIZON) for prefix in prefixes or [recipe.horizon]})
-    job = _RunChunks(listed, settings, recipe, require_count("seeds", seeds, 1000), steps, cache)
+    steps, failures, tables, pieces = steps or [recipe.horizon], Failures(listed), [], []
+    job = _RunChunks(listed, settings, replace(recipe, watches_noise=False), seeds, steps, cache)
     with closing(recipe.environment):
-        tables, pieces = zip(*run_pieces(job, recipe.pieces(), executor), strict=True)
-        origin = origin_of(recipe.environment.env, recipe.suite, seed)
+        for table, measured, errors in run_pieces(job, recipe.pieces(), executor):
+            tables.append(table)
+            pieces.append(measured)
+            for model_id, error in errors.items():
+                failures.add(model_id, error)
+            if not failures.any_left:
+                raise failures.first
+        origin = origin_of(recipe.environment.env, recipe.suite, options.seed)
 
+    labels = {label: model for label, model in labels.items() if all(label in piece for piece in pieces)}
+    for label in (label for label in labels if pieces[0][label].unrepeatable):
+        warn_of_unrepeatable(label)
     terms = {label: concatenate_terms([piece[label].terms for piece in pieces]) for label in labels}
-    skipped, latency = [], []
+    skipped, latency = list(failures.skips(list(_ABSENT))), []
     for label in labels:
         have = {split_id(name)[0].id for name in terms[label]}
         reasons = {name: why for name, why in _ABSENT.items() if name not in have} | dict.fromkeys(
@@ -198,17 +221,24 @@ def evaluate_action_chunks(
         settings={
             "env": origin.label,
             "suite": recipe.suite,
-            "suite_seed": seed,
+            "suite_seed": options.seed,
             "seeds": seeds,
             "prefixes": steps,
         },
         libraries=origin.libraries,
         models=[
-            ModelEntry(model_id=label, judged_on="actions", revision=model.capabilities.revision)
+            ModelEntry(
+                model_id=label,
+                judged_on="actions",
+                revision=model.capabilities.revision,
+                unrepeatable=pieces[0][label].unrepeatable,
+            )
             for label, model in labels.items()
         ],
         skipped=skipped,
         resamples=DEFAULT_RESAMPLES,
-        bootstrap_seed=seed,
+        bootstrap_seed=options.seed,
     )
-    return Result(run, ContextTable.concatenate(tables), terms, latency)
+    result = Result(run, ContextTable.concatenate(tables), terms, latency)
+    failures.raise_with(result)
+    return result

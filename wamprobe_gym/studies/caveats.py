@@ -6,6 +6,7 @@ import numpy as np
 
 from wamprobe_gym.core.run_format import FindingEntry, RunRecord
 from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, Estimates
+from wamprobe_gym.models.query import unrepeatable_warning
 from wamprobe_gym.reports.content import listed
 from wamprobe_gym.studies.rows import ContextTable
 
@@ -72,10 +73,20 @@ def model_caveats(
     own = [model.model_id for model in run.models if not model.baseline]
     if any("inconclusive" in verdicts.get(name, {}).values() for name in own):
         yield "Inconclusive means that an interval spans a finding's threshold. More contexts may settle it."
+    for name in (model.model_id for model in run.models if model.unrepeatable):
+        yield f"The {unrepeatable_warning(name)}."
     if splitting := [name for name in own if _splits_true_ties(estimates.get(name, {}))]:
         yield (
             f"For {', '.join(splitting)}, Spearman's and Kendall's correlations are lowered by candidates that truly "
             "tie and are valued apart, however slightly. Compare models on pairwise accuracy, which leaves those out."
+        )
+    ignoring = {entry.model_id for entry in findings if entry.finding == "ignores_action"}
+    sampled = (model.model_id for model in run.models if model.stochastic and model.model_id not in ignoring)
+    dependence = {name: estimates.get(name, {}).get("action_dependence") for name in sampled}
+    if wide := [name for name, found in dependence.items() if found is not None and found.estimate < 0.2]:
+        yield (
+            f"For {', '.join(wide)}, action dependence is low because the samples spread widely, and it counts only "
+            "what stands out from them. That is no sign of ignoring the action; more samples= raise it."
         )
     faulted = dict.fromkeys(entry.model_id for entry in findings if entry.finding in ("drifts", "wrong_effect"))
     spreads = {name: estimates[name].get("sample_spread") for name in faulted}

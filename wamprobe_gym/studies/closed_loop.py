@@ -3,32 +3,33 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import closing
-from dataclasses import is_dataclass, replace
+from contextlib import closing, suppress
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import batches
-from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
+from wamprobe_gym.core.errors import ModelError, WamprobeError, require_choice, require_count
 from wamprobe_gym.core.log import row_digests
 from wamprobe_gym.core.run_format import RunRecord, Skip
-from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.task import MAX_HORIZON, TaskSpec
 from wamprobe_gym.envs.simulators import origin_of
 from wamprobe_gym.evaluators.catalog import Terms
-from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, Resampler, require_resamples
+from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, Resampler
 from wamprobe_gym.models.checks import model_list, require_distinct
 from wamprobe_gym.models.controls import RandomActions
+from wamprobe_gym.models.query import warn_of_unrepeatable
 from wamprobe_gym.models.valuation import FrameDistance
 from wamprobe_gym.planners import FixedCandidates, Planner
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
-from wamprobe_gym.storage.cache import open_cache
 from wamprobe_gym.studies.environment import Environment
 from wamprobe_gym.studies.episodes import EpisodePlan, Outcomes
+from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.lineup import checked_controls, control_lineup, is_oracle
 from wamprobe_gym.studies.loop_analyses import budget_sweep, offline_correlation, offline_settings, with_budgets
+from wamprobe_gym.studies.options import StudyOptions
 from wamprobe_gym.studies.result import Result
 from wamprobe_gym.studies.rows import ContextTable, model_entry
 from wamprobe_gym.studies.scoring import judged_on
@@ -39,6 +40,7 @@ from wamprobe_gym.wrappers.controller import Controller
 
 MAX_EPISODES = 100_000
 MAX_STEPS = 100_000
+_NOISE_PROBE_STEPS = 1000
 
 
 def _episode_table(tournament: Tournament, episodes: int, label: str) -> ContextTable:
@@ -66,15 +68,6 @@ def _skips(controller: Controller, terms: Terms) -> Iterator[Skip]:
     )
 
 
-def require_episodes(episodes: int | None) -> None:
-    if episodes is not None:
-        require_count("episodes", episodes, MAX_EPISODES)
-
-
-def planner_for(planner: Planner | None, suite: str | None) -> Planner | None:
-    return FixedCandidates() if planner is None and suite else planner
-
-
 def _planner_name(planner: Any) -> str:
     settings = vars(planner) if is_dataclass(planner) else {}
     plain = [f"{name}={value}" for name, value in settings.items() if isinstance(value, int | float)]
@@ -92,7 +85,7 @@ def _prepared(
     if steps is None:
         raise WamprobeError("the env has no time limit: give the number of steps")
     require_count("steps", steps, MAX_STEPS)
-    is_random = environment.verify()
+    is_random = environment.verify(min(steps, _NOISE_PROBE_STEPS))
     needs = dict(task.suites[suite].env_kwargs(max(layout_horizon, steps))) if suite else {}
     if steps > (environment.simulator.time_limit or steps):
         needs["max_episode_steps"] = steps
@@ -129,6 +122,97 @@ def _settings(label: str, plan: EpisodePlan, like: Controller, controls: Sequenc
     return settings
 
 
+@dataclass(frozen=True)
+class LoopOptions:
+    """The fields are the arguments of `evaluate_closed_loop` of the same names."""
+
+    planner: Planner | None = None
+    episodes: int | None = None
+    execute_prefix: int | None = None
+    horizon: int | None = None
+    steps: int | None = None
+    suite: str | None = None
+    controls: Sequence[str] | None = None
+    budgets: Sequence[int] = ()
+
+
+class ClosedLoopStudy:
+    """Making one checks every argument, so a command can do that before its other work."""
+
+    def __init__(self, models: Any, environment: Environment, loop: LoopOptions, options: StudyOptions) -> None:
+        listed, self._controls, self._options = model_list(models), checked_controls(loop.controls), options
+        for name, most in (("episodes", MAX_EPISODES), ("horizon", MAX_HORIZON)):
+            if getattr(loop, name) is not None:
+                require_count(name, getattr(loop, name), most)
+        environment, plan = _prepared(environment, loop.suite, loop.steps, loop.horizon, options.seed)
+        task, space = environment.simulator.task, environment.simulator.action_space
+        planner = FixedCandidates() if loop.planner is None and loop.suite else loop.planner
+        self._like, *own = (
+            Controller.of(model, task, planner, loop.horizon, loop.execute_prefix)
+            for model in (RandomActions(space, 1), *listed)
+        )
+        own = [
+            replace(each, frame_distance=options.frame_distance, allow_non_finite=options.allow_non_finite)
+            for each in own
+        ]
+        self._episodes = int(loop.episodes or (5 if task.costly else 100))
+        self._planners = with_budgets(self._like.planner, loop.budgets)
+        self._tournament = Tournament(environment, plan, own, options.cache)
+        blind = [name for name in self._controls if name in ("random", "best-fixed-action")]
+        require_distinct([*(each.model_id for each in own), *dict.fromkeys(blind)])
+
+    def run(self, offline: Result | None = None) -> Result:
+        tournament, options, episodes = self._tournament, self._options, self._episodes
+        own, plan, failures = tournament.controllers, tournament.plan, Failures(c.model for c in tournament.controllers)
+        with closing(tournament.environment):
+            _warn_if_uncached(tournament)
+            added, left_out = control_lineup(self._controls, tournament, self._like, episodes, options.executor)
+            if not (entrants := [*own, *added]):
+                raise WamprobeError("there are no models and no controls to run")
+            require_distinct([each.model_id for each in entrants])
+            origin = origin_of(tournament.environment.env, plan.suite or "random starts", options.seed)
+            table = _episode_table(tournament, episodes, origin.label)
+            # Controls that use no model are quick, so they go first and are kept if a model fails.
+            first = [each for each in added if not each.plans]
+            tournament = replace(tournament, controllers=[*first, *own, *(each for each in added if each.plans)])
+            outcomes = tournament.play(episodes, options.executor, failures)
+            resampler, sweep = Resampler(table.episodes, table.digests, options.resamples, options.seed), []
+            # Every model has its episodes by now, so a failure in the sweep is raised with all of those.
+            with suppress(ModelError):
+                sweep = list(budget_sweep(tournament, self._planners, resampler, episodes, options.executor, failures))
+
+        played = {tournament.controllers[number].model_id: outcome for number, outcome in outcomes.items()}
+        entrants = [each for each in entrants if each.model_id in played]
+        for model_id in (model_id for model_id, outcome in played.items() if outcome.unrepeatable):
+            warn_of_unrepeatable(model_id)
+        terms = _terms(entrants, played)
+        run = RunRecord(
+            kind="closed_loop",
+            settings=_settings(origin.label, plan, self._like, added) | offline_settings(offline),
+            libraries=origin.libraries,
+            models=[
+                model_entry(each.model, judged_on(each.model.capabilities), played[each.model_id].unrepeatable)
+                for each in entrants
+            ],
+            skipped=[
+                *(skip for each in entrants for skip in _skips(each, terms[each.model_id])),
+                *left_out,
+                *(skip for skip in failures.skips(CLOSED_LOOP_METRICS) if skip.model_id not in played),
+            ],
+            budget_sweep=sweep,
+            offline_correlation=[] if offline is None else list(offline_correlation(offline, terms)),
+            resamples=options.resamples,
+            bootstrap_seed=options.seed,
+        )
+        latency = [
+            latency_of(each.model_id, played[each.model_id].latencies, getattr(each.model, "peak_memory_bytes", None))
+            for each in entrants
+        ]
+        result = Result(run, table, terms, latency)
+        failures.raise_with(result)
+        return result
+
+
 def evaluate_closed_loop(
     models: Any,
     env: str | Env,
@@ -149,6 +233,7 @@ def evaluate_closed_loop(
     frame_distance: FrameDistance | None = None,
     cache_dir: StrPath | None = None,
     executor: Executor | None = None,
+    non_finite: str = "raise",
 ) -> Result:
     """Let each model steer the same episodes, beside controls that show what the planner and luck can do.
 
@@ -174,53 +259,21 @@ def evaluate_closed_loop(
         frame_distance: As in `evaluate`, for the distance to a goal image.
         cache_dir: Keep each finished episode here, so that an interrupted run resumes.
         executor: Spreads the work over its workers.
+        non_finite: `"diverge"` ranks a candidate last if its prediction holds NaN or infinity, and goes on.
 
     Raises:
-        ModelError: If a model fails. Its `finished` attribute is a table of the episodes completed until then.
+        ModelError: If a model fails. The others are run to the end first, and its `result` attribute has them. Its
+            `finished` attribute is a table of every episode that was completed.
     """
-    listed, seed, cache = model_list(models), seeding.require_seed(seed), open_cache(cache_dir)
-    controls, resamples = checked_controls(controls), require_resamples(resamples)
-    require_episodes(episodes)
+    options = StudyOptions(
+        seed=seed,
+        resamples=resamples,
+        frame_distance=frame_distance,
+        non_finite=non_finite,
+        cache_dir=cache_dir,
+        executor=executor,
+    )
+    loop = LoopOptions(planner, episodes, execute_prefix, horizon, steps, suite, controls, budgets)
     if offline is not None and (not isinstance(offline, Result) or offline.kind != "open_loop"):
         raise WamprobeError("offline must be a result of evaluate")
-    environment, plan = _prepared(Environment.of(env, env_kwargs, task), suite, steps, horizon, seed)
-    with closing(environment):
-        task, space = environment.simulator.task, environment.simulator.action_space
-        planner = planner_for(planner, suite)
-        episodes = episodes or (5 if task.costly else 100)
-        like = Controller.of(RandomActions(space, 1), task, planner, horizon, execute_prefix)
-        planners = with_budgets(like.planner, budgets)
-        own = [Controller.of(model, task, planner, horizon, execute_prefix, frame_distance) for model in listed]
-        tournament = Tournament(environment, plan, own, cache)
-        _warn_if_uncached(tournament)
-        added, left_out = control_lineup(controls, tournament, like, episodes, executor)
-        if not (entrants := own + added):
-            raise WamprobeError("there are no models and no controls to run")
-        require_distinct([each.model_id for each in entrants])
-        origin = origin_of(environment.env, suite or "random starts", seed)
-        table = _episode_table(tournament, episodes, origin.label)
-        # Controls that use no model are quick, so they go first and are kept if a model fails.
-        first = [each for each in added if not each.plans]
-        tournament = replace(tournament, controllers=[*first, *own, *(each for each in added if each.plans)])
-        outcomes = tournament.play(episodes, executor)
-        resampler = Resampler(table.episodes, table.digests, resamples, seed)
-        sweep = list(budget_sweep(tournament, planners, resampler, episodes, executor)) if planners else []
-
-    played = {each.model_id: outcome for each, outcome in zip(tournament.controllers, outcomes, strict=True)}
-    terms = _terms(entrants, played)
-    run = RunRecord(
-        kind="closed_loop",
-        settings=_settings(origin.label, plan, like, added) | offline_settings(offline),
-        libraries=origin.libraries,
-        models=[model_entry(each.model, judged_on(each.model.capabilities)) for each in entrants],
-        skipped=[*(skip for each in entrants for skip in _skips(each, terms[each.model_id])), *left_out],
-        budget_sweep=sweep,
-        offline_correlation=[] if offline is None else list(offline_correlation(offline, terms)),
-        resamples=resamples,
-        bootstrap_seed=seed,
-    )
-    latency = [
-        latency_of(each.model_id, played[each.model_id].latencies, getattr(each.model, "peak_memory_bytes", None))
-        for each in entrants
-    ]
-    return Result(run, table, terms, latency)
+    return ClosedLoopStudy(models, Environment.of(env, env_kwargs, task), loop, options).run(offline)

@@ -20,6 +20,7 @@ from wamprobe_gym.envs.stepping import SteppingSimulator
 from wamprobe_gym.snapshots.check import check_snapshot
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.storage.cache import cache_key
+from wamprobe_gym.storage.packing import NotPlainData
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,12 +85,12 @@ class Environment:
         self.close()
         return replace(self, kwargs={**kwargs, **self.kwargs})
 
-    def verify(self) -> bool:
-        """Refuse an env whose forks aren't exact. Returns whether its steps are random."""
+    def verify(self, steps: int = 0) -> bool:
+        """Refuse an env whose forks aren't exact. Returns whether its first steps, or the first `steps`, are random."""
         if (isinstance(self.given, str) and is_ours(self.given)) or self.simulator.vectorised:
             return False
         check_snapshot(self.env)
-        return is_random(self.simulator, self.simulator.reset(np.zeros(1), 1))
+        return is_random(self.simulator, self.simulator.reset(np.zeros(1), 1), steps)
 
     def key(self) -> str | None:
         """All that decides how the env behaves; None where code of the user's may have changed it."""
@@ -97,7 +98,10 @@ class Environment:
             return None
         if not is_ours(self.given) and not type(self.env.unwrapped).__module__.startswith("gymnasium."):
             return None
-        return cache_key(self.given, repr(sorted(self.kwargs.items())), library_versions())
+        try:
+            return cache_key(self.given, sorted(self.kwargs.items()), library_versions())
+        except NotPlainData:
+            return None
 
     def close(self) -> None:
         """Close the env if it was made here. It is made again on the next use."""

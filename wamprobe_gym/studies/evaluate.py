@@ -2,24 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
-from wamprobe_gym.core.errors import WamprobeError, require_count
-from wamprobe_gym.core.seeding import require_seed
-from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, require_resamples
+from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES
 from wamprobe_gym.models.checks import model_list
 from wamprobe_gym.models.valuation import FrameDistance
 from wamprobe_gym.storage.atomic import StrPath
-from wamprobe_gym.storage.cache import open_cache
 from wamprobe_gym.studies.baselines import environment_baselines
 from wamprobe_gym.studies.environment import Environment
+from wamprobe_gym.studies.options import DEFAULT_SAMPLES, StudyOptions
 from wamprobe_gym.studies.profile import profile
 from wamprobe_gym.studies.recipe import recipe_for
 from wamprobe_gym.studies.result import Result
-from wamprobe_gym.studies.scoring import ScoringOptions
-from wamprobe_gym.studies.sources import RecipeSource, Source, names_an_env, recorded_sources
-
-DEFAULT_SAMPLES = 8
+from wamprobe_gym.studies.sources import RecipeSource, names_an_env, recorded_sources
 
 
 def profile_with_baselines(
@@ -27,18 +24,13 @@ def profile_with_baselines(
     environments: Sequence[Environment],
     suite: str | None,
     contexts: int | None,
-    seed: int,
     horizon: int | None,
-    cache_dir: StrPath | None,
-    executor: Executor | None,
-    *,
-    by_step: bool = True,
+    options: StudyOptions,
 ) -> Result:
     """The models beside the baselines, on the pooled contexts of one or more tasks."""
-    recipes = [recipe_for(models, environment, suite, contexts, seed, horizon) for environment in environments]
+    recipes = [recipe_for(models, environment, suite, contexts, options.seed, horizon) for environment in environments]
     listed = model_list([*models, *environment_baselines(recipes[0].environment, recipes[0].draws > 1)])
-    options = ScoringOptions(seed, DEFAULT_SAMPLES, by_step, None, open_cache(cache_dir))
-    return profile(listed, [RecipeSource(recipe) for recipe in recipes], options, DEFAULT_RESAMPLES, executor)
+    return profile(listed, [RecipeSource(recipe) for recipe in recipes], options)
 
 
 def evaluate(
@@ -56,6 +48,7 @@ def evaluate(
     contexts: int | None = None,
     horizon: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
+    non_finite: str = "raise",
 ) -> Result:
     """Hold each model's predictions against the true branches.
 
@@ -75,17 +68,26 @@ def evaluate(
         contexts: With an env id, as in `record`.
         horizon: With an env id, as in `record`.
         env_kwargs: With an env id, as in `record`.
+        non_finite: `"diverge"` counts a prediction that holds NaN or infinity as divergence, and goes on.
+
+    Raises:
+        ModelError: If a model fails. The others are run to the end first, and its `result` attribute has them.
     """
-    listed, resamples = model_list(models), require_resamples(resamples)
-    samples, cache = require_count("samples", samples, 1024, 2), open_cache(cache_dir)
-    sources: Sequence[Source]
+    listed = model_list(models)
+    options = StudyOptions(
+        seed=0 if seed is None else seed,
+        samples=samples,
+        resamples=resamples,
+        by_step=by_step,
+        frame_distance=frame_distance,
+        non_finite=non_finite,
+        cache_dir=cache_dir,
+        executor=executor,
+    )
     if names_an_env(log):
-        seed = 0 if seed is None else seed
-        sources = [RecipeSource(recipe_for(listed, Environment.of(log, env_kwargs), suite, contexts, seed, horizon))]
-    elif any(value is not None for value in (suite, contexts, horizon, env_kwargs)):
+        recipe = recipe_for(listed, Environment.of(log, env_kwargs), suite, contexts, options.seed, horizon)
+        return profile(listed, [RecipeSource(recipe)], options)
+    sources = recorded_sources(log)
+    if any(value is not None for value in (suite, contexts, horizon, env_kwargs)):
         raise WamprobeError("suite, contexts, horizon and env_kwargs go with an env id; a log has settled them")
-    else:
-        sources = recorded = recorded_sources(log)
-        seed = (recorded[0].origin.seed or 0) if seed is None else seed
-    options = ScoringOptions(require_seed(seed), samples, by_step, frame_distance, cache)
-    return profile(listed, sources, options, resamples, executor)
+    return profile(listed, sources, replace(options, seed=sources[0].origin.seed or 0) if seed is None else options)

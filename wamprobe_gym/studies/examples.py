@@ -4,9 +4,10 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.model import ModelCapabilities
+from wamprobe_gym.core.rotations import continuous
 from wamprobe_gym.core.run_format import Example, Panel
 from wamprobe_gym.core.task import position_groups, whole_state
-from wamprobe_gym.evaluators.catalog import Terms
+from wamprobe_gym.evaluators.catalog import WITHOUT_FLAGS, Terms
 from wamprobe_gym.evaluators.paths import held
 from wamprobe_gym.evaluators.statistics import shown
 from wamprobe_gym.models.frames import view_of
@@ -14,7 +15,8 @@ from wamprobe_gym.models.query import Outputs
 from wamprobe_gym.reports.filmstrip import filmstrip_png
 from wamprobe_gym.studies.scoring import Truth
 
-_SIGN_OF_BAD = {"state_fde": 1, "psnr": -1}
+_UNFLAGGED_FDE = f"state_fde_{WITHOUT_FLAGS}"
+_SIGN_OF_BAD = {"state_fde": 1, _UNFLAGGED_FDE: 1, "psnr": -1}
 _MOST_BRANCHES = 16
 _MOST_STEPS = 12
 _TYPICAL_CANDIDATES = 64
@@ -27,7 +29,7 @@ def _spaced(count: int, most: int) -> Array:
 def _panels(truth: Truth, row: int, predicted: Array) -> list[Panel]:
     task, start = truth.log.task, truth.log._starts.state[row]
     lengths = truth.layout.lengths[[row]]
-    sides = [truth.paths.mean[row], held(predicted[[row]].mean(axis=1), lengths)[0]]
+    sides = [truth.paths.mean[row], held(continuous(task, predicted[[row]], start[None]).mean(axis=1), lengths)[0]]
     paths = [np.concatenate([np.broadcast_to(start, side[:, :1].shape), side], axis=1) for side in sides]
     branches, steps = _spaced(len(paths[0]), _MOST_BRANCHES), _spaced(paths[0].shape[1], _MOST_STEPS)
     groups = {name: task.groups[name] for name in position_groups(task)[:2]} or {"state": whole_state(task)}
@@ -48,9 +50,11 @@ def _panels(truth: Truth, row: int, predicted: Array) -> list[Panel]:
 
 def batch_examples(capabilities: ModelCapabilities, truth: Truth, terms: Terms, outputs: Outputs) -> list[Example]:
     examples = []
-    for metric in _SIGN_OF_BAD.keys() & terms.keys():
+    for metric in _SIGN_OF_BAD.keys() & terms.keys() - ({"state_fde"} if _UNFLAGGED_FDE in terms else set()):
         values = shown(terms[metric][:, -1, 0])
         ranked = np.lexsort((truth.log.ids, _SIGN_OF_BAD[metric] * values))
+        if not len(ranked := ranked[terms[metric][ranked, -1, 1] > 0]):
+            continue
         for kind, row in {"worst": int(ranked[-1]), "typical": int(ranked[len(ranked) // 2])}.items():
             shared = {"model_id": capabilities.model_id, "kind": kind, "context_id": str(truth.log.ids[row])}
             if metric == "psnr":
@@ -81,7 +85,7 @@ def shortlist(examples: list[Example]) -> list[Example]:
 def final_examples(examples: list[Example], terms: Terms) -> list[Example]:
     """For one model: the worst context, and the candidate that is nearest to the median."""
     chosen = []
-    for metric in (metric for metric in _SIGN_OF_BAD if metric in terms):
+    for metric in (metric for metric in _SIGN_OF_BAD if any(example.metric == metric for example in examples)):
         median = float(np.median(terms[metric][:, 0]))
         own = [example for example in shortlist(examples) if example.metric == metric]
         chosen += [

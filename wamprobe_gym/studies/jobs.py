@@ -1,17 +1,22 @@
 """Running the pieces of a study, here or on an executor, with results in order."""
 
 import pickle
+import sys
+import tempfile
 import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
 
 from wamprobe_gym.core.errors import WamprobeError, one_line
+from wamprobe_gym.storage.atomic import write_file
 
 Piece = TypeVar("Piece")
 Outcome = TypeVar("Outcome")
@@ -24,11 +29,35 @@ _IN_FLIGHT = 256
 _worker = threading.local()
 
 
-def _work(token: str, job: bytes, piece: bytes) -> bytes:
+def require_executor(executor: Any) -> None:
+    if executor is not None and (isinstance(executor, type) or not callable(getattr(executor, "submit", None))):
+        raise WamprobeError(f"executor must be a concurrent.futures.Executor, not {executor!r}")
+
+
+def _work(token: str, job: bytes | Path, piece: bytes) -> bytes:
     """Runs on a worker. Each thread unpacks a job once, so it builds its own simulator and models once."""
     if getattr(_worker, "token", None) != token:
-        _worker.job, _worker.token = pickle.loads(job), token
+        _worker.job, _worker.token = pickle.loads(job.read_bytes() if isinstance(job, Path) else job), token
     return bytes(cloudpickle.dumps(_worker.job(pickle.loads(piece))))
+
+
+@contextmanager
+def _posted(job: bytes, executor: Executor) -> Iterator[Any]:
+    """What stands for the job in each piece, so that its models travel to a worker once."""
+    client: Any = getattr(executor, "_client", executor)
+    if isinstance(executor, ProcessPoolExecutor):
+        with tempfile.TemporaryDirectory(prefix="wamprobe-gym-") as folder:
+            yield write_file(Path(folder, "job"), job)
+    elif hasattr(client, "scatter"):
+        # As a task's result and not scattered, so that Dask can make it again if its worker dies.
+        yield client.submit(bytes, job, pure=False)
+    else:
+        yield job
+
+
+def _deaths() -> tuple[type[BaseException], ...]:
+    dask = sys.modules.get("distributed")
+    return (BrokenExecutor, dask.KilledWorker) if dask else (BrokenExecutor,)
 
 
 def _remotely(job: Callable[[Piece], Outcome], pieces: Iterable[Piece], executor: Executor) -> Iterator[Outcome]:
@@ -41,18 +70,22 @@ def _remotely(job: Callable[[Piece], Outcome], pieces: Iterable[Piece], executor
         ) from error
     token = uuid.uuid4().hex
     running: deque[Future[Any]] = deque()
-    try:
-        for piece in pieces:
-            running.append(executor.submit(_work, token, packed, cloudpickle.dumps(piece)))
-            if len(running) >= _IN_FLIGHT:
+    with _posted(packed, executor) as posted:
+        try:
+            for piece in pieces:
+                running.append(executor.submit(_work, token, posted, cloudpickle.dumps(piece)))
+                if len(running) >= _IN_FLIGHT:
+                    yield pickle.loads(running.popleft().result())
+            while running:
                 yield pickle.loads(running.popleft().result())
-        while running:
-            yield pickle.loads(running.popleft().result())
-    except BrokenExecutor as error:
-        raise WamprobeError("a worker process died; with a cache or a log folder, the same command resumes") from error
-    finally:
-        for future in running:
-            future.cancel()
+        except _deaths() as error:
+            raise WamprobeError(
+                "a worker process died, often for lack of memory; with a cache (--cache-dir) or a log folder, the same "
+                "command resumes"
+            ) from error
+        finally:
+            for future in running:
+                future.cancel()
 
 
 def run_pieces(job: Callable[[Piece], Outcome], pieces: list[Piece], executor: Executor | None) -> Iterator[Outcome]:

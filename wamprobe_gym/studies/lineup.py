@@ -8,7 +8,7 @@ from typing import Any
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
-from wamprobe_gym.core.errors import require_choice
+from wamprobe_gym.core.errors import as_list, require_choice
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.run_format import Skip
 from wamprobe_gym.models.baselines import SimulatingModel, true_futures
@@ -60,12 +60,12 @@ def _best_fixed_action(tournament: Tournament, like: Controller, executor: Execu
         controllers=[replace(like, model=choice, prefix=steps) for choice in choices],
     )
     outcomes = tuning.play(_COSTLY_TUNING_EPISODES if like.task.costly else _TUNING_EPISODES, executor)
-    merits = [round(float(each.metrics["closed_loop_return"].mean()), 9) for each in outcomes]
+    merits = [round(float(each.metrics["closed_loop_return"].mean()), 9) for each in outcomes.values()]
     return choices[merits.index(max(merits))]
 
 
 def checked_controls(given: Sequence[str] | None) -> Sequence[str]:
-    wanted = CONTROLS if given is None else [given] if isinstance(given, str) else given
+    wanted = CONTROLS if given is None else as_list("controls", given)
     for name in wanted:
         require_choice("control", name, CONTROLS)
     return wanted

@@ -7,20 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.errors import WamprobeError, as_list, require_count
 from wamprobe_gym.core.run_format import BudgetInterval, Correlation
 from wamprobe_gym.evaluators.catalog import Terms
 from wamprobe_gym.evaluators.correlation import spearman_test
 from wamprobe_gym.evaluators.statistics import Resampler, shown
+from wamprobe_gym.planners.sampling import MAX_SAMPLES
+from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.result import Result
 from wamprobe_gym.studies.summary import interval_fields, number
 from wamprobe_gym.studies.tournament import Tournament, episode_terms
 
 
 def with_budgets(planner: Any, budgets: Sequence[int]) -> dict[int, Any]:
-    if budgets and not (is_dataclass(planner) and hasattr(planner, "samples")):
+    counts = sorted(require_count("each of budgets", budget, MAX_SAMPLES) for budget in as_list("budgets", budgets))
+    if counts and not (is_dataclass(planner) and hasattr(planner, "samples")):
         raise WamprobeError(f"budgets need a planner with a `samples` field, which {type(planner).__name__} lacks")
-    return {budget: replace(planner, samples=budget) for budget in sorted(budgets)}
+    return {budget: replace(planner, samples=budget) for budget in counts}
 
 
 def budget_sweep(
@@ -29,18 +32,23 @@ def budget_sweep(
     resampler: Resampler,
     episodes: int,
     executor: Executor | None,
+    failures: Failures,
 ) -> Iterator[BudgetInterval]:
     entrants = [
         (budget, replace(each, planner=planner))
         for each in tournament.controllers
-        if each.plans
+        if each.plans and each.model_id not in failures.errors
         for budget, planner in planners.items()
     ]
-    outcomes = replace(tournament, controllers=[controller for _, controller in entrants]).play(episodes, executor)
-    estimates = resampler.estimates({index: episode_terms(outcome.metrics) for index, outcome in enumerate(outcomes)})
+    if not entrants:
+        return
+    outcomes = replace(tournament, controllers=[controller for _, controller in entrants]).play(
+        episodes, executor, failures
+    )
+    estimates = resampler.estimates({index: episode_terms(outcome.metrics) for index, outcome in outcomes.items()})
     for index, (budget, controller) in enumerate(entrants):
         for metric in ("closed_loop_success", "closed_loop_return", "optimism"):
-            if metric in estimates[index]:
+            if metric in estimates.get(index, ()):
                 fields = interval_fields(estimates[index][metric])
                 yield BudgetInterval(
                     model_id=controller.model_id,

@@ -1,7 +1,6 @@
 """The open-loop study: stream the pieces of some sources past some models, and gather the terms."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,22 +10,24 @@ import numpy as np
 from wamprobe_gym.core.arrays import batches
 from wamprobe_gym.core.errors import MissingDependencyError, ModelError, WamprobeError
 from wamprobe_gym.core.log import BranchLog, content_digests, scene_of
-from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.run_format import Example, ModelEntry, RunRecord, Skip, Slice
 from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.task import position_groups, whole_state
+from wamprobe_gym.envs.simulators import LateNoise
 from wamprobe_gym.evaluators.catalog import Terms, in_catalog_order
 from wamprobe_gym.models.checks import predicts_futures, require_divisible
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.privileged import needs_simulator
-from wamprobe_gym.models.query import uses_frames, warn_if_uncached
+from wamprobe_gym.models.query import uses_frames, warn_if_uncached, warn_of_unrepeatable
 from wamprobe_gym.studies.examples import batch_examples, final_examples, shortlist
+from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.jobs import run_pieces
+from wamprobe_gym.studies.options import StudyOptions
 from wamprobe_gym.studies.result import Result
 from wamprobe_gym.studies.rows import ContextTable, concatenate_terms, model_entry
-from wamprobe_gym.studies.scoring import ScoringOptions, Truth, judged_on, score_model
+from wamprobe_gym.studies.scoring import Truth, judged_on, query_for, samples_for, score_model
 from wamprobe_gym.studies.skipping import OPEN_LOOP_METRICS, skip_reasons
-from wamprobe_gym.studies.sources import Source, simulator_in_use
+from wamprobe_gym.studies.sources import RecipeSource, Source, simulator_in_use
 from wamprobe_gym.studies.summary import slice_of
 
 MAX_BRANCHES = 256
@@ -43,6 +44,7 @@ class _Tally:
     step_contexts: dict[int, int] = field(default_factory=dict)
     examples: list[Example] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
+    unrepeatable: bool = False
 
     def add(self, other: "_Tally") -> None:
         self.rows += other.rows
@@ -52,6 +54,7 @@ class _Tally:
             own |= {name: own.get(name, 0.0) + total for name, total in sums.items()}
         self.examples = shortlist(self.examples + other.examples)
         self.skipped |= other.skipped
+        self.unrepeatable |= other.unrepeatable
 
 
 @dataclass
@@ -61,12 +64,13 @@ class _Scored:
     libraries: dict[str, str]
     groups: list[str]
     tallies: dict[str, _Tally]
+    errors: dict[str, ModelError]
 
 
-def _batch_size(capabilities: ModelCapabilities, log: BranchLog, options: ScoringOptions) -> int:
+def _batch_size(model: Any, log: BranchLog, options: StudyOptions) -> int:
     """Contexts whose predictions, and the arrays made from them, fit the memory budget."""
     _, draws, branches, horizon, size = log.all_states.shape
-    samples = options.samples_for(capabilities, draws)
+    capabilities, samples = model.capabilities, samples_for(model, draws, options)
     per_context = (
         8 * max(samples, draws) * branches * size * max(branches // 2, horizon) + 8 * draws * horizon * branches**2
     )
@@ -78,10 +82,11 @@ def _batch_size(capabilities: ModelCapabilities, log: BranchLog, options: Scorin
     return min(fitting, len(log))
 
 
-def _tally(model: Any, truth: Truth, options: ScoringOptions) -> _Tally:
-    terms, outputs = score_model(model, truth, options)
-    tally = _Tally([{name: np.array(values[:, -1]) for name, values in terms.items()}])
-    if options.by_step:
+def _tally(model: Any, truth: Truth, *, recheck: bool) -> _Tally:
+    query = query_for(model, truth, recheck=recheck)
+    terms, outputs = score_model(query, truth)
+    tally = _Tally([{name: np.array(values[:, -1]) for name, values in terms.items()}], unrepeatable=query.unrepeatable)
+    if truth.options.by_step:
         sums = {name: np.einsum("n...->...", values) for name, values in terms.items()}
         for back, step in enumerate(truth.kept[::-1].tolist(), start=1):
             tally.step_sums[step + 1] = {name: total[-back] for name, total in sums.items() if len(total) >= back}
@@ -103,11 +108,12 @@ def _wants_simulator(model: Any, log: BranchLog) -> bool:
 class _ScorePiece:
     models: Sequence[Any]
     sources: Sequence[Source]
-    options: ScoringOptions
+    options: StudyOptions
     _in_use: int = 0  # only one source keeps its simulator open
+    _errors: dict[str, ModelError] = field(default_factory=dict)
 
-    def __call__(self, located: tuple[int, Any]) -> _Scored:
-        number, piece = located
+    def __call__(self, located: tuple[int, int, Any]) -> _Scored:
+        number, position, piece = located
         if self._in_use != number:
             self.sources[self._in_use].close()
         self._in_use, source = number, self.sources[number]
@@ -134,15 +140,16 @@ class _ScorePiece:
                     require_divisible(model.capabilities, horizon)
                     runnable.append(model)
             for model, truth in self._batches(runnable, log, simulator):
+                if (model_id := model.capabilities.model_id) in self._errors:
+                    continue
                 try:
-                    tallies[model.capabilities.model_id].add(_tally(model, truth, self.options))
+                    tally = tallies[model_id]
+                    tally.add(_tally(model, truth, recheck=position == 0 and not tally.rows))
                 except ModelError as error:
-                    if len(self.sources) == 1:
-                        raise
-                    size = len(log.task.fields)
-                    raise ModelError(
-                        f"{error}; that is in {log._origin.label}, with states of {size} numbers"
-                    ) from error
+                    if len(self.sources) > 1:
+                        size = len(log.task.fields)
+                        error.args = (f"{error}; that is in {log._origin.label}, with states of {size} numbers",)
+                    self._errors[model_id] = error
         origin, whole = log._origin, whole_state(log.task)
         return _Scored(
             ContextTable(log.ids, log.episodes, log.phases, content_digests(log)),
@@ -157,6 +164,7 @@ class _ScorePiece:
             origin.libraries,
             [name for name in position_groups(log.task) if tuple(sorted(log.task.groups[name])) != whole],
             tallies,
+            self._errors,
         )
 
     def _batches(self, models: list[Any], log: BranchLog, simulator: Simulator | None) -> Iterator[tuple[Any, Truth]]:
@@ -167,7 +175,7 @@ class _ScorePiece:
                 for model in models
                 if (uses_frames(model.capabilities) or "latents" in model.capabilities.outputs) == heavy
             ]
-            size = min((_batch_size(model.capabilities, log, self.options) for model in alike), default=len(log))
+            size = min((_batch_size(model, log, self.options) for model in alike), default=len(log))
             for rows in batches(len(log), size):
                 batch = log[rows]
                 scene = scene_of(batch, simulator)
@@ -186,44 +194,54 @@ def _step_slices(model_id: str, tally: _Tally) -> Iterator[Slice]:
         yield slice_of(model_id, step, tally.step_contexts[step], {name: sums[name] for name in in_catalog_order(sums)})
 
 
-def profile(
-    models: Sequence[Any],
-    sources: Sequence[Source],
-    options: ScoringOptions,
-    resamples: int,
-    executor: Executor | None,
-) -> Result:
+def profile(models: Sequence[Any], sources: Sequence[Source], options: StudyOptions) -> Result:
+    if not models:
+        raise WamprobeError("there are no models to evaluate")
     if options.cache is not None:
         warn_if_uncached(models)
+    try:
+        return _profile(models, sources, options)
+    except LateNoise:
+        noisy = [RecipeSource(each.recipe.with_noise()) if isinstance(each, RecipeSource) else each for each in sources]
+        return _profile(models, noisy, options)
+
+
+def _profile(models: Sequence[Any], sources: Sequence[Source], options: StudyOptions) -> Result:
+    failures = Failures(models)
     tallies = {model.capabilities.model_id: _Tally() for model in models}
     contexts, settings = [], []
     libraries: dict[str, str] = {}
     groups: dict[str, None] = {}
-    pieces = [(number, piece) for number, source in enumerate(sources) for piece in source.pieces()]
-    if not models:
-        raise WamprobeError("there are no models to evaluate")
+    pieces = [(number, *placed) for number, source in enumerate(sources) for placed in enumerate(source.pieces())]
     try:
-        for scored in run_pieces(_ScorePiece(models, sources, options), pieces, executor):
+        for scored in run_pieces(_ScorePiece(models, sources, options), pieces, options.executor):
+            for model_id, error in scored.errors.items():
+                failures.add(model_id, error)
+            if not failures.any_left:
+                raise failures.first
             contexts.append(scored.contexts)
             settings.append(scored.settings)
             libraries |= scored.libraries
             groups |= dict.fromkeys(scored.groups)
             for model_id, tally in scored.tallies.items():
+                if tally.unrepeatable:
+                    warn_of_unrepeatable(model_id)
                 tallies[model_id].add(tally)
     finally:
         for source in sources:
             source.close()
 
     table = ContextTable.concatenate(contexts)
+    tallies = {model_id: tally for model_id, tally in tallies.items() if model_id not in failures.errors}
     terms = {model_id: concatenate_terms(tally.rows) for model_id, tally in tallies.items() if tally.rows}
     if partial := [
         model_id for model_id, own in terms.items() if len(next(iter(own.values()), table.ids)) != len(table.ids)
     ]:
         raise WamprobeError(f"model {partial[0]!r} could run on only some of the logs, so it can't be compared")
     entries: list[ModelEntry] = [
-        model_entry(model, judged_on(model.capabilities))
+        model_entry(model, judged_on(model.capabilities), tallies[model_id].unrepeatable)
         for model in models
-        if model.capabilities.model_id in terms or not needs_simulator(model)
+        if (model_id := model.capabilities.model_id) in terms or (model_id in tallies and not needs_simulator(model))
     ]
     run = RunRecord(
         kind="open_loop",
@@ -235,10 +253,13 @@ def profile(
             Skip(model_id=name, metric=metric, reason=reason)
             for name, tally in tallies.items()
             for metric, reason in tally.skipped.items()
-        ],
+        ]
+        + list(failures.skips(OPEN_LOOP_METRICS)),
         by_step=[entry for model_id, tally in tallies.items() for entry in _step_slices(model_id, tally)],
         examples=[example for name in terms for example in final_examples(tallies[name].examples, terms[name])],
-        resamples=resamples,
+        resamples=options.resamples,
         bootstrap_seed=options.seed,
     )
-    return Result(run, table, terms)
+    result = Result(run, table, terms)
+    failures.raise_with(result)
+    return result

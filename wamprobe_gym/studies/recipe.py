@@ -18,6 +18,7 @@ from wamprobe_gym.core.simulator import MAX_CONTEXTS, Probes, Suite, SuiteReques
 from wamprobe_gym.core.task import MAX_HISTORY, MAX_HORIZON, TaskSpec
 from wamprobe_gym.envs import simulators
 from wamprobe_gym.envs.random_suite import CANDIDATES, RANDOM_SUITE
+from wamprobe_gym.models.checks import predicts_futures, require_divisible
 from wamprobe_gym.storage.cache import Cache, cache_key
 from wamprobe_gym.studies.environment import Environment, piece_size
 from wamprobe_gym.studies.policy_contexts import policy_probes
@@ -33,7 +34,7 @@ def suites_of(task: TaskSpec) -> dict[str, Suite]:
 
 class RecipePiece(NamedTuple):
     rows: slice
-    probes: Probes | None  # given where a policy had to be played in order
+    probes: Probes | None
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Recipe:
     horizon: int
     history: int
     draws: int
-    piece_size: int
+    probes: Probes | None = None  # given where a policy had to be played in order
+    watches_noise: bool = True  # off where only the first draw is used
 
     @classmethod
     def of(
@@ -75,41 +77,42 @@ class Recipe:
             task.history,
         )
         draws = simulators.DEFAULT_DRAWS if environment.verify() else 1
-        fitting = max(_PIECE_CELLS // (draws * CANDIDATES * horizon * len(task.fields)), 1)
-        size = min(piece_size(task, simulator.vectorised), fitting)
-        return cls(
-            environment.with_defaults(chosen.env_kwargs(horizon)),
-            name,
-            contexts,
-            seed,
-            horizon,
-            history,
-            draws,
-            size,
-        )
+        return cls(environment.with_defaults(chosen.env_kwargs(horizon)), name, contexts, seed, horizon, history, draws)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Workers get the probes piece by piece.
+        return vars(self) | {"probes": None}
+
+    def with_noise(self) -> Recipe:
+        return replace(self, draws=simulators.DEFAULT_DRAWS)
+
+    @property
+    def piece_size(self) -> int:
+        simulator = self.environment.simulator
+        fitting = _PIECE_CELLS // (self.draws * CANDIDATES * self.horizon * len(simulator.task.fields))
+        return min(piece_size(simulator.task, simulator.vectorised), max(fitting, 1))
 
     def _request(self, rows: slice) -> SuiteRequest:
         return SuiteRequest(np.arange(rows.start, rows.stop), self.seed, self.horizon, self.history)
 
     def pieces(self) -> list[RecipePiece]:
-        return [RecipePiece(rows, None) for rows in batches(self.contexts, self.piece_size)]
+        return [
+            RecipePiece(rows, self.probes and Probes(**{name: each[rows] for name, each in vars(self.probes).items()}))
+            for rows in batches(self.contexts, self.piece_size)
+        ]
 
-    def along(self, policy: Any, fork_every: int | None) -> tuple[Recipe, list[RecipePiece]]:
+    def along(self, policy: Any, fork_every: int | None) -> Recipe:
         """This recipe with its contexts taken from a policy's episodes."""
         every = require_count("fork_every", self.horizon if fork_every is None else fork_every, 2**31)
         probes = policy_probes(policy, self.environment.simulator, self._request(slice(0, self.contexts)), every)
-        pieces = [
-            RecipePiece(rows, Probes(**{name: value[rows] for name, value in vars(probes).items()}))
-            for rows, _ in self.pieces()
-        ]
-        return replace(self, suite="policy"), pieces
+        return replace(self, suite="policy", probes=probes)
 
     def key(self) -> str | None:
         """All that decides the pieces; None where that can't be known."""
         if (env_key := self.environment.key()) is None or self.suite == "policy":
             return None
         return cache_key(
-            "recipe", env_key, self.suite, self.seed, self.horizon, self.history, self.draws, self.piece_size
+            "recipe", env_key, self.suite, self.seed, self.horizon, self.history, self.draws, self.watches_noise
         )
 
     def record(self, piece: RecipePiece, cache: Cache | None = None) -> BranchLog:
@@ -138,7 +141,7 @@ class Recipe:
             origin,
             probes,
             ids,
-            simulators.fork(simulator, probes.starts, actions, ids, self.draws),
+            simulators.fork(simulator, probes.starts, actions, ids, self.draws, watch=self.watches_noise),
             None,
         )
 
@@ -153,4 +156,7 @@ def recipe_for(
 ) -> Recipe:
     """A recipe with enough history for every model."""
     needs = [history_needed(model.capabilities, environment.simulator.task) for model in models]
-    return Recipe.of(environment, suite, contexts, seed, horizon, max([DEFAULT_HISTORY, *needs]))
+    recipe = Recipe.of(environment, suite, contexts, seed, horizon, max([DEFAULT_HISTORY, *needs]))
+    for capabilities in filter(predicts_futures, (model.capabilities for model in models)):
+        require_divisible(capabilities, recipe.horizon)
+    return recipe

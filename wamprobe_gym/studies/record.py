@@ -1,27 +1,31 @@
 """`record`: true futures for a suite of contexts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from wamprobe_gym.core.arrays import leaves
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.log import BranchLog, concatenate_logs
-from wamprobe_gym.core.log_writer import LogWriter, Receipt
+from wamprobe_gym.core.log_writer import LogWriter, Receipt, require_room_for_log
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.simulator import View
 from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.envs.simulators import LateNoise
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.storage.cache import cache_key
+from wamprobe_gym.storage.locking import locked
 from wamprobe_gym.studies.environment import Environment
-from wamprobe_gym.studies.jobs import run_pieces
+from wamprobe_gym.studies.jobs import require_executor, run_pieces
 from wamprobe_gym.studies.recipe import Recipe, RecipePiece
 
+T = TypeVar("T")
 MAX_BYTES_IN_MEMORY = 4 * 2**30
 
 
@@ -47,18 +51,28 @@ def stored_view(image_size: Sequence[int] | None, cameras: Sequence[str]) -> Vie
     return view_of(ModelCapabilities("frames", image_size=size, cameras=tuple(cameras)))
 
 
-def write_log(
-    recipe: Recipe, pieces: list[RecipePiece], output: Path, view: View | None, executor: Executor | None
-) -> None:
+def _minding_noise(work: Callable[[Recipe], T], recipe: Recipe) -> T:
+    try:
+        return work(recipe)
+    except LateNoise:
+        return work(recipe.with_noise())
+
+
+def write_log(recipe: Recipe, output: Path, view: View | None, executor: Executor | None) -> None:
     """Stream a log to disk. After an interruption, the same call keeps the pieces that were finished."""
-    key = recipe.key()
-    writer = LogWriter(output, view, key and cache_key(key, repr(view)))
-    writer.finish(list(run_pieces(_WritePiece(recipe, writer), list(enumerate(pieces)), executor)))
+
+    def write(recipe: Recipe) -> None:
+        key = recipe.key()
+        writer = LogWriter(output, view, key and cache_key(key, repr(view)))
+        writer.finish(list(run_pieces(_WritePiece(recipe, writer), list(enumerate(recipe.pieces())), executor)))
+
+    with locked(output, wait=False):
+        _minding_noise(write, recipe)
 
 
-def _gather(recipe: Recipe, pieces: list[RecipePiece], executor: Executor | None) -> BranchLog:
+def _gather(recipe: Recipe, executor: Executor | None) -> BranchLog:
     logs: list[BranchLog] = []
-    for log in run_pieces(recipe.record, pieces, executor):
+    for log in run_pieces(recipe.record, recipe.pieces(), executor):
         size = log.all_states.nbytes + log.actions.nbytes + sum(a.nbytes for _, a in leaves(vars(log._starts)))
         if not logs and (total := size * recipe.contexts // len(log)) > MAX_BYTES_IN_MEMORY:
             raise WamprobeError(
@@ -114,6 +128,9 @@ def record(
         raise WamprobeError("give a suite or a policy, not both: each decides the contexts")
     if view is not None and output is None:
         raise WamprobeError("image_size stores frames in an output folder; without one, frames are drawn on demand")
+    require_executor(executor)
+    if output is not None:
+        require_room_for_log(Path(output))
     recipe = Recipe.of(
         Environment.of(env, env_kwargs, task),
         suite if policy is None else "random",
@@ -123,11 +140,12 @@ def record(
         history,
     )
     with closing(recipe.environment):
-        recipe, pieces = (recipe, recipe.pieces()) if policy is None else recipe.along(policy, fork_every)
+        recipe = recipe if policy is None else recipe.along(policy, fork_every)
         if output is None:
-            log = _gather(recipe, pieces, executor)
+            log = _minding_noise(partial(_gather, executor=executor), recipe)
         else:
-            write_log(recipe, pieces, Path(output), view, executor)
-            log = BranchLog.load(output, task=recipe.environment.simulator.task)
+            with locked(Path(output), wait=False):
+                write_log(recipe, Path(output), view, executor)
+                log = BranchLog.load(output, task=recipe.environment.simulator.task)
         keeps_env = not isinstance(env, str) or not log._origin.remakeable
         return replace(log, _env=recipe.environment.forked_env if keeps_env else None)

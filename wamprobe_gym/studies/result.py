@@ -43,8 +43,14 @@ class Result:
     """What `evaluate` and the other studies return. An undefined value is NaN, and is left out of means."""
 
     def __init__(
-        self, run: RunRecord, contexts: ContextTable, terms: dict[str, Terms], latency: Sequence[Latency] = ()
+        self,
+        run: RunRecord,
+        contexts: ContextTable,
+        terms: dict[str, Terms],
+        latency: Sequence[Latency] = (),
+        stored: RunSummary | None = None,
     ) -> None:
+        self._stored = stored
         self._run, self._contexts, self._latency = run, contexts, list(latency)
         self._terms = {entry.model_id: terms.get(entry.model_id, {}) for entry in run.models}
         self._metrics = in_catalog_order(name for own in self._terms.values() for name in own)
@@ -55,7 +61,8 @@ class Result:
 
     @cached_property
     def _summary(self) -> RunSummary:
-        return summarise(
+        # A stored run keeps what it was published with, even if today's rules would say otherwise.
+        return self._stored or summarise(
             self._run, self._contexts, self._terms, self._resampler().estimates(self._terms), self.fingerprint
         )
 

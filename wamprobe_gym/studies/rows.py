@@ -32,7 +32,7 @@ class ContextTable(NamedTuple):
         return table
 
 
-def model_entry(model: Any, judged_on: str) -> ModelEntry:
+def model_entry(model: Any, judged_on: str, unrepeatable: bool = False) -> ModelEntry:
     capabilities = model.capabilities
     baseline = getattr(model, "is_baseline", False)
     return ModelEntry(
@@ -41,6 +41,8 @@ def model_entry(model: Any, judged_on: str) -> ModelEntry:
         judged_on=judged_on,
         ranked_by_goal_image=capabilities.goal_distance and "scores" not in capabilities.outputs,
         revision=capabilities.revision,
+        stochastic=capabilities.stochastic,
+        unrepeatable=unrepeatable,
     )
 
 

@@ -96,11 +96,11 @@ def load_run(path: Path) -> Result:
     with suppress(StorageError):
         timings = LatencyDocument.read(file.parent / LATENCY)
         latency = timings.models if timings.results_sha256 == summary.results_sha256 else []
-    return Result(summary.run, contexts, tables, latency)
+    return Result(summary.run, contexts, tables, latency, summary)
 
 
 def resampled(result: Result, resamples: int | None, seed: int | None) -> Result:
-    """The same run, with other settings for its bootstrap."""
+    """The same rows, summed up again by today's rules, with other settings for the bootstrap if given."""
     changes = {
         "resamples": result._run.resamples if resamples is None else require_resamples(resamples),
         "bootstrap_seed": result._run.bootstrap_seed if seed is None else require_seed(seed),

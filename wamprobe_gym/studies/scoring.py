@@ -22,11 +22,13 @@ from wamprobe_gym.evaluators.appearance import (
     missed_object_motion,
 )
 from wamprobe_gym.evaluators.catalog import Terms
-from wamprobe_gym.evaluators.correctness import state_correctness
+from wamprobe_gym.evaluators.correctness import error_sizes, state_correctness
 from wamprobe_gym.evaluators.dependence import state_dependence
-from wamprobe_gym.evaluators.paths import Layout, Parts, Paths, cross_distances
+from wamprobe_gym.evaluators.divergence import divergence_terms, latents_diverge, states_diverge, values_diverge
+from wamprobe_gym.evaluators.paths import Layout, Parts, Paths, cross_distances, held
 from wamprobe_gym.evaluators.ranking import ranking_metrics
 from wamprobe_gym.evaluators.video import TrueVideo, video_metrics
+from wamprobe_gym.models.checks import NON_FINITE
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.query import Outputs, Query
@@ -38,7 +40,7 @@ from wamprobe_gym.models.valuation import (
     value_basis,
     values_are_returns,
 )
-from wamprobe_gym.storage.cache import Cache
+from wamprobe_gym.studies.options import StudyOptions
 
 SPACES = ("states", "latents", "frames")
 
@@ -48,17 +50,9 @@ def judged_on(capabilities: ModelCapabilities) -> str:
     return next((space for space in SPACES if space in capabilities.outputs), "values")
 
 
-@dataclass(frozen=True)
-class ScoringOptions:
-    seed: int
-    samples: int
-    by_step: bool
-    frame_distance: FrameDistance | None = None
-    cache: Cache | None = None
-
-    def samples_for(self, capabilities: ModelCapabilities, draws: int) -> int:
-        """A model's mean must be as sharp as the truth's that it is held against."""
-        return max(self.samples, draws) if capabilities.stochastic else 1
+def samples_for(model: Any, draws: int, options: StudyOptions) -> int:
+    """A model's mean must be as sharp as the truth's that it is held against."""
+    return max(options.samples, draws) if model.capabilities.stochastic or (draws > 1 and needs_simulator(model)) else 1
 
 
 @dataclass
@@ -68,7 +62,7 @@ class Truth:
     log: BranchLog
     scene: Scene
     skip: int
-    options: ScoringOptions
+    options: StudyOptions
     _appearances: dict[View, Appearances] = field(default_factory=dict)
     _unmoved: dict[View, Array] = field(default_factory=dict)
     _videos: dict[View, TrueVideo] = field(default_factory=dict)
@@ -108,7 +102,7 @@ class Truth:
 
     @cached_property
     def paths(self) -> Paths:
-        return Paths(self.states, self.layout, Parts(self.log.task))
+        return Paths(self.states, self.log._starts.state, self.layout, Parts(self.log.task))
 
     @cached_property
     def returns(self) -> Array:
@@ -177,7 +171,8 @@ def _frame_terms(frames: Array, truth: Truth, view: View) -> Terms:
     return terms
 
 
-def _latent_terms(latents: Array, truth: Truth, query: Query) -> Terms:
+def _latent_terms(latents: Array, truth: Truth, query: Query) -> tuple[Terms, Array]:
+    """The terms, and where the latents diverge."""
     layout, size = truth.layout, latents.shape[-1]
     if "frames" in query.capabilities.inputs:
         view = view_of(query.capabilities)
@@ -191,40 +186,52 @@ def _latent_terms(latents: Array, truth: Truth, query: Query) -> Terms:
     encoded[:, :, needed] = query.encode(map_nest(lambda array: array[:, :, needed], shown), 3, size)
     encoded[:, :, -1] = encoded[:, :, needed[-1]]
     repeated = query.encode(map_nest(lambda array: array[:, 0, needed[-1]], shown), 1, size)
-    return latent_metrics(latents, encoded, repeated, looks.identical, layout)
+    ours, theirs = (held(side, layout.lengths)[..., layout.steps[0] :, :] for side in (latents, encoded))
+    return latent_metrics(latents, encoded, repeated, looks.identical, layout), latents_diverge(ours, theirs)
 
 
-def _ranking_terms(query: Query, outputs: Outputs, truth: Truth, options: ScoringOptions) -> Terms:
+def _ranking_terms(query: Query, outputs: Outputs, truth: Truth, options: StudyOptions) -> tuple[Terms, Array]:
+    """The terms, and where the values diverge."""
     log = truth.log
     values = predicted_values(query, outputs, every_step=options.by_step, distance=options.frame_distance)
     steps = min(values.shape[-1], truth.returns.shape[-1])
     samples, draws = (side[..., -steps:].transpose(1, 0, 3, 2) for side in (values, truth.returns))
     same_scale = values_are_returns(query.capabilities, log.task, log._scored)
     idle = truth.layout.is_noop[:, None]
-    return ranking_metrics(samples, draws, idle, log.task.resolution["returns"], same_scale=same_scale)
+    terms = ranking_metrics(samples, draws, idle, log.task.resolution["returns"], same_scale=same_scale)
+    return terms, values_diverge(samples.mean(axis=0), draws[0] if same_scale else None)
 
 
-def score_model(model: Any, truth: Truth, options: ScoringOptions) -> tuple[Terms, Outputs]:
-    """Terms `[N, steps, m]`, whose steps end at the horizon; and the model's outputs, in the truth's order."""
-    log = truth.log
+def query_for(model: Any, truth: Truth, *, recheck: bool) -> Query:
+    options = truth.options
     # A baseline that simulates has no revision for the env's code or the task's score, but the truth shows both.
     salt = truth.digests if options.cache is not None and needs_simulator(model) else None
-    query = Query(model, truth.scene, options.cache, salt)
-    capabilities = query.capabilities
-    samples = options.samples_for(capabilities, log.all_states.shape[1])
+    return Query(
+        model, truth.scene, options.cache, salt, allow_non_finite=options.allow_non_finite, recheck=int(recheck)
+    )
+
+
+def score_model(query: Query, truth: Truth) -> tuple[Terms, Outputs]:
+    """Terms `[N, steps, m]`, whose steps end at the horizon; and the model's outputs, in the truth's order."""
+    log, options, capabilities = truth.log, truth.options, query.capabilities
+    samples = samples_for(query.model, log.all_states.shape[1], options)
     seeds = seeding.seeds(seeding.derive(seeding.text_keys(log.ids), "model", options.seed), samples)
     outputs = {name: truth.sorted(array, 2) for name, array in query.predict(log.actions, seeds).items()}
 
     terms: Terms = {}
     by_space: dict[str, Terms] = {}
+    blown_up = []
     if "states" in outputs:
         states = held_after_end(outputs["states"], outputs) if truth.scene.is_random else outputs["states"]
-        predicted = Paths(states, truth.layout, truth.paths.parts)
+        predicted = Paths(states, log._starts.state, truth.layout, truth.paths.parts)
         by_space["states"] = state_dependence(predicted, truth.paths)
-        terms |= state_correctness(predicted, truth.paths, log._starts.state, log.task)
+        errors = error_sizes(predicted, truth.paths)
+        terms |= state_correctness(predicted, truth.paths, errors, log.task)
+        blown_up.append(states_diverge(errors, truth.paths))
     # One draw of a random env is no fair truth for a frame or a latent.
     if "latents" in outputs and not truth.scene.is_random:
-        by_space["latents"] = _latent_terms(outputs["latents"], truth, query)
+        by_space["latents"], diverged = _latent_terms(outputs["latents"], truth, query)
+        blown_up.append(diverged)
     if "frames" in outputs and not truth.scene.is_random:
         view = view_of(capabilities)
         by_space["frames"] = _frame_terms(outputs["frames"], truth, view)
@@ -233,5 +240,13 @@ def score_model(model: Any, truth: Truth, options: ScoringOptions) -> tuple[Term
         suffix = "" if space == judged_on(capabilities) else f"_{space}"
         terms |= {name + suffix: values for name, values in found.items()}
     if value_basis(capabilities, log.task) is not None:
-        terms |= _ranking_terms(query, outputs, truth, options)
+        ranking, diverged = _ranking_terms(query, outputs, truth, options)
+        terms |= ranking
+        blown_up.append(diverged)
+    if NON_FINITE in outputs:
+        # What stands in for such a prediction is no measure of the model, so its context has no other metric.
+        unusable = np.asarray(outputs[NON_FINITE].any(axis=(1, 2)))
+        blown_up.append(unusable[:, None])
+        terms = {name: np.where(unusable[:, None, None], 0.0, values) for name, values in terms.items()}
+    terms |= divergence_terms(blown_up, len(log), len(truth.layout.steps))
     return terms, outputs

@@ -103,7 +103,11 @@ class FolderSource(_Recorded):
 def names_an_env(log: Any) -> bool:
     if not isinstance(log, str):
         return isinstance(log, gym.Env)
-    return log in gym.registry or (not Path(log).exists() and log.rpartition("-v")[2].isdigit())
+    if log in gym.registry or Path(log).exists() or not log.rpartition("-v")[2].isdigit():
+        return log in gym.registry
+    # A missing folder such as logs/point-v2 reads like an id, but its namespace is one that nobody registered.
+    namespace = log.rpartition("/")[0]
+    return not namespace or ":" in namespace or any(spec.namespace == namespace for spec in gym.registry.values())
 
 
 def recorded_sources(logs: Any) -> list[MemorySource | FolderSource]:

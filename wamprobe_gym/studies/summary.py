@@ -6,11 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_gym.core.run_format import FindingEntry, Interval, Latency, RunRecord, RunSummary, Slice
+from wamprobe_gym.core.run_format import FindingEntry, Interval, Latency, ModelEntry, RunRecord, RunSummary, Slice
 from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.evaluators.catalog import CORRECT, QUESTIONS, Terms, split_id
-from wamprobe_gym.evaluators.findings import QUESTION_OF, doubtful_questions, findings_of, tested_questions
-from wamprobe_gym.evaluators.statistics import Estimate, shown
+from wamprobe_gym.evaluators.findings import (
+    MIN_CONTEXTS,
+    QUESTION_OF,
+    Estimates,
+    Finding,
+    Subject,
+    divergence_finding,
+    doubtful_questions,
+    findings_of,
+    tested_questions,
+)
+from wamprobe_gym.evaluators.statistics import Estimate, Resampler, shown
 from wamprobe_gym.studies.caveats import model_caveats, run_caveats
 from wamprobe_gym.studies.rows import ContextTable
 
@@ -41,25 +51,40 @@ def _by_phase(contexts: ContextTable, tables: Mapping[str, Terms]) -> Iterator[S
             )
 
 
+def _judged(
+    run: RunRecord, model: ModelEntry, contexts: ContextTable, terms: Terms, estimates: Estimates
+) -> tuple[list[Finding], dict[str, Any]]:
+    """A model's findings and verdicts. Contexts in which it diverges would swamp the rest, so they stand apart."""
+    subject, found, sound = Subject(model.judged_on, run.position_groups, model.stochastic), [], estimates
+    if "divergence" in terms and (diverged := terms["divergence"][:, 0] > 0).any():
+        found, kept, sound = [divergence_finding(contexts.ids[diverged].tolist(), len(diverged))], ~diverged, {}
+        if kept.sum() >= MIN_CONTEXTS:
+            resampler = Resampler(contexts.episodes[kept], contexts.digests[kept], run.resamples, run.bootstrap_seed)
+            estimates = sound = resampler.estimates({0: {name: values[kept] for name, values in terms.items()}})[0]
+        else:
+            estimates = {name: each for name, each in estimates.items() if math.isfinite(split_id(name)[0].bounds[1])}
+    found += findings_of(estimates, subject)
+    verdict: dict[str, Any] = dict.fromkeys(QUESTIONS, "not tested")
+    verdict |= dict.fromkeys(tested_questions(sound, model.judged_on), "no fault found")
+    if model.judged_on != "states" and verdict[CORRECT] == "no fault found":
+        verdict[CORRECT] = "partly tested"
+    verdict |= dict.fromkeys(doubtful_questions(sound, subject), "inconclusive")
+    return found, verdict | {QUESTION_OF[finding.finding]: "fails" for finding in found}
+
+
 def summarise(
     run: RunRecord,
     contexts: ContextTable,
     tables: Mapping[str, Terms],
-    estimates: Mapping[str, Mapping[str, Estimate]],
+    estimates: Mapping[str, Estimates],
     fingerprint: str | None,
 ) -> RunSummary:
     findings = []
     verdicts: dict[str, Any] = {}
     for model in run.models if run.kind == "open_loop" and fingerprint is not None else ():
-        own = estimates.get(model.model_id, {})
-        found = findings_of(own, model.judged_on, run.position_groups)
-        findings += [FindingEntry(model_id=model.model_id, **finding._asdict()) for finding in found]
-        verdict: dict[str, Any] = dict.fromkeys(QUESTIONS, "not tested")
-        verdict |= dict.fromkeys(tested_questions(own, model.judged_on), "no fault found")
-        if model.judged_on != "states" and verdict[CORRECT] == "no fault found":
-            verdict[CORRECT] = "partly tested"
-        verdict |= dict.fromkeys(doubtful_questions(own, model.judged_on, run.position_groups), "inconclusive")
-        verdicts[model.model_id] = verdict | {QUESTION_OF[finding.finding]: "fails" for finding in found}
+        name = model.model_id
+        found, verdicts[name] = _judged(run, model, contexts, tables.get(name, {}), estimates.get(name, {}))
+        findings += [FindingEntry(model_id=name, **finding._asdict()) for finding in found]
     return RunSummary(
         contexts=len(contexts.ids),
         fingerprint=fingerprint,

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, batches, concatenate_nests, stack_nests
 from wamprobe_gym.core.errors import ModelError
-from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.evaluators.catalog import Terms, mean_terms
 from wamprobe_gym.models.query import model_key, uses_frames
 from wamprobe_gym.storage.cache import Cache, cache_key
 from wamprobe_gym.studies.environment import Environment
 from wamprobe_gym.studies.episodes import EpisodePlan, Outcomes, episode_seeds, run_episodes
+from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.jobs import run_pieces
 from wamprobe_gym.studies.rows import concatenate_terms
 from wamprobe_gym.wrappers.controller import Controller, decision_ids, proposal_policy
@@ -42,7 +42,13 @@ def controller_key(controller: Controller) -> str | None:
     planner = _planner_key(controller.planner) if controller.plans else "none"
     if planner is None or controller.frame_distance is not None or any(each.revision is None for each in declared):
         return None
-    return cache_key([model_key(each) for each in declared], planner, controller.horizon, controller.prefix)
+    return cache_key(
+        [model_key(each) for each in declared],
+        planner,
+        controller.horizon,
+        controller.prefix,
+        controller.allow_non_finite,
+    )
 
 
 def _piece_size(controller: Controller, vectorised: bool) -> int:
@@ -66,28 +72,41 @@ class Tournament:
     plan: EpisodePlan
     controllers: Sequence[Controller]
     cache: Cache | None = None
+    _errors: dict[int, ModelError] = field(default_factory=dict, init=False)
 
     def _run(self, controller: Controller, indices: Array) -> Outcomes:
         simulator = self.environment.simulator
-        return run_episodes(simulator, controller, *self.plan.starts(simulator, indices, controller.history), self.plan)
+        starts, seeds = self.plan.starts(simulator, indices, controller.history)
+        return run_episodes(simulator, controller, starts, seeds, self.plan, recheck=bool(indices[0] == 0))
 
-    def __call__(self, piece: tuple[int, slice]) -> Outcomes:
-        controller, indices = self.controllers[piece[0]], np.arange(piece[1].start, piece[1].stop)
+    def __call__(self, piece: tuple[int, slice]) -> Outcomes | ModelError:
+        number, rows = piece
+        if number not in self._errors:
+            try:
+                return self._cached(self.controllers[number], np.arange(rows.start, rows.stop))
+            except ModelError as error:
+                self._errors[number] = error
+        return self._errors[number]
+
+    def _cached(self, controller: Controller, indices: Array) -> Outcomes:
         known = self.cache and self.environment.key(), self.cache and controller_key(controller)
         if self.cache is None or None in known:
             return self._run(controller, indices)
         keys = [cache_key("episode", known, repr(self.plan), index) for index in indices.tolist()]
         rows = [self.cache.get(key) for key in keys]
-        latencies: list[Timing] = []
+        fresh = Outcomes({}, [], unrepeatable=False)
         if len(missing := np.flatnonzero([row is None for row in rows])):
-            metrics, latencies = self._run(controller, indices[missing])
+            fresh = self._run(controller, indices[missing])
             for position, row in enumerate(missing):
-                rows[row] = {name: values[position] for name, values in metrics.items()}
+                rows[row] = {name: values[position] for name, values in fresh.metrics.items()}
                 self.cache.put(keys[row], rows[row])
-        return Outcomes(stack_nests(rows), latencies)
+        return fresh._replace(metrics=stack_nests(rows))
 
-    def play(self, episodes: int, executor: Executor | None) -> list[Outcomes]:
-        """Each controller's outcomes. If a model fails, the error carries the episodes that were finished."""
+    def play(self, episodes: int, executor: Executor | None, failures: Failures | None = None) -> dict[int, Outcomes]:
+        """The outcomes of each controller that finished, by its position.
+
+        A model's error carries the episodes that were finished. It is raised unless `failures` has models to go on.
+        """
         vectorised = self.environment.simulator.vectorised
         pieces = [
             (number, rows)
@@ -95,15 +114,22 @@ class Tournament:
             for rows in batches(episodes, _piece_size(controller, vectorised))
         ]
         done: list[list[Outcomes]] = [[] for _ in self.controllers]
-        try:
-            for (number, _), outcomes in zip(pieces, run_pieces(self, pieces, executor), strict=True):
+        failures = failures or Failures(())
+        for (number, _), outcomes in zip(pieces, run_pieces(self, pieces, executor), strict=True):
+            if isinstance(outcomes, ModelError):
+                failures.add(self.controllers[number].model_id, outcomes)
+            elif self.controllers[number].model_id not in failures.errors:
                 done[number].append(outcomes)
-        except ModelError as error:
+            if not failures.any_left:
+                break
+        if failures.errors and failures.first.finished is None:
             import pandas as pd
 
-            error.finished = pd.DataFrame(self._finished_rows(done))
-            raise
-        return [_joined(parts) for parts in done]
+            failures.first.finished = pd.DataFrame(self._finished_rows(done))
+        if not failures.any_left:
+            raise failures.first
+        whole = (number for number, each in enumerate(self.controllers) if each.model_id not in failures.errors)
+        return {number: _joined(done[number]) for number in whole}
 
     def _finished_rows(self, done: list[list[Outcomes]]) -> Iterator[dict[str, Any]]:
         for controller, parts in zip(self.controllers, done, strict=True):
@@ -117,7 +143,8 @@ class Tournament:
 
 
 def _joined(parts: Sequence[Outcomes]) -> Outcomes:
-    return Outcomes(concatenate_nests([part.metrics for part in parts]), [s for part in parts for s in part.latencies])
+    metrics, latencies, unrepeatable = zip(*parts, strict=True)
+    return Outcomes(concatenate_nests(metrics), [timing for own in latencies for timing in own], any(unrepeatable))
 
 
 def episode_terms(metrics: Mapping[str, Array]) -> Terms:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ from wamprobe_gym.reports.video import (
     write_video,
 )
 from wamprobe_gym.snapshots.layers import Env
-from wamprobe_gym.storage.atomic import StrPath, require_writable_folder
+from wamprobe_gym.storage.atomic import StrPath, require_writable_file
 from wamprobe_gym.studies.baselines import environment_baselines
 from wamprobe_gym.studies.environment import Environment
 from wamprobe_gym.studies.episodes import EpisodePlan, Step, play
@@ -93,7 +94,7 @@ def _predicted_row(model: Any, scene: Scene, actions: Array, view: View) -> tupl
 def _branch_frames(environment: Environment, model: Any, seed: int, view: View) -> Iterator[Array]:
     recipe = recipe_for([model] if model else [], environment, None, _CONTEXTS_TO_PICK_FROM, seed, None)
     with closing(recipe.environment):
-        log = recipe.record(recipe.pieces()[0])
+        log = replace(recipe, watches_noise=False).record(recipe.pieces()[0])
         log = log[int(np.ptp(log.returns, axis=1).argmax())]  # where the choice matters most
         scene, base = scene_of(log, recipe.environment.simulator), recipe.environment.env.unwrapped
         branches, idle = _varied_branches(log), is_noop(log.actions, log.task.noop)[0]
@@ -196,7 +197,7 @@ def render_video(
     require_choice("kind of video", kind, KINDS)
     seeding.require_seed(seed)
     require_video_name(path := Path(output))
-    require_writable_folder(path.parent)
+    require_writable_file(path)
     if kind == "prediction" and model is None:
         raise WamprobeError("a video of predictions needs a model")
     forks = kind in ("branches", "prediction")

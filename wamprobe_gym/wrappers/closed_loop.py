@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, SupportsFloat
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.columns import field_columns
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.core.simulator import Simulator
@@ -17,9 +19,9 @@ from wamprobe_gym.envs import simulators
 from wamprobe_gym.envs.description import StateReader, time_limit_of
 from wamprobe_gym.envs.stepping import native_action
 from wamprobe_gym.models.privileged import needs_simulator
-from wamprobe_gym.models.query import uses_frames
+from wamprobe_gym.models.query import uses_frames, warn_of_unrepeatable
 from wamprobe_gym.planners import Planner
-from wamprobe_gym.snapshots.layers import FILMING, Env, layers_of
+from wamprobe_gym.snapshots.layers import FILMING, Env, is_transparent, layers_of
 from wamprobe_gym.wrappers.controller import Controller, decision_ids, proposal_policy
 from wamprobe_gym.wrappers.counterfactual import CounterfactualWrapper
 from wamprobe_gym.wrappers.history import HistoryWrapper
@@ -65,7 +67,7 @@ class Decision:
 
 
 def _is_passive(layer: Env) -> bool:
-    return isinstance(layer, FILMING) or simulators.is_transparent(layer)
+    return isinstance(layer, FILMING) or is_transparent(layer)
 
 
 class ClosedLoopWrapper(HistoryWrapper):
@@ -121,6 +123,7 @@ class ClosedLoopWrapper(HistoryWrapper):
         self._episode = self._seed = self._unseeded_resets = 0
         self._leftover: Array | None = None
         self._pending: Decision | None = None
+        self._rechecked = False
 
     def _begin_episode(self, observation: Any) -> None:
         super()._begin_episode(observation)
@@ -160,7 +163,10 @@ class ClosedLoopWrapper(HistoryWrapper):
         with ExitStack() as stack:
             present = None if simulator is None else stack.enter_context(simulators.borrowed(simulator))
             scene = Scene(self._starts(present), ids, self._task, self._space, simulator, is_random=present is not None)
-            made = self._controller.decide(scene, left, self._leftover)
+            made = self._controller.decide(scene, left, self._leftover, recheck=not self._rechecked)
+        self._rechecked = True
+        if made.unrepeatable:
+            warn_of_unrepeatable(self._controller.model_id)
         true_returns = None if self._forker is None else self._forker.fork(made.candidates[0], log=False).returns
         predicted = None if made.states is None else made.states[0]
         self._pending = Decision(
@@ -192,6 +198,7 @@ class ClosedLoopWrapper(HistoryWrapper):
         import pandas as pd
 
         rows, skip = [], self._controller.model.capabilities.frame_skip
+        fields = field_columns(self._task.fields, re.compile("score"))
         for decision in self.decisions:
             assert decision.observed_states is not None
             steps, true = len(decision.observed_states), decision.true_returns
@@ -204,8 +211,7 @@ class ClosedLoopWrapper(HistoryWrapper):
             predicted = np.full(len(self._task.fields), np.nan)
             if decision.predicted_states is not None and steps % skip == 0:
                 predicted = decision.predicted_states[decision.choice, steps // skip - 1]
-            for name, expected, seen in zip(self._task.fields, predicted, decision.observed_states[-1], strict=True):
-                field = "state_score" if name == "score" else name
+            for field, expected, seen in zip(fields, predicted, decision.observed_states[-1], strict=True):
                 values |= {f"predicted_{field}": expected, f"observed_{field}": seen}
             rows.append(row | values)
         return pd.DataFrame(rows)

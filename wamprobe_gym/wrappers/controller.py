@@ -1,5 +1,6 @@
 """Score and choose, for a batch of episodes. The wrapper and the closed-loop study both decide through this."""
 
+import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,10 +12,12 @@ from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.log import as_ids
 from wamprobe_gym.core.model import ActionPredictorAdapter, ModelCapabilities
+from wamprobe_gym.core.rotations import continuous
 from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.core.starts import history_span
 from wamprobe_gym.core.task import MAX_HORIZON, TaskSpec
 from wamprobe_gym.models.checks import capabilities_of, predicts_futures, require_divisible
+from wamprobe_gym.models.query import Query
 from wamprobe_gym.models.valuation import (
     FrameDistance,
     missing_basis,
@@ -33,6 +36,9 @@ class Decisions(NamedTuple):
     choice: Array  # [B]
     states: Array | None  # [B, K, H / frame skip, D] as predicted
     model_calls: int
+    diverged: Array  # [B], where some prediction was not finite
+    seconds: float
+    unrepeatable: bool
 
     def chosen(self, array: Array) -> Array:
         return np.asarray(array[np.arange(len(array)), self.choice])
@@ -68,6 +74,7 @@ class Controller:
     horizon: int
     prefix: int
     frame_distance: FrameDistance | None = None
+    allow_non_finite: bool = False
 
     @classmethod
     def of(
@@ -77,7 +84,6 @@ class Controller:
         planner: Planner | None = None,
         horizon: int | None = None,
         prefix: int | None = None,
-        frame_distance: FrameDistance | None = None,
     ) -> "Controller":
         capabilities = capabilities_of(model)
         if planner is None:
@@ -98,7 +104,7 @@ class Controller:
             if lacks_policy(planner, task):
                 raise WamprobeError(f"model {capabilities.model_id!r} has nothing to choose among: {NO_POLICY}")
             require_divisible(capabilities, horizon)
-        return cls(model, planner, task, horizon, prefix, frame_distance)
+        return cls(model, planner, task, horizon, prefix)
 
     @property
     def model_id(self) -> str:
@@ -117,13 +123,24 @@ class Controller:
         askers = filter(None, (self.model, proposal_policy(self.planner, self.task)))
         return max(history_needed(capabilities_of(asker), self.task) for asker in askers)
 
-    def decide(self, scene: Scene, steps_left: int | None, leftover: Array | None) -> Decisions:
+    def decide(
+        self, scene: Scene, steps_left: int | None, leftover: Array | None, *, recheck: bool = False
+    ) -> Decisions:
         """`leftover[B, L, A]` is the unexecuted rest of the last choice. All randomness comes from the scene's ids."""
-        keys, left = seeding.text_keys(scene.ids), steps_left or MAX_HORIZON
-        if not self.plans:
-            chunk = policy_chunks(self.model, scene, keys, 1, min(self.prefix, left))
-            return Decisions(chunk, np.full(chunk.shape[:2], np.nan), np.zeros(len(chunk), dtype=int), None, 1)
+        # The whole batch is asked again, since a controller may keep memory that has a row for each episode.
+        query = Query(self.model, scene, allow_non_finite=self.allow_non_finite, recheck=recheck * len(scene))
+        keys, left, began = seeding.text_keys(scene.ids), steps_left or MAX_HORIZON, time.perf_counter()
+        if self.plans:
+            made = self._planned(query, keys, left, leftover)
+        else:
+            chunk, first = policy_chunks(query, keys, 1, min(self.prefix, left)), np.zeros(len(scene), dtype=int)
+            made = chunk, np.full(chunk.shape[:2], np.nan), first, None, 1, first > 0
+        return Decisions(*made, time.perf_counter() - began - query.recheck_seconds, query.unrepeatable)
 
+    def _planned(
+        self, query: Query, keys: Array, left: int, leftover: Array | None
+    ) -> tuple[Array, Array, Array, Array | None, int, Array]:
+        scene = query.scene
         skip = self.model.capabilities.frame_skip
         horizon = min(self.horizon, -(-left // skip) * skip)
         neutral = neutral_action(scene.action_space, self.task.noop)
@@ -134,7 +151,7 @@ class Controller:
         if leftover is not None:
             previous[:, : leftover.shape[1]] = leftover[:, :horizon]
         resolution = self.task.resolution["returns"] if self.values_are_returns else 0.0
-        problem = Problem(self.model, scene, keys, previous, self.frame_distance, resolution)
+        problem = Problem(query, keys, previous, self.frame_distance, resolution)
         plan = self.planner.plan(problem)
         if not isinstance(plan, Plan):
             raise WamprobeError(f"a planner returns a Plan, not a {type(plan).__name__}")
@@ -148,5 +165,7 @@ class Controller:
             raise WamprobeError(f"a Plan's choice must be {len(scene)} indices below {scores.shape[1]}")
         states = outputs.get("states")
         if states is not None:
-            states = states[:, 0] if states.shape[1] == 1 else states.mean(axis=1)
-        return Decisions(candidates, scores, choice, states, problem.calls)
+            states = (
+                states[:, 0] if states.shape[1] == 1 else continuous(self.task, states, scene.starts.state).mean(axis=1)
+            )
+        return candidates, scores, choice, states, problem.calls, problem.diverged

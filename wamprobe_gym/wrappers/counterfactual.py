@@ -11,12 +11,13 @@ import numpy as np
 from wamprobe_gym.core.actions import checked_actions, default_candidates
 from wamprobe_gym.core.arrays import Array, read_only
 from wamprobe_gym.core.errors import WamprobeError, require_count
-from wamprobe_gym.core.log import BranchLog, concatenate_logs, context_ids, new_log
+from wamprobe_gym.core.log import BranchLog, concatenate_logs, context_ids, new_log, with_draws
 from wamprobe_gym.core.simulator import Probes
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs import simulators
 from wamprobe_gym.snapshots.forking import require_unrecorded
 from wamprobe_gym.snapshots.layers import Env, layers_of
+from wamprobe_gym.storage.cache import cache_key
 from wamprobe_gym.wrappers.history import HistoryWrapper
 
 if TYPE_CHECKING:
@@ -119,7 +120,9 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
     def _begin_episode(self, observation: Any) -> None:
         super()._begin_episode(observation)
         self._episodes_begun += 1
-        self._episode = self._episodes_begun
+        # A count alone would give every wrapper's first episode one id, and intervals resample by that.
+        generator = self.unwrapped.np_random.bit_generator.state
+        self._episode = int(cache_key(self._episodes_begun, generator, self._past[0][0], self._reader.goal())[:15], 16)
 
     def snapshot_state(self) -> dict[str, Any]:
         return super().snapshot_state() | {"episode": self._episode}
@@ -153,7 +156,13 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
             origin = simulators.origin_of(self.env, "forks", None)
             probes = Probes(starts, actions, np.array(["episode"]), np.array([self._episode]))
             ids = context_ids(probes, np.array([self._fork_count]), origin)
-            futures = simulators.fork(simulator, starts, actions, ids, self._draws if log else 1)
+            try:
+                futures = simulators.fork(simulator, starts, actions, ids, self._draws if log else 1, watch=log)
+            except simulators.LateNoise:
+                self._draws = simulators.DEFAULT_DRAWS
+                for forks in self._forks.values():
+                    forks[:] = [with_draws(earlier, self._draws) for earlier in forks]
+                futures = simulators.fork(simulator, starts, actions, ids, self._draws, watch=False)
         fork = new_log(
             simulator,
             origin,

@@ -8,13 +8,12 @@ import numpy as np
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import branch_keys, checked_actions, clipped, is_noop, is_within
 from wamprobe_gym.core.arrays import Array, seal, sealed_copy
-from wamprobe_gym.core.choice import favourites, tie_tolerance
+from wamprobe_gym.core.choice import favourites
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.model import ActionPredictorAdapter
-from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.core.task import judge
-from wamprobe_gym.models.checks import capabilities_of
+from wamprobe_gym.models.checks import NON_FINITE, capabilities_of
 from wamprobe_gym.models.query import Outputs, Query
 from wamprobe_gym.models.valuation import (
     FrameDistance,
@@ -25,37 +24,36 @@ from wamprobe_gym.models.valuation import (
 PLANNING_SAMPLES = 8
 
 
-def policy_chunks(policy: Any, scene: Scene, keys: Array, count: int, steps: int) -> Array:
-    query = Query(policy, scene)
+def policy_chunks(query: Query, keys: Array, count: int, steps: int) -> Array:
     chunks = np.stack([query.act(seeds) for seeds in seeding.seeds(seeding.derive(keys, "proposal"), count).T], axis=1)
     if chunks.shape[2] < steps:
         raise WamprobeError(
             f"policy {query.capabilities.model_id!r} gives chunks of {chunks.shape[2]} steps, but {steps} are needed: "
             "lower the horizon or the executed prefix"
         )
-    return clipped(chunks[:, :, :steps], scene.action_space)
+    return clipped(chunks[:, :, :steps], query.scene.action_space)
 
 
 class Problem:
     """A `PlanningProblem` over one model and one scene. Values within `resolution` tie."""
 
     def __init__(
-        self, model: Any, scene: Scene, keys: Array, previous: Array, distance: FrameDistance | None, resolution: float
+        self, query: Query, keys: Array, previous: Array, distance: FrameDistance | None, resolution: float
     ) -> None:
+        self._query, scene = query, query.scene
         self.task, self.action_space = scene.task, scene.action_space
         self.horizon, self.previous = previous.shape[1], previous
         self.seeds = seeding.seeds(seeding.derive(keys, "planner"), 1)[:, 0]
         self._scene, self._keys, self._distance, self._resolution = scene, keys, distance, resolution
-        self._query = Query(model, scene)
         samples = PLANNING_SAMPLES if self._query.capabilities.stochastic else 1
         self._model_seeds = seeding.seeds(seeding.derive(keys, "model"), samples)
-        self.calls = 0
+        self.calls, self.diverged = 0, np.zeros(len(scene), dtype=bool)
         self._last: tuple[weakref.ref[Array], Array, Outputs] | None = None
         self._our_copy: Array | None = None
 
     @property
     def context(self) -> Context:
-        return self._query.context
+        return self._query.context[:]
 
     def _checked(self, candidates: Any) -> Array:
         space = self.action_space
@@ -76,6 +74,8 @@ class Problem:
         outputs = self._query.predict(actions, self._model_seeds)
         values = predicted_values(self._query, outputs, distance=self._distance)[..., -1]
         values = values[:, 0] if values.shape[1] == 1 else values.mean(axis=1)
+        if NON_FINITE in outputs:
+            self.diverged |= outputs[NON_FINITE].any(axis=(1, 2))
         self.calls += self._model_seeds.shape[1]
         # Weakly, so that a planner's next round can reuse this one's memory.
         self._last = weakref.ref(actions), values, outputs
@@ -101,7 +101,7 @@ class Problem:
         )
 
     def best(self, candidates: Array, scores: Array) -> Array:
-        tied = favourites(scores, tie_tolerance(scores, self._resolution), is_noop(candidates, self.task.noop))
+        tied = favourites(scores, self._resolution, is_noop(candidates, self.task.noop))
         rows, branches = np.nonzero(tied)
         # Drawing by content keeps the order of the candidates from mattering.
         lots = np.full(tied.shape, -1.0)
@@ -110,4 +110,4 @@ class Problem:
 
     def propose(self, policy: ActionPredictorAdapter, count: int) -> Array:
         capabilities_of(policy)
-        return policy_chunks(policy, self._scene, self._keys, count, self.horizon)
+        return policy_chunks(Query(policy, self._scene), self._keys, count, self.horizon)

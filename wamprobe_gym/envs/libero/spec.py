@@ -35,6 +35,10 @@ def completed(layout: TaskSpec, task: LiberoTask) -> TaskSpec:
     skill = skill_of(task, layout.fields)
     suites = suites_of(task, skill)
     spec = replace(layout, noop=NOOP, horizon=HORIZON, candidates=reference_candidates, costly=True, suites=suites)
+    # The layout gives each quaternion's fields in a row, and every joint of that group is a hinge.
+    orientation = layout.groups.get("orientation", ())
+    quaternions = [orientation[first : first + 4] for first in range(0, len(orientation), 4)]
+    spec = replace(spec, angles=layout.groups.get("joints", ()), quaternions=quaternions)
     if skill is None:
         return spec
     return replace(spec, score=skill.score, success=skill.success, solved=skill.solved, policy=NoisyExpert(skill))

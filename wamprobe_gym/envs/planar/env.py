@@ -78,7 +78,10 @@ class PlanarEnv(DrawnEnv):
         return np.array(self._goal)
 
     def dynamics(self, states: Array, actions: Array) -> Array:
-        """The true next states of `states[..., D]` under `actions[..., A]`. A pure function."""
+        """The true next states of `states[..., D]` under `actions[..., A]`. A pure function.
+
+        A subclass may override it: `step` then follows the override, and studies take one step at a time.
+        """
         states, actions = np.asarray(states, dtype=np.float64), np.asarray(actions, dtype=np.float64)
         sizes = (len(self._world.fields),), (self._world.action_size,)
         if (states.shape[-1:], actions.shape[-1:]) != sizes:
@@ -104,11 +107,25 @@ class PlanarEnv(DrawnEnv):
         if not (usual and math.isfinite(sum(values := action.tolist()))):
             values = checked_actions(action, self._action_box, "").tolist()
         before = world.score(FLOATS, self._state, goal)
-        state = self._state = world.step(FLOATS, self._state, values)
+        if getattr(self.dynamics, "__func__", None) is _OWN["dynamics"]:
+            state = self._state = world.step(FLOATS, self._state, values)
+        else:
+            state = self._state = self._overridden_step(values)
         if self.render_mode == "human":
             self.render()
         reward = world.score(FLOATS, state, goal) - before
         return self.observe(), reward, False, False, {"is_success": world.success(FLOATS, state, goal)}
+
+    def _overridden_step(self, action: list[float]) -> list[float]:
+        # With a batch axis, which an override may count on.
+        states = np.asarray(self.dynamics(self.state[None], np.clip([action], -1.0, 1.0)), dtype=np.float64)
+        if states.shape != (1, len(self._state)):
+            raise WamprobeError(f"dynamics turned states of shape [1, {len(self._state)}] into {list(states.shape)}")
+        return list(states[0].tolist())
+
+    def _is_unmodified(self) -> bool:
+        """Whether no subclass or assignment has changed what this env does."""
+        return all(getattr(type(self), name) is own and name not in vars(self) for name, own in _OWN.items())
 
     def observe(self) -> Any:
         if self._observer.obs_type == "state":
@@ -134,6 +151,12 @@ class PlanarEnv(DrawnEnv):
         scale = np.array([1, -1]) * pixels_per_unit(self._world.arena, size)
         groups = (self.task_spec.groups[name] for name in position_groups(self.task_spec))
         return [np.array(size[::-1]) / 2 + states[:, list(group)] * scale for group in groups]
+
+
+_OWN = {
+    name: vars(PlanarEnv)[name]
+    for name in ("dynamics", "reset", "step", "observe", "state", "goal", "draw_states", "restore_state")
+}
 
 
 class PointMassEnv(PlanarEnv):

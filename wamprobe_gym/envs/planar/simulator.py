@@ -61,6 +61,9 @@ class ArraySimulator:
         rewards = np.diff(score, axis=0).transpose(1, 2, 0)
         return Futures(states, rewards, np.zeros(rewards.shape, dtype=bool), observations)
 
+    def require_frames_as_seen(self, start: Starts) -> None:
+        """No wrapper that alters anything runs as arrays."""
+
     def draw(self, starts: Starts, states: Array, view: View) -> Array:
         from wamprobe_gym.envs.planar.canvas import draw
 

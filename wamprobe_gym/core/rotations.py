@@ -1,0 +1,33 @@
+"""Angles and quaternions, which spell one rotation in several ways."""
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.task import TaskSpec
+
+
+def continuous(task: TaskSpec, paths: Array, start: Array) -> Array:
+    """`paths[N, ..., H, D]` from `start[N, D]`, with each rotation spelled as near as can be to the step before.
+
+    A prediction is held to its own past and not to the truth, whose branches would lend it a response.
+    """
+    if not (task.angles or task.quaternions):
+        return paths
+    first = np.broadcast_to(start.reshape(len(start), *[1] * (paths.ndim - 2), -1), paths[..., :1, :].shape)
+    whole = np.concatenate([first, paths], axis=-2)
+    whole[..., list(task.angles)] = np.unwrap(whole[..., list(task.angles)], axis=-2)
+    for fields in map(list, task.quaternions):
+        flips = np.vecdot(whole[..., 1:, fields], whole[..., :-1, fields]) < 0
+        whole[..., 1:, fields] *= np.where(np.logical_xor.accumulate(flips, axis=-1), -1.0, 1.0)[..., None]
+    return whole[..., 1:, :]
+
+
+def difference(task: TaskSpec, first: Array, second: Array) -> Array:
+    """`first - second` for states `[..., D]`, with each rotation taken the short way round."""
+    gap: Array = first - second
+    if angles := list(task.angles):
+        gap[..., angles] -= 2 * np.pi * np.round(gap[..., angles] / (2 * np.pi))
+    for fields in map(list, task.quaternions):
+        ours, theirs = first[..., fields], second[..., fields]
+        gap[..., fields] = np.where(np.vecdot(ours, theirs)[..., None] < 0, -ours, ours) - theirs
+    return gap

@@ -1,0 +1,46 @@
+"""What every study takes, checked before any work starts."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import Any
+
+from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
+from wamprobe_gym.core.seeding import require_seed
+from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, require_resamples
+from wamprobe_gym.models.valuation import FrameDistance
+from wamprobe_gym.storage.atomic import StrPath
+from wamprobe_gym.storage.cache import Cache, open_cache
+from wamprobe_gym.studies.jobs import require_executor
+
+DEFAULT_SAMPLES = 8
+
+
+@dataclass(kw_only=True)
+class StudyOptions:
+    """The fields are the studies' arguments of the same names."""
+
+    seed: int = 0
+    samples: int = DEFAULT_SAMPLES
+    resamples: int = DEFAULT_RESAMPLES
+    by_step: bool = True
+    frame_distance: FrameDistance | None = None
+    non_finite: str = "raise"
+    cache_dir: StrPath | None = None
+    executor: Executor | None = None
+    cache: Cache | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.seed, self.resamples = require_seed(self.seed), require_resamples(self.resamples)
+        self.samples = require_count("samples", self.samples, 1024, 2)
+        require_choice("value of non_finite:", self.non_finite, ("raise", "diverge"))
+        require_executor(self.executor)
+        if self.frame_distance is not None and not callable(self.frame_distance):
+            raise WamprobeError(f"frame_distance must be a function of two batches of frames: {self.frame_distance!r}")
+        self.cache = open_cache(self.cache_dir)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"executor": None}
+
+    @property
+    def allow_non_finite(self) -> bool:
+        return self.non_finite == "diverge"
