@@ -7,7 +7,7 @@ from support import ROOT
 
 import wamprobe_gym as wp
 from wamprobe_gym.evaluators.catalog import METRICS
-from wamprobe_gym.evaluators.findings import RULES
+from wamprobe_gym.evaluators.findings import QUESTION_OF
 
 
 def blocks(page, language="python"):
@@ -58,9 +58,7 @@ def test_the_offline_route(command):
     assert "mine: no fault found" in command(evaluate)[1]
 
 
-@pytest.mark.parametrize(
-    ("page", "names"), [("metrics", list(METRICS)), ("findings", [rule.finding for rule in RULES])]
-)
+@pytest.mark.parametrize(("page", "names"), [("metrics", list(METRICS)), ("findings", list(QUESTION_OF))])
 def test_everything_has_its_card(page, names):
     text = (ROOT / f"docs/{page}.md").read_text()
     assert [name for name in names if f"`{name}`" not in text] == []

@@ -11,6 +11,10 @@ Nest: TypeAlias = Any
 """An array, None, or a dict or tuple of nests."""
 Rows: TypeAlias = slice | Array
 
+# Once a block this large has been freed, glibc keeps freed arrays for reuse instead of unmapping them. Planning and
+# scoring make many short-lived ones, and fresh pages cost more than the arithmetic on them.
+np.empty(30 * 2**20, dtype=np.uint8)
+
 
 def map_nest(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
     """Apply `function` to the corresponding leaves of nests of one shape. None stays None."""

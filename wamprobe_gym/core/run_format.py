@@ -30,6 +30,15 @@ class ModelEntry(Part):
     unrepeatable: bool = False  # declared deterministic, but it answered one query in two ways
 
 
+class ColumnEntry(Part):
+    """What a metric's variant is restricted to. Its id alone can't say, since a group may have any name."""
+
+    metric: str
+    group: str = ""
+    output: str = ""
+    prefix: int = 0
+
+
 class Skip(Part):
     model_id: str
     metric: str
@@ -141,6 +150,7 @@ class RunSummary(Document):
     notes: list[str]
     intervals: list[Interval]
     by_phase: list[Slice]
+    columns: dict[str, ColumnEntry] = Field(default_factory=dict)  # absent in version 1
     run: RunRecord
 
 

@@ -18,6 +18,8 @@ DECIMALS = 12
 _NORMAL = NormalDist()
 _Z = _NORMAL.inv_cdf(0.975)
 _FEW_UNITS = 20
+# Past this, t is within 0.5% of the normal quantile, which spares loading SciPy.
+_MANY_UNITS = 250
 _BLOCK_CELLS = 4_000_000
 
 
@@ -45,6 +47,8 @@ def wilson_interval(successes: float, trials: int) -> tuple[float, float]:
 
 def student_t(units: int) -> float:
     """The multiple of a standard error that a 95% interval from this many units spans on each side."""
+    if units > _MANY_UNITS:
+        return _Z
     from scipy.special import stdtrit
 
     return float(stdtrit(units - 1, 0.975))

@@ -155,7 +155,7 @@ class CEM(_Sampling):
             scores = problem.score(candidates, guided=True)
             elites = candidates[rows, np.argpartition(-scores, keep - 1, axis=1)[:, :keep]]
             best = candidates[rows[:, 0], scores.argmax(axis=1)]
-            # Freed now, its memory serves the next round, which is much quicker than fresh pages.
+            # Freed now, its memory serves the next round while it is still in the processor's cache.
             del candidates
             # A floor under the spread keeps the search from freezing.
             if isinstance(space, spaces.Discrete):

@@ -9,7 +9,7 @@ import numpy as np
 
 from wamprobe_gym.core.errors import WamprobeError, as_list, require_count
 from wamprobe_gym.core.run_format import BudgetInterval, Correlation
-from wamprobe_gym.evaluators.catalog import Terms
+from wamprobe_gym.evaluators.catalog import Terms, split_id
 from wamprobe_gym.evaluators.correlation import spearman_test
 from wamprobe_gym.evaluators.statistics import Resampler, shown
 from wamprobe_gym.planners.sampling import MAX_SAMPLES
@@ -67,10 +67,10 @@ def offline_settings(offline: Result | None) -> dict[str, Any]:
 
 
 def offline_correlation(offline: Result, terms: Mapping[str, Terms]) -> Iterator[Correlation]:
-    table = offline.table
-    for metric in table.columns:
-        values = table[metric].dropna()
-        models = [model_id for model_id in values.index if model_id in terms]
+    for metric in offline._metrics:
+        reduce = split_id(metric)[0].reduce
+        found = {name: shown(reduce(own[metric].sum(axis=0))) for name, own in offline._terms.items() if metric in own}
+        models = [name for name, value in found.items() if name in terms and not np.isnan(value)]
         returns = shown(np.array([terms[model_id]["closed_loop_return"][:, 0].mean() for model_id in models]))
-        spearman, p_value = spearman_test(values[models].to_numpy(), returns)
+        spearman, p_value = spearman_test(np.array([found[name] for name in models]), returns)
         yield Correlation(metric=metric, spearman=number(spearman), p_value=number(p_value), models=len(models))

@@ -6,9 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_gym.core.run_format import FindingEntry, Interval, Latency, ModelEntry, RunRecord, RunSummary, Slice
+from wamprobe_gym.core.run_format import (
+    ColumnEntry,
+    FindingEntry,
+    Interval,
+    Latency,
+    ModelEntry,
+    RunRecord,
+    RunSummary,
+    Slice,
+)
 from wamprobe_gym.core.timing import Timing
-from wamprobe_gym.evaluators.catalog import CORRECT, QUESTIONS, Terms, split_id
+from wamprobe_gym.evaluators.catalog import CORRECT, QUESTIONS, Terms, in_catalog_order, split_id
 from wamprobe_gym.evaluators.findings import (
     MIN_CONTEXTS,
     QUESTION_OF,
@@ -72,6 +81,16 @@ def _judged(
     return found, verdict | {QUESTION_OF[finding.finding]: "fails" for finding in found}
 
 
+def _columns(tables: Mapping[str, Terms]) -> Iterator[tuple[str, ColumnEntry]]:
+    for name in in_catalog_order(name for terms in tables.values() for name in terms):
+        metric, part = split_id(name)
+        if part:
+            kind = (
+                "prefix" if metric.id.startswith("prefix") else "output" if part in ("frames", "latents") else "group"
+            )
+            yield name, ColumnEntry.model_validate({"metric": metric.id, kind: part})
+
+
 def summarise(
     run: RunRecord,
     contexts: ContextTable,
@@ -98,6 +117,7 @@ def summarise(
             for metric, estimate in own.items()
         ],
         by_phase=list(_by_phase(contexts, tables)),
+        columns=dict(_columns(tables)),
         run=run,
     )
 
