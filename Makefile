@@ -23,7 +23,7 @@ docs: .venv/.lint
 
 # The README's pictures need Chromium on PATH.
 docs-assets: .venv-heavy/.ready
-	$(HEAVY)/python -m wamprobe_gym.studies.schemas docs/schemas
+	$(HEAVY)/python -m wamprobe_gym.tools.schemas docs/schemas
 	$(HEAVY)/python docs/make_pictures.py
 	$(HEAVY)/python tests/interface.py > tests/public_interface.txt
 
@@ -38,7 +38,7 @@ test-heavy: .venv-heavy/.ready
 
 # Pixels need EGL (Debian: libegl1 libgl1 libegl-mesa0 libgl1-mesa-dri).
 test-libero: .venv-libero/.ready
-	.venv-libero/bin/python $(LIBERO_RUNNER) -m pytest tests/libero
+	.venv-libero/bin/python $(LIBERO_RUNNER) -m pytest tests/envs/libero
 
 test-peers: .venv/.test .venv-openpi/.ready
 	OPENPI_PYTHON=$(abspath .venv-openpi/bin/python) $(BIN)/python -m pytest tests/peers/test_openpi_client.py

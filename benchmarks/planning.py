@@ -18,10 +18,10 @@ def solve():
     import numpy as np
 
     import wamprobe_gym as wp
-    from wamprobe_gym.core.scene import Scene
-    from wamprobe_gym.envs.simulators import simulator_for
+    from wamprobe_gym.control.controller import Controller, decision_ids
+    from wamprobe_gym.core.situations import Situations
     from wamprobe_gym.planners import CEM
-    from wamprobe_gym.wrappers.controller import Controller, decision_ids
+    from wamprobe_gym.simulation.forking import simulator_for
 
     class PointMassCost:
         """The peer's cost: step through the horizon, then take the distance to the goal."""
@@ -43,12 +43,12 @@ def solve():
         np.arange(EPISODES),
         PointMassCost(),
     )
-    scene = Scene(simulator.reset(seeds, 1), decision_ids(seeds, 0), simulator.task, simulator.action_space)
+    situations = Situations(simulator.reset(seeds, 1), decision_ids(seeds, 0), simulator.task, simulator.action_space)
     controller = Controller.of(model, simulator.task, CEM(samples=SAMPLES, horizon=HORIZON, iterations=ITERATIONS))
     times = []
     for _ in range(30):
         model.seconds, began = 0.0, time.perf_counter()
-        controller.decide(scene, None, None)
+        controller.decide(situations, None, None)
         times.append((time.perf_counter() - began, model.seconds))
     return dict(zip(("seconds", "model_seconds"), min(times), strict=True))
 

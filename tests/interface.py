@@ -10,8 +10,8 @@ import gymnasium as gym
 import typer
 
 from wamprobe_gym.cli import build_app
-from wamprobe_gym.evaluators.catalog import METRICS
 from wamprobe_gym.evaluators.findings import QUESTION_OF
+from wamprobe_gym.evaluators.metric import METRICS
 
 MODULES = ("wamprobe_gym", "wamprobe_gym.models", "wamprobe_gym.planners", "wamprobe_gym.wrappers")
 NOT_BUILT_BY_USERS = {"BranchLog", "Result", "Scorecard", "Snapshot", "Branches", "Decision"}

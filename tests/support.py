@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 TASKS = ("PointMass", "BlockPush", "GripperCatch")
 POINTMASS, BLOCKPUSH = "wamprobe/PointMass-v0", "wamprobe/BlockPush-v0"
+HOSTILE = "<script>alert(1)</script> | **b** _i_ [l](http://a.b) `c` ![x](y) &amp; \\ # </svg>"
 
 
 class Model:

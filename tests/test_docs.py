@@ -6,8 +6,8 @@ import pytest
 from support import ROOT
 
 import wamprobe_gym as wp
-from wamprobe_gym.evaluators.catalog import METRICS
 from wamprobe_gym.evaluators.findings import QUESTION_OF
+from wamprobe_gym.evaluators.metric import METRICS
 
 
 def blocks(page, language="python"):

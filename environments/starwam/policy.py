@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from wamprobe_gym.models.starwam import StarWAM
+from wamprobe_gym.models.adapters.starwam import StarWAM
 
 # Those of the four pinned tasks. Encoding them now keeps the text encoder out of the measured latency.
 INSTRUCTIONS = (

@@ -4,11 +4,10 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
-from support import BLOCKPUSH, POINTMASS, gliding
-from test_reports import HOSTILE
+from support import BLOCKPUSH, HOSTILE, POINTMASS, gliding
 
 import wamprobe_gym as wp
-from wamprobe_gym.models.pixel_baselines import pixel_baselines
+from wamprobe_gym.models.baselines.lineups import pixel_baselines
 from wamprobe_gym.planners import RandomShooting
 
 OVERFLOWING = """() => [...document.querySelectorAll('body *')]

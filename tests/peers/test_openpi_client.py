@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from wamprobe_gym.models.libero_inputs import mirrored
+from wamprobe_gym.models.adapters.libero_inputs import mirrored
 
 MODELS = """
 import numpy as np

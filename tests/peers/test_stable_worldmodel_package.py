@@ -17,7 +17,7 @@ from stable_worldmodel.wm.prejepa import prejepa
 from torchvision.transforms import v2
 
 import wamprobe_gym as wp
-from wamprobe_gym.models.stable_worldmodel import StableWorldModel
+from wamprobe_gym.models.adapters.stable_worldmodel import StableWorldModel
 
 BLOCK, WIDTH, SIDE = 2, 16, 32
 SCALER = SimpleNamespace(transform=lambda actions: (actions - 0.1) / [0.5, 0.25])

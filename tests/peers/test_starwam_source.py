@@ -18,7 +18,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from wamprobe_gym import Context, ModelError
-from wamprobe_gym.models.starwam import StarWAM
+from wamprobe_gym.models.adapters.starwam import StarWAM
 
 RECIPE = Path(starwam.__file__).parents[1] / "examples/libero/configs/recipes/starwam_libero_mot_wan22_5b.yaml"
 SIZES = {"dim": 48, "ffn_dim": 64, "num_heads": 2, "num_layers": 2, "in_dim": 48, "text_dim": 32}

@@ -10,14 +10,13 @@ from typing import Annotated, Any
 import typer
 
 from wamprobe_gym import __version__
-from wamprobe_gym.cli import chunks, closed_loop, doctor, logs, profiles, release, runs, scorecard, serve, videos
+from wamprobe_gym.cli import doctor, logs, profiles, release, runs, scorecard, serve, videos
 from wamprobe_gym.core.errors import WamprobeError
 
 _COMMANDS = (
-    *(profiles.demo, profiles.evaluate, logs.record, videos.render, runs.report, runs.compare),
-    *(closed_loop.closed_loop_study, profiles.video_control_study, profiles.gallery, chunks.experiment_report),
-    *(logs.dataset_export, logs.dataset_validate, scorecard.scorecard, serve.serve, doctor.doctor),
-    release.release_audit,
+    *profiles.COMMANDS,
+    *(logs.record, videos.render, runs.report, runs.compare, logs.dataset_export, logs.dataset_validate),
+    *(scorecard.scorecard, serve.serve, doctor.doctor, release.release_audit),
 )
 
 

@@ -5,23 +5,16 @@ from __future__ import annotations
 import json
 import re
 from itertools import accumulate
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wamprobe_gym.core.errors import WamprobeError, require_choice
+from wamprobe_gym.envs.registry import BENCHMARKS, ENTRIES
 
 if TYPE_CHECKING:
-    from wamprobe_gym.studies.environment import Environment
+    from wamprobe_gym.studies.env_handle import EnvHandle
 
-BENCHMARKS = {
-    "pointmass": "wamprobe/PointMass-v0",
-    "blockpush": "wamprobe/BlockPush-v0",
-    "gripper-catch": "wamprobe/GripperCatch-v0",
-    "occluded-object": "wamprobe/OccludedObject-v0",
-    "libero": "wamprobe/LiberoCFMini-v0",
-}
-# What WAMProbe 0.1's studies mean by "all".
 MANIPULATION = ("blockpush", "gripper-catch")
+"""What WAMProbe 0.1's studies mean by "all"."""
 _MAX_DEPTH = 32
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|[\[\]{}]')
 
@@ -46,36 +39,28 @@ def _parsed_kwargs(text: str | None) -> dict[str, Any]:
 
 def environments(
     benchmark: str | None, env: str | None = None, task: str | None = None, env_kwargs: str | None = None
-) -> dict[str, Environment]:
+) -> dict[str, EnvHandle]:
     """The envs that the flags name, each under a name that is fit for a folder."""
-    from wamprobe_gym.studies.environment import Environment
+    from wamprobe_gym.studies.env_handle import EnvHandle
 
     if benchmark is not None and env is not None:
         raise WamprobeError("give --benchmark or --env, not both")
     kwargs = _parsed_kwargs(env_kwargs) | ({} if task is None else {"task": task})
     if env is not None:
-        return {"env": Environment.of(env, kwargs)}
+        return {"env": EnvHandle.of(env, kwargs)}
     if benchmark is None:
         raise WamprobeError(f"name the task: --benchmark ({', '.join(BENCHMARKS)}) or --env")
     require_choice("benchmark", benchmark, BENCHMARKS)
-    if task is not None and benchmark != "libero":
-        raise WamprobeError("--task goes with --benchmark libero")
-    if benchmark != "libero" or "task" in kwargs:
-        return {benchmark: Environment.of(BENCHMARKS[benchmark], kwargs)}
-    from wamprobe_gym.envs.libero.tasks import PINNED_TASKS
-
-    return {key: Environment.of(BENCHMARKS[benchmark], kwargs | {"task": key}) for key in PINNED_TASKS}
-
-
-def reference_if_any(environment: Environment) -> str | None:
-    return "reference" if "reference" in environment.simulator.task.suites else None
+    entry = BENCHMARKS[benchmark]
+    if task is not None and not entry.tasks:
+        raise WamprobeError(
+            f"--task goes with --benchmark {' or '.join(each.benchmark for each in ENTRIES if each.tasks)}"
+        )
+    if not entry.tasks or "task" in kwargs:
+        return {benchmark: EnvHandle.of(entry.id, kwargs)}
+    return {key: EnvHandle.of(entry.id, kwargs | {"task": key}) for key in entry.tasks}
 
 
-def study_environments(benchmark: str, task: str | None = None) -> dict[str, Environment]:
+def study_environments(benchmark: str, task: str | None = None) -> dict[str, EnvHandle]:
     names = MANIPULATION if benchmark == "all" else [benchmark]
     return {key: found for name in names for key, found in environments(name, task=task).items()}
-
-
-def outputs(folder: Path, named: dict[str, Environment]) -> list[tuple[Environment, Path]]:
-    """Each env with its folder: `folder` itself for one, and a subfolder each for several."""
-    return [(environment, folder / name if len(named) > 1 else folder) for name, environment in named.items()]

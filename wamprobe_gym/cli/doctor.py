@@ -15,9 +15,9 @@ def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Report on the install, and check model files. Exits with 1 if something required is wrong."""
-    from wamprobe_gym.studies.doctor import diagnose
+    from wamprobe_gym.tools.doctor import check_install
 
-    checks = diagnose(manifest, store_root, verify_hashes)
+    checks = check_install(manifest, store_root, verify_hashes)
     failed = sum(check.status == "fail" for check in checks)
     if as_json:
         report = {"passed": not failed, "checks": list(map(asdict, checks))}

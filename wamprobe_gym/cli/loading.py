@@ -62,9 +62,9 @@ def _built(found: Any, spec: str) -> Any:
 
 
 def load_model(spec: str) -> Any:
+    from wamprobe_gym.compat.adapters import from_wamprobe, is_wamprobe_adapter
     from wamprobe_gym.models.checks import capabilities_of
     from wamprobe_gym.models.privileged import PrivilegedModel
-    from wamprobe_gym.models.wamprobe_bridge import from_wamprobe, is_wamprobe_adapter
 
     if spec.startswith(("ws://", "wss://")):
         from wamprobe_gym.models.remote.client import connect

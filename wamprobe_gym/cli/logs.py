@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wamprobe_gym.cli import options as flag
-from wamprobe_gym.cli.benchmarks import environments, outputs, reference_if_any
+from wamprobe_gym.cli.benchmarks import environments
 from wamprobe_gym.cli.running import working
 
 if TYPE_CHECKING:
-    from wamprobe_gym.core.log import BranchLog
+    from wamprobe_gym.logs.recording import Recording
 
 
 def record(
@@ -33,23 +33,25 @@ def record(
     env_kwargs: flag.EnvKwargs = None,
     workers: flag.Workers = 1,
     scheduler: flag.Scheduler = None,
+    cache_dir: flag.CacheDir = None,
 ) -> None:
     """Write a branch log. After an interruption, the same command resumes."""
-    from wamprobe_gym.core.log_writer import require_room_for_log
-    from wamprobe_gym.studies.recipe import Recipe
-    from wamprobe_gym.studies.record import stored_view, write_log
+    from wamprobe_gym.logs.writer import require_room_for_log
+    from wamprobe_gym.studies.recording.plan import RecordingPlan
+    from wamprobe_gym.studies.recording.record import stored_view, write_log
 
     sides = flag.numbers("--image-size", image_size and image_size.lower().replace("x", ","))
     view = stored_view(sides * 2 if len(sides) == 1 else sides or None, camera or ())
-    targets = outputs(output, environments(benchmark, env, task, env_kwargs))
+    envs = environments(benchmark, env, task, env_kwargs)
+    targets = [(each, output / name if len(envs) > 1 else output) for name, each in envs.items()]
     for _, folder in targets:
         require_room_for_log(folder)
-    with working(output, workers, scheduler) as executor:
+    with working(locals()) as options:
         for environment, folder in targets:
-            recipe = Recipe.of(environment, suite, contexts, seed, horizon, history)
-            with closing(recipe.environment):
-                write_log(recipe, folder, view, executor)
-            typer.echo(f"Wrote {recipe.contexts:,} contexts of the {recipe.suite} suite to {folder}")
+            plan = RecordingPlan.of(environment, suite, contexts, seed, horizon, history)
+            with closing(plan.environment):
+                write_log(plan, folder, view, options)
+            typer.echo(f"Wrote {plan.contexts:,} contexts of the {plan.suite} suite to {folder}")
 
 
 def dataset_export(
@@ -62,18 +64,22 @@ def dataset_export(
     task: flag.Task = None,
 ) -> None:
     """Write contexts, candidates and true futures as JSON Lines, by default of the reference suite."""
-    from wamprobe_gym.studies.datasets import export_dataset
-    from wamprobe_gym.studies.recipe import Recipe
+    from wamprobe_gym.core.seeding import require_seed
+    from wamprobe_gym.logs.datasets import export_dataset
+    from wamprobe_gym.studies.benchmarks import reference_if_any
+    from wamprobe_gym.studies.recording.plan import RecordingPlan
 
     envs = list(environments(benchmark, task=task).values())
-    recipes = [Recipe.of(each, suite or reference_if_any(each), contexts, seed, horizon) for each in envs]
+    plans = [
+        RecordingPlan.of(each, suite or reference_if_any(each), contexts, require_seed(seed), horizon) for each in envs
+    ]
 
-    def logs() -> Iterator["BranchLog"]:
-        for recipe in recipes:
-            with closing(recipe.environment):
-                yield from map(replace(recipe, watches_noise=False).record, recipe.pieces())
+    def logs() -> Iterator["Recording"]:
+        for plan in plans:
+            with closing(plan.environment):
+                yield from map(replace(plan, watches_noise=False).record, plan.pieces())
 
-    export_dataset(logs(), total := sum(recipe.contexts for recipe in recipes), output)
+    export_dataset(logs(), total := sum(plan.contexts for plan in plans), output)
     typer.echo(f"Wrote {total:,} contexts to {output}")
 
 
@@ -81,8 +87,8 @@ def dataset_validate(
     path: Annotated[Path, typer.Argument(help="A .jsonl data set, ours or WAMProbe 0.1's; or a log folder.")],
 ) -> None:
     """Check every record's checksum and shape."""
-    from wamprobe_gym.core.log_reader import LogFolder
-    from wamprobe_gym.studies.datasets import validate_dataset
+    from wamprobe_gym.logs.datasets import validate_dataset
+    from wamprobe_gym.logs.reader import LogFolder
 
     if path.is_dir():
         typer.echo(f"{sum(map(len, LogFolder(path))):,} valid contexts in a branch log")

@@ -1,13 +1,16 @@
 """The flags that several commands share."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from wamprobe_gym.cli.benchmarks import BENCHMARKS, MANIPULATION
+from wamprobe_gym.cli.benchmarks import MANIPULATION
 from wamprobe_gym.core.errors import WamprobeError, require_choice
+from wamprobe_gym.envs.registry import BENCHMARKS
 
 Benchmark = Annotated[str | None, typer.Option(help=f"One of {', '.join(BENCHMARKS)}.")]
 Benchmarks = Annotated[
@@ -37,6 +40,8 @@ Prefix = Annotated[int | None, typer.Option(help="Steps executed per decision.")
 NonFinite = Annotated[
     str, typer.Option(help="raise; or diverge, to count a prediction with NaN or infinity as divergence and go on.")
 ]
+Samples = Annotated[int, typer.Option(help="Draws from each stochastic model.")]
+Resamples = Annotated[int, typer.Option(help="Of the bootstrap.")]
 Budgets = Annotated[str | None, typer.Option(help="Also plan with these numbers of candidates, such as 4,16,64.")]
 
 
@@ -61,7 +66,20 @@ def planner_named(name: str | None, policies: Sequence[Any] = ()) -> Any:
         return planners.PolicyProposals(policies[0])
     if name is None:
         return None
-    known: dict[str, Any] = {"cem": planners.CEM, "mppi": planners.MPPI, "shooting": planners.RandomShooting}
-    known |= {"fixed": planners.FixedCandidates, "proposals": planners.PolicyProposals}
-    require_choice("planner", name, known)
-    return known[name]()
+    require_choice("planner", name, planners.BUILT_IN)
+    return planners.BUILT_IN[name]()
+
+
+def setting(text: str) -> dict[str, Any]:
+    from wamprobe_gym.cli.benchmarks import require_shallow
+
+    values = {}
+    for part in text.split(","):
+        name, equals, value = (piece.strip() for piece in part.partition("="))
+        if not equals or not name.isidentifier():
+            raise WamprobeError(f"--setting takes NAME=VALUE, once for each value, not {text!r}")
+        require_shallow(f"--setting {name}", value)
+        values[name] = value
+        with suppress(ValueError):
+            values[name] = json.loads(value)
+    return values

@@ -1,26 +1,20 @@
-"""The open-loop commands."""
+"""The commands that run a study. Each imports it late, so that --help is quick."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from concurrent.futures import Executor
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from wamprobe_gym.cli import options as flag
-from wamprobe_gym.cli.benchmarks import MANIPULATION, environments, outputs, reference_if_any, study_environments
-from wamprobe_gym.cli.closed_loop import steering_baselines
+from wamprobe_gym.cli.benchmarks import MANIPULATION, environments, study_environments
 from wamprobe_gym.cli.loading import loaded_models
-from wamprobe_gym.cli.running import OPEN_LOOP, publish, run_and_publish, studying
+from wamprobe_gym.cli.running import publish, working
 from wamprobe_gym.core.errors import WamprobeError, require_choice
-
-if TYPE_CHECKING:
-    from wamprobe_gym.studies.environment import Environment
-    from wamprobe_gym.studies.result import Result
+from wamprobe_gym.studies.benchmarks import reference_if_any
 
 
 def demo(
@@ -36,23 +30,12 @@ def demo(
     scheduler: flag.Scheduler = None,
 ) -> None:
     """Profile the baselines, by default on the reference suite."""
-    from wamprobe_gym.studies.evaluate import profile_with_baselines
-    from wamprobe_gym.studies.options import StudyOptions
+    from wamprobe_gym.studies.benchmarks import profile_with_baselines
 
-    with studying(output, workers, scheduler) as executor:
-        envs = list(environments(benchmark, task=task).values())
-        suite = reference_if_any(envs[0]) if suite is None else suite
-        options = StudyOptions(seed=seed, cache_dir=cache_dir, executor=executor)
-        publish(profile_with_baselines([], envs, suite, contexts, horizon, options), output)
-
-
-def _score_log(log: Path, models: list[Any], predictions: Sequence[Path], seed: int | None, **settings: Any) -> Result:
-    from wamprobe_gym.models.stored import from_predictions
-    from wamprobe_gym.studies.baselines import baselines
-    from wamprobe_gym.studies.evaluate import evaluate
-
-    stored = [from_predictions(path, log) for path in predictions]
-    return evaluate([*models, *stored, *baselines(log)], log, seed=seed, **settings)
+    envs = list(environments(benchmark, task=task).values())
+    suite = reference_if_any(envs[0]) if suite is None else suite
+    with working(locals()) as options:
+        publish(output, partial(profile_with_baselines, [], envs, suite, contexts, horizon, options))
 
 
 def evaluate(
@@ -86,11 +69,12 @@ def evaluate(
     workers: flag.Workers = 1,
     scheduler: flag.Scheduler = None,
     non_finite: flag.NonFinite = "raise",
+    samples: flag.Samples = 8,
+    resamples: flag.Resamples = 1000,
 ) -> None:
     """Profile your models beside the baselines, by default on the challenge suite."""
-    from wamprobe_gym.studies.closed_loop import ClosedLoopStudy, LoopOptions
-    from wamprobe_gym.studies.evaluate import profile_with_baselines
-    from wamprobe_gym.studies.options import StudyOptions
+    from wamprobe_gym.studies.benchmarks import profile_stored_log, profile_then_steer, profile_with_baselines
+    from wamprobe_gym.studies.closed_loop.study import LoopOptions
 
     if not model and not predictions:
         raise WamprobeError("name a model with --model, or its --predictions with --log")
@@ -109,18 +93,11 @@ def evaluate(
             "--log settles the env and its contexts, so it goes with no flag for those, nor with --closed-loop"
         )
     envs = {} if log is not None else environments(benchmark, env, task, env_kwargs)
-    targets = outputs(output, envs) if closed_loop else []
-    first = output / OPEN_LOOP if closed_loop else output
-    with (
-        studying(output, workers, scheduler, [first, *(folder for _, folder in targets)]) as executor,
-        loaded_models(model) as models,
-        loaded_models(policy) as policies,
-    ):
-        shared: dict[str, Any] = {"non_finite": non_finite, "cache_dir": cache_dir, "executor": executor}
+    with working(locals()) as options, loaded_models(model) as models, loaded_models(policy) as policies:
         if log is not None:
-            run_and_publish(partial(_score_log, log, models, predictions or [], seed, **shared), output)
+            publish(output, partial(profile_stored_log, log, models, predictions or [], seed, options))
             return
-        options = StudyOptions(seed=7 if seed is None else seed, **shared)
+        options.seed = 7 if seed is None else seed
         loop = LoopOptions(
             planner=flag.planner_named(planner, policies),
             suite="reference" if suite == "reference" else None,
@@ -130,23 +107,80 @@ def evaluate(
             horizon=horizon,
             controls=None if controls is None else [name for name in flag.words(controls) if name != "none"],
         )
-        studies = {}
-        for environment, folder in targets:
-            # With a slow simulator, the baselines would take far longer than the models themselves.
-            steer = controls is None and environment.simulator.vectorised
-            beside = steering_baselines(environment, loop) if steer else []
-            studies[folder] = ClosedLoopStudy([*models, *beside], environment, loop, options)
-        open_loop = partial(profile_with_baselines, models, list(envs.values()), suite, contexts, horizon, options)
-        result = run_and_publish(open_loop, first)
-        for folder, study in studies.items():
-            run_and_publish(partial(study.run, result), folder)
+        open_loop = partial(profile_with_baselines, models, envs.values(), suite, contexts, horizon, options)
+        publish(output, profile_then_steer(models, envs, open_loop, loop, options) if closed_loop else open_loop)
 
 
-def _evaluate_on(environment: Environment, models: Sequence[Any], executor: Executor | None, **settings: Any) -> Result:
-    from wamprobe_gym.studies.evaluate import evaluate
+def closed_loop_study(
+    benchmark: flag.Benchmarks = "all",
+    model: flag.Models = None,
+    suite: Annotated[
+        str | None, typer.Option(help="reference, challenge, or random starts; by default reference, except on LIBERO.")
+    ] = None,
+    contexts: Annotated[
+        int | None, typer.Option("--contexts", "--episodes", help="How many episodes, and how many open-loop contexts.")
+    ] = None,
+    seed: flag.Seed = 7,
+    planner: flag.PlannerName = None,
+    policy: flag.Policy = None,
+    control_steps: Annotated[int | None, typer.Option(help="Steps in an episode.")] = None,
+    execute_prefix: flag.Prefix = None,
+    budgets: flag.Budgets = None,
+    resamples: flag.Resamples = 1000,
+    output: flag.Folder = Path("runs/closed-loop"),
+    task: flag.Task = None,
+    cache_dir: flag.CacheDir = None,
+    workers: flag.Workers = 1,
+    scheduler: flag.Scheduler = None,
+    non_finite: flag.NonFinite = "raise",
+    samples: flag.Samples = 8,
+) -> None:
+    """Let the baselines and your models steer, and set their offline metrics against their returns."""
+    from wamprobe_gym.studies.benchmarks import steer_against_offline
+    from wamprobe_gym.studies.closed_loop.study import LoopOptions
 
-    environment.close()
-    return evaluate(models, environment.given, env_kwargs=environment.kwargs, executor=executor, **settings)
+    with working(locals()) as options, loaded_models(model) as models, loaded_models(policy) as policies:
+        chosen, counts = flag.planner_named(planner, policies), flag.numbers("--budgets", budgets)
+        loop = LoopOptions(chosen, contexts, execute_prefix, steps=control_steps, suite=suite, budgets=counts)
+        options.by_step = False
+        publish(output, steer_against_offline(models, study_environments(benchmark, task), loop, options))
+
+
+def experiment_report(
+    model: flag.Models = None,
+    benchmark: flag.Benchmark = None,
+    env: flag.EnvId = None,
+    suite: flag.SuiteName = None,
+    contexts: flag.Contexts = None,
+    seed: flag.Seed = 7,
+    seeds: Annotated[int, typer.Option(help="Chunks to draw at each context.")] = 3,
+    setting: Annotated[list[str] | None, typer.Option(help="An inference setting, such as nfe=4. Repeatable.")] = None,
+    prefixes: Annotated[str | None, typer.Option(help="Steps of each chunk to execute, such as 8,16,32.")] = None,
+    output: flag.Folder = Path("runs/experiment"),
+    task: flag.Task = None,
+    env_kwargs: flag.EnvKwargs = None,
+    cache_dir: flag.CacheDir = None,
+    workers: flag.Workers = 1,
+    scheduler: flag.Scheduler = None,
+    resamples: flag.Resamples = 1000,
+) -> None:
+    """Run action-chunk models over contexts, seeds, settings and prefixes, and report on their chunks."""
+    from wamprobe_gym.studies.action_chunks import evaluate_action_chunks
+    from wamprobe_gym.studies.benchmarks import for_each
+
+    if not model:
+        raise WamprobeError("name an action-chunk model with --model")
+    envs, steps = environments(benchmark, env, task, env_kwargs), flag.numbers("--prefixes", prefixes)
+    matrix: dict[str, Any] = {
+        "prefixes": steps,
+        "seeds": seeds,
+        "settings": list(map(flag.setting, setting or ())),
+        "suite": suite,
+    }
+    with working(locals()) as options, loaded_models(model) as models:
+        shared = {name: getattr(options, name) for name in ("seed", "resamples", "cache_dir", "executor")}
+        study = partial(evaluate_action_chunks, models, contexts=contexts, **matrix, **shared)
+        publish(output, for_each(envs, lambda each: partial(study, each.given, env_kwargs=each.kwargs)))
 
 
 def video_control_study(
@@ -159,16 +193,10 @@ def video_control_study(
     workers: flag.Workers = 1,
 ) -> None:
     """Set how frames look against what they control, with frame predictors that are broken in known ways."""
-    from wamprobe_gym.models.pixel_baselines import pixel_baselines
+    from wamprobe_gym.studies.benchmarks import video_against_control
 
-    targets = outputs(output, study_environments(benchmark, task))
-    with studying(output, workers, inside=(folder for _, folder in targets)) as executor:
-        for environment, folder in targets:
-            chosen = suite or reference_if_any(environment)
-            publish(
-                _evaluate_on(environment, pixel_baselines(), executor, suite=chosen, contexts=contexts, seed=seed),
-                folder,
-            )
+    with working(locals()) as options:
+        publish(output, video_against_control(study_environments(benchmark, task), suite, contexts, options))
 
 
 def gallery(
@@ -178,21 +206,22 @@ def gallery(
     output: Annotated[Path | None, typer.Option(help="Also write the run to this folder.")] = None,
 ) -> None:
     """Print which findings catch which broken models, as a Markdown table."""
-    from wamprobe_gym.models.gallery import broken_models
     from wamprobe_gym.reports.content import findings_matrix
-    from wamprobe_gym.studies.baselines import baselines
+    from wamprobe_gym.results.folder import require_room_for_run
+    from wamprobe_gym.results.result import summary_of
+    from wamprobe_gym.studies.benchmarks import profile_gallery
+    from wamprobe_gym.studies.options import StudyOptions
 
     require_choice("benchmark", benchmark, ("pointmass", *MANIPULATION))
-    environment = environments(benchmark)[benchmark]
-    models = [*baselines(environment.given), *broken_models(has_object=benchmark in MANIPULATION)]
-    with nullcontext() if output is None else studying(output):
-        result = _evaluate_on(environment, models, None, contexts=contexts, seed=seed, by_step=output is not None)
+    with nullcontext(StudyOptions(seed=seed, by_step=False)) if output is None else working(locals()) as options:
+        if output is not None:
+            require_room_for_run(output)
+        result = profile_gallery(environments(benchmark)[benchmark], contexts, options)
         if output is not None:
             result.save(output)
-    table = findings_matrix(result._summary)
-    for row in (
-        table.header,
-        ["---"] * len(table.header),
-        *([cell.text for cell in row] for row in table.rows),
-    ):
+    table = findings_matrix(summary_of(result))
+    for row in (table.header, ["---"] * len(table.header), *([cell.text for cell in row] for row in table.rows)):
         typer.echo(f"| {' | '.join(row)} |")
+
+
+COMMANDS = (demo, evaluate, closed_loop_study, video_control_study, gallery, experiment_report)

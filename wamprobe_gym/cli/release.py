@@ -16,7 +16,7 @@ def release_audit(
 ) -> None:
     """Check that the archives hold exactly the committed package, and record their hashes with that commit."""
     from wamprobe_gym.storage.replacing import require_replaceable_file
-    from wamprobe_gym.studies.release import audit_release
+    from wamprobe_gym.tools.release import audit_release
 
     if not dist.is_dir():
         raise WamprobeError(f"there is no folder {dist}; build the archives with make dist")

@@ -7,11 +7,11 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -20,9 +20,10 @@ from wamprobe_gym.storage.atomic import require_writable_folder, write_file
 from wamprobe_gym.storage.locking import locked
 
 if TYPE_CHECKING:
-    from wamprobe_gym.studies.result import Result
+    from wamprobe_gym.results.result import Result
+    from wamprobe_gym.studies.benchmarks import Stage
+    from wamprobe_gym.studies.options import StudyOptions
 
-OPEN_LOOP = "open-loop"
 FINISHED = "finished-episodes.jsonl"
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -82,7 +83,7 @@ def _progress_bar() -> Iterator[None]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-    from wamprobe_gym.studies.jobs import progress
+    from wamprobe_gym.studies.workers import progress
 
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), "pieces of this stage", TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
@@ -100,11 +101,16 @@ def _progress_bar() -> Iterator[None]:
 
 
 @contextmanager
-def working(output: Path, workers: int = 1, scheduler: str | None = None) -> Iterator[Executor | None]:
-    """Check that `output` can be written, show progress on a terminal, and yield the executor, if any.
+def working(flags: Mapping[str, Any]) -> Iterator[StudyOptions]:
+    """The options among a command's `locals()`, with its workers started, and progress shown on a terminal.
 
     The folder is locked throughout, so a second command that names it is refused before it does any work.
     """
+    from wamprobe_gym.studies.options import StudyOptions
+
+    output, workers, scheduler = flags["output"], flags.get("workers", 1), flags.get("scheduler")
+    # These two flags are text that says which envs to make.
+    options = StudyOptions.among({**flags, "task": None, "env_kwargs": None})
     require_writable_folder(output)
     require_count("--workers", workers, 1024)
     if workers > 1 and scheduler is not None:
@@ -114,63 +120,59 @@ def working(output: Path, workers: int = 1, scheduler: str | None = None) -> Ite
         if sys.stderr.isatty():
             stack.enter_context(_progress_bar())
         if scheduler is not None:
-            yield stack.enter_context(_cluster(scheduler))
-        else:
-            yield stack.enter_context(_processes(workers)) if workers > 1 else None
+            options.executor = stack.enter_context(_cluster(scheduler))
+        elif workers > 1:
+            options.executor = stack.enter_context(_processes(workers))
+        yield options
 
 
-@contextmanager
-def studying(
-    output: Path, workers: int = 1, scheduler: str | None = None, inside: Iterable[Path] = ()
-) -> Iterator[Executor | None]:
-    """`working`, for a command that writes runs to `output` or to folders `inside` it.
-
-    It tells if the folder is left with halves of two.
-    """
-    from wamprobe_gym.core.run_format import SUMMARY, require_room_for_run
-
-    def written() -> list[int | None]:
-        return [(half / SUMMARY).stat().st_mtime_ns if (half / SUMMARY).is_file() else None for half in halves]
-
-    for folder in (output, *inside):
-        require_room_for_run(folder)
-    halves = output, output / OPEN_LOOP
-    before = written()
-    try:
-        with working(output, workers, scheduler) as executor:
-            yield executor
-    finally:
-        after = written()
-        for half, then, now in zip(halves, before, after, strict=True):
-            if after != before and then is not None and then == now:
-                warnings.warn(f"the run in {half} is an earlier one, and not part of this", stacklevel=1)
-
-
-def publish(result: Result, folder: Path) -> None:
+def _publish(result: Result, folder: Path) -> None:
     from wamprobe_gym.reports.content import latency_table
     from wamprobe_gym.reports.terminal import table_text
+    from wamprobe_gym.results.result import run_of
 
     paths = result.save(folder)
     blocks = [repr(result), "\n".join(f"Wrote {path}" for path in sorted(paths))]
-    if result._latency:
-        blocks.insert(1, f"Latency per batch of decisions\n{table_text(latency_table(result._latency))}")
+    if latency := run_of(result).latency:
+        blocks.insert(1, f"Latency per batch of decisions\n{table_text(latency_table(latency))}")
     typer.echo("\n\n".join(blocks) + "\n")
 
 
-def run_and_publish(study: Callable[[], Result], folder: Path) -> Result:
+def _run_and_publish(study: Callable[[], Result], folder: Path) -> None:
     """If a model fails, what was finished is written all the same."""
     try:
         result = study()
     except ModelError as error:
         kept = []
         if error.result is not None:
-            publish(error.result, folder)
+            _publish(error.result, folder)
             kept.append(f"the other models' run is in {folder}")
         if error.finished is not None and "closed_loop_return" in error.finished:
             lines = error.finished.to_json(orient="records", lines=True, double_precision=15)
             path = write_file(folder / FINISHED, lines.encode())
             kept.append(f"the {len(error.finished)} finished episodes of all controllers are in {path}")
         raise ModelError("; ".join([str(error), *kept])) from error
-    publish(result, folder)
+    _publish(result, folder)
     (folder / FINISHED).unlink(missing_ok=True)
-    return result
+
+
+def publish(output: Path, stages: Sequence[Stage] | Callable[[], Result]) -> None:
+    """Run a study, write it and print it. A warning tells if the folder is left with halves of two."""
+    from wamprobe_gym.results.folder import SUMMARY, require_room_for_run
+    from wamprobe_gym.studies.benchmarks import OPEN_LOOP, Stage
+
+    def written() -> list[int | None]:
+        return [(half / SUMMARY).stat().st_mtime_ns if (half / SUMMARY).is_file() else None for half in halves]
+
+    listed, halves = [Stage("", stages)] if callable(stages) else stages, (output, output / OPEN_LOOP)
+    for stage in listed:
+        require_room_for_run(output / stage.folder)
+    before = written()
+    try:
+        for stage in listed:
+            _run_and_publish(stage.run, output / stage.folder)
+    finally:
+        after = written()
+        for half, then, now in zip(halves, before, after, strict=True):
+            if after != before and then is not None and then == now:
+                warnings.warn(f"the run in {half} is an earlier one, and not part of this", stacklevel=1)

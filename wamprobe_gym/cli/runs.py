@@ -6,26 +6,27 @@ from typing import Annotated
 import typer
 
 from wamprobe_gym.cli import options as flag
-from wamprobe_gym.cli.running import OPEN_LOOP, publish, studying
+from wamprobe_gym.cli.running import publish, working
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.storage.atomic import write_file
 
-Run = Annotated[Path, typer.Argument(help="A run folder, ours or WAMProbe 0.1's, or its summary.json.")]
+RunFolder = Annotated[Path, typer.Argument(help="A run folder, ours or WAMProbe 0.1's, or its summary.json.")]
 Resamples = Annotated[int | None, typer.Option(help="Of the bootstrap; by default the run's.")]
 BootstrapSeed = Annotated[int | None, typer.Option(help="Of the bootstrap; by default the run's.")]
 
 
-def report(run: Run, output: flag.Folder, resamples: Resamples = None, seed: BootstrapSeed = None) -> None:
+def report(run: RunFolder, output: flag.Folder, resamples: Resamples = None, seed: BootstrapSeed = None) -> None:
     """Write a run's four files again from its rows."""
-    from wamprobe_gym.studies.run_folder import load_run, resampled
+    from wamprobe_gym.results.folder import load_run
+    from wamprobe_gym.results.result import Result
 
-    with studying(output):
-        publish(resampled(load_run(run), resamples, seed), output)
+    with working({"output": output}):
+        publish(output, lambda: Result(load_run(run).resampled(resamples, seed)))
 
 
 def compare(
-    left: Run,
-    right: Run,
+    left: RunFolder,
+    right: RunFolder,
     left_model: Annotated[str, typer.Option(help="A model of the left run.")],
     right_model: Annotated[str, typer.Option(help="A model of the right run.")],
     metric: Annotated[str, typer.Option(help="A metric id, such as state_fde.")],
@@ -34,17 +35,18 @@ def compare(
     seed: BootstrapSeed = None,
 ) -> None:
     """Compare two models on the same contexts, with a paired interval."""
+    from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS
     from wamprobe_gym.reports.content import figure
+    from wamprobe_gym.results.comparison import Comparison, other_differences, paired_comparison
+    from wamprobe_gym.results.folder import load_run
     from wamprobe_gym.storage.replacing import require_replaceable_file
-    from wamprobe_gym.studies.comparison import Comparison, other_differences, paired_comparison
-    from wamprobe_gym.studies.run_folder import load_run, resampled
-    from wamprobe_gym.studies.skipping import OPEN_LOOP_METRICS
+    from wamprobe_gym.studies.benchmarks import OPEN_LOOP
 
     if output is not None:
         require_replaceable_file(output, "a comparison", '"left_model"')
-    first = resampled(load_run(left), resamples, seed)
+    first = load_run(left).resampled(resamples, seed)
     second = first if right == left else load_run(right)
-    if metric in OPEN_LOOP_METRICS and metric not in first._metrics and (left / OPEN_LOOP).is_dir():
+    if metric in OPEN_LOOP_METRICS and metric not in first.columns and (left / OPEN_LOOP).is_dir():
         raise WamprobeError(f"{left} is a closed-loop run; {metric} is in {left / OPEN_LOOP}")
     found = Comparison.of(paired_comparison(first, left_model, second, right_model, metric))
     typer.echo(

@@ -31,8 +31,8 @@ def scorecard(
     prompts: Annotated[Path | None, typer.Option(help="A file that lists the prompt ids.")] = None,
 ) -> None:
     """Merge World-in-World results, or closed-loop runs, into that benchmark's scorecard."""
-    from wamprobe_gym.studies.scorecard.card import require_output_folder
-    from wamprobe_gym.studies.scorecard.merge import scorecard as make_scorecard
+    from wamprobe_gym.scorecard.card import require_output_folder
+    from wamprobe_gym.scorecard.merge import scorecard as make_scorecard
 
     require_output_folder(output_dir)
     card = make_scorecard(results, task=task, scale=scale, model=model, trust=trust, videos=videos, prompts=prompts)

@@ -1,1 +1,1 @@
-"""Records with their file formats, protocols, errors and seeding."""
+"""Protocols, the task, the records that several layers share, errors and seeding."""

@@ -14,6 +14,7 @@ OUTPUTS = (*FUTURE_OUTPUTS, "actions")
 INPUTS = ("states", "observations", "frames", "goal_image")
 FRAME_FORMATS = ("hwc_uint8", "hwc_float", "chw_uint8", "chw_float")
 MAX_IMAGE_SIDE = 2048
+DEFAULT_SAMPLES = 8
 
 
 @dataclass(frozen=True)

@@ -54,3 +54,8 @@ def normal(keys: Array, *shape: int) -> Array:
     radius, angle = uniform(derive(keys, "radius"), *shape), uniform(derive(keys, "angle"), *shape)
     numbers: Array = np.sqrt(-2.0 * np.log1p(-radius)) * np.cos(2.0 * np.pi * angle)
     return numbers
+
+
+def as_ids(keys: Array) -> Array:
+    # The letter keeps a spreadsheet from reading an id as a number.
+    return np.array([f"x{key:016x}" for key in keys.tolist()])

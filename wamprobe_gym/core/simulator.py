@@ -10,7 +10,7 @@ import numpy as np
 
 from wamprobe_gym.core.actions import ActionSpace
 from wamprobe_gym.core.arrays import Array, Nest
-from wamprobe_gym.core.starts import Starts
+from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec, judge
 
 MAX_CONTEXTS = 1_000_000
@@ -46,7 +46,7 @@ class Futures(NamedTuple):
 
 
 class Transition(NamedTuple):
-    starts: Starts
+    starts: StateBatch
     rewards: Array  # [B]
     terminated: Array
     truncated: Array
@@ -60,35 +60,37 @@ class Simulator(Protocol):
     vectorised: bool
     """True where all rows advance together as arrays, and the state and goal decide the future."""
 
-    def reset(self, seeds: Array, history: int, options: Mapping[str, Array] | None = None) -> Starts:
+    def reset(self, seeds: Array, history: int, options: Mapping[str, Array] | None = None) -> StateBatch:
         """Row i is what `env.reset(seed=seeds[i], options={name: values[i]})` gives."""
         ...
 
-    def advance(self, starts: Starts, actions: Array) -> Transition:
+    def advance(self, starts: StateBatch, actions: Array) -> Transition:
         """One real step `actions[B, A]` from each start, time limit included."""
         ...
 
-    def rollout(self, starts: Starts, actions: Array, *, noise: Array | None = None, observe: bool = False) -> Futures:
+    def rollout(
+        self, starts: StateBatch, actions: Array, *, noise: Array | None = None, observe: bool = False
+    ) -> Futures:
         """Fork `actions[B, K, H, A]` from each start, ignoring the time limit.
 
         `noise[B]` reseeds the env's generator, alike for a row's branches; None keeps the snapshot's.
         """
         ...
 
-    def require_frames_as_seen(self, start: Starts) -> None:
+    def require_frames_as_seen(self, start: StateBatch) -> None:
         """Refuse if `draw` would give a model other pixels than the env's wrappers do."""
         ...
 
-    def draw(self, starts: Starts, states: Array, view: View) -> Array:
+    def draw(self, starts: StateBatch, states: Array, view: View) -> Array:
         """Frames `[B, ..., height, width, 3]` of `states[B, ..., D]` in the scene of each start."""
         ...
 
 
 @dataclass(frozen=True, eq=False)
-class Probes:
+class ForkPoints:
     """Contexts with their candidate actions, before the futures are simulated."""
 
-    starts: Starts
+    starts: StateBatch
     actions: Array  # [B, K, H, A]
     phases: Array  # [B] strings
     episodes: Array  # [B] integers; contexts that share one are resampled together
@@ -109,9 +111,10 @@ def _no_arguments(horizon: int) -> Mapping[str, Any]:
 class Suite:
     """A way to choose contexts and candidates. Context i must not depend on which others are requested."""
 
-    build: Callable[[Simulator, SuiteRequest], Probes]
+    build: Callable[[Simulator, SuiteRequest], ForkPoints]
     horizon: int | None = None  # None takes the task's
     default_contexts: int = 200
     max_contexts: int = MAX_CONTEXTS
+    is_calibration: bool = False  # laid out so that one of the task's own candidates wins within a horizon
     env_kwargs: Callable[[int], Mapping[str, Any]] = field(default=_no_arguments)
     """For a horizon, the constructor arguments that the suite needs of an env made from its id."""

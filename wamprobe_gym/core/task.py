@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 StateFunction = Callable[[Array, Array], Array]
 MAX_HORIZON = 1000
 MAX_HISTORY = 256
+DEFAULT_HISTORY = 4
 DEFAULT_RESOLUTION = 1e-5
 FLAGS = "flags"
 

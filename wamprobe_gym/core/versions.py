@@ -2,12 +2,10 @@
 
 import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib import metadata
 
 _ALWAYS = ("wamprobe-gym", "gymnasium", "numpy")
-# Words in an env's class path, and the packages that then decide its dynamics.
-_SIMULATORS = {"libero": ("mujoco", "robosuite", "hf-libero"), "mujoco": ("mujoco",)}
 
 
 @functools.cache
@@ -18,9 +16,8 @@ def installed_version(package: str) -> str | None:
         return None
 
 
-def library_versions(env: str | None = None) -> dict[str, str]:
-    """Of the installed libraries that the described env depends on; with no description, that any env may."""
-    simulators = [name for word, names in _SIMULATORS.items() if env is None or word in env for name in names]
+def library_versions(simulators: Iterable[str]) -> dict[str, str]:
+    """Of ourselves, Gymnasium, NumPy and those of the given packages that are installed."""
     return {name: version for name in (*_ALWAYS, *simulators) if (version := installed_version(name))}
 
 

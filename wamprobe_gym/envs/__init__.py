@@ -1,1 +1,1 @@
-"""The environments, and the simulators that drive any environment in batches."""
+"""The environments, and what each declares about itself."""

@@ -1,25 +1,21 @@
-"""Does the action matter, judged on frames or in a model's own latent space."""
+"""Frames and latents, in the forms that the metrics compare."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
-from wamprobe_gym.evaluators.catalog import Terms, mean_terms, ratio
-from wamprobe_gym.evaluators.dependence import dependence, retrieval
-from wamprobe_gym.evaluators.paths import NOISE_MARGIN, Layout, cross_distances, held, with_diagonal
+from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.evaluators.paths import NOISE_MARGIN, BranchLayout, cross_distances, held, with_diagonal
 
 # Frames nearer than this, in Euclidean distance over values of 0 to 255, look the same: it is about what an
 # antialiased edge changes when it moves by a tenth of a pixel.
 FRAME_RESOLUTION = 32.0
 # Latents nearer than this share of their length can't be told apart in float32.
 LATENT_RESOLUTION = 1e-5
-
-_CLEARLY_MOVED = 4
-# A frame that shows the object in neither place, as a blurred one may, lies halfway.
-_SHOWN_SHARE = 0.25
 
 Distances = Callable[[Array, Array], Array]
 """`[K, K]` distances between the rows of two arrays `[K, F]`."""
@@ -45,7 +41,7 @@ class Appearances:
     """Samples `[N, S, K, H, F]` of flattened frames or latents: a model's, or the truth's single one."""
 
     samples: Array
-    layout: Layout
+    layout: BranchLayout
     resolution: Array | float  # on Euclidean distances; `[N, 1, 1, 1]` if it varies
     measure: Distances = cross_distances
 
@@ -91,37 +87,35 @@ class Appearances:
         return self.layout.at_shared_steps((distances * (self._apart > floor))[..., first, second].swapaxes(1, 2))
 
 
-def appearance_metrics(predicted: Appearances, true: Appearances, identical: Array) -> Terms:
-    distances = _table(true.measure, predicted.ends, true.ends, true.layout.steps)
-    tie = 1e-6 * distances.min(axis=-1, keepdims=True)
-    matters = {"action_dependence": mean_terms(dependence(predicted.pair_distances, true.pair_distances, 0.0))}
-    return matters | retrieval(distances, identical, tie)
+@dataclass
+class AppearanceEvidence:
+    """Predicted frames or latents beside the true ones. `identical` tells which true futures look the same."""
+
+    predicted: Appearances
+    true: Appearances
+    identical: Array
+
+    def matching(self) -> tuple[Array, Array, Array | float]:
+        distances = _table(self.true.measure, self.predicted.ends, self.true.ends, self.true.layout.steps)
+        return distances, self.identical, 1e-6 * distances.min(axis=-1, keepdims=True)
 
 
-def missed_object_motion(predicted: Array, true: Array, unmoved: Array) -> Array:
-    """Terms from endpoints `[N, K, steps, F]`. `unmoved` shows the true state, but with no effect on the object.
-
-    The effector's motion swamps the object's in a distance between whole frames. This looks only along the
-    difference that the object makes.
-    """
-    terms = np.zeros((*true.shape[:3], 2))
-    for at in np.ndindex(true.shape[:3]):
-        if len(pixels := np.flatnonzero(true[at] != unmoved[at])):
-            motion, imagined = (
-                np.subtract(side[at][pixels], unmoved[at][pixels], dtype=float) for side in (true, predicted)
-            )
-            if motion @ motion > (_CLEARLY_MOVED * FRAME_RESOLUTION) ** 2:
-                terms[at] = imagined @ motion < _SHOWN_SHARE * (motion @ motion), 1.0
-    return np.asarray(terms.sum(axis=1))
+@dataclass
+class FrameEvidence(AppearanceEvidence):
+    task: TaskSpec
+    frames: Array  # predicted, `[N, S, K, H, h, w, 3]`
+    video: Any  # the `TrueVideo`
+    unmoved: Array | None  # the true endpoints with no effect on the object, where the simulator can draw that
 
 
-def latent_metrics(samples: Array, encoded: Array, repeated: Array, identical: Array, layout: Layout) -> Terms:
+def latent_evidence(
+    samples: Array, encoded: Array, repeated: Array, identical: Array, layout: BranchLayout
+) -> AppearanceEvidence:
     """`encoded` is the model's encoding of the true futures, and `repeated` a second one of `encoded[:, 0, -1]`."""
     # An encoder that gives two answers for one frame can't tell apart frames nearer than those answers are.
     jitter = NOISE_MARGIN * length(repeated - encoded[:, 0, -1])
-    resolution = np.maximum(LATENT_RESOLUTION * np.median(length(encoded[:, :, -1]), axis=1), jitter)[
-        :, None, None, None
-    ]
-    predicted, true = (Appearances(side, layout, resolution) for side in (samples, encoded[:, None]))
-    separation = ratio((~true.identical & ~identical).sum(axis=(-1, -2)), (~identical).sum(axis=(-1, -2)))
-    return appearance_metrics(predicted, true, identical) | {"encoder_separation": mean_terms(separation)}
+    resolution = np.maximum(LATENT_RESOLUTION * np.median(length(encoded[:, :, -1]), axis=1), jitter)
+    predicted, true = (
+        Appearances(side, layout, resolution[:, None, None, None]) for side in (samples, encoded[:, None])
+    )
+    return AppearanceEvidence(predicted, true, identical)

@@ -8,16 +8,39 @@ import numpy as np
 
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array, batch_first, length
-from wamprobe_gym.evaluators.catalog import Terms, mean_terms, pooled_terms, ratio
-from wamprobe_gym.evaluators.paths import Paths
+from wamprobe_gym.evaluators.appearance import AppearanceEvidence
+from wamprobe_gym.evaluators.metric import (
+    MATTERS,
+    SHARE,
+    SIGNED_SHARE,
+    mean_terms,
+    measures,
+    metric,
+    pooled_terms,
+    ratio,
+    shared,
+)
+from wamprobe_gym.evaluators.paths import StateEvidence
 
 MAX_PERMUTATIONS = 128
 _CORRELATION_TIE = 1e-9
+_SMALLEST_P_VALUE = 1e-4
 
 
-def dependence(predicted: Array, true: Array, resolution: Array | float) -> Array:
-    """From pairwise distances `[N, pairs, ...]`."""
-    return np.asarray(np.minimum(ratio(predicted.mean(axis=1), true.mean(axis=1), resolution), 1.0))
+def _dependence(evidence: StateEvidence | AppearanceEvidence, resolution: Array | float) -> Array:
+    predicted, true = evidence.predicted.pair_distances, evidence.true.pair_distances
+    return mean_terms(np.minimum(ratio(predicted.mean(axis=1), true.mean(axis=1), resolution), 1.0))
+
+
+@metric(MATTERS, "Action dependence", "1", "states", bounds=SHARE)
+def action_dependence(states: StateEvidence) -> dict[str, Array]:
+    """The mean distance between predicted endpoints over that between true ones, capped at 1."""
+    return states.parts.split(_dependence(states, states.parts.resolution))
+
+
+@measures("action_dependence", "latents", "frames")
+def _dependence_of_looks(looks: AppearanceEvidence) -> Array:
+    return _dependence(looks, 0.0)
 
 
 @cache
@@ -41,8 +64,10 @@ def _standardised(distances: Array, resolution: float) -> tuple[Array, Array]:
     return centred * varies / np.where(varies, length(centred.T), 1.0), varies
 
 
-def permutation_test(predicted: Array, true: Array, branches: int, resolution: float) -> Terms:
-    """From pairwise distances `[N, pairs, steps]`."""
+@shared
+def _permutation_test(states: StateEvidence) -> list[Array]:
+    predicted, true = states.predicted.pair_distances[..., 0], states.true.pair_distances[..., 0]
+    branches, resolution = states.layout.lengths.shape[1], float(states.parts.resolution[0])
     shape = (len(true), true.shape[2])
     (ours, _), (theirs, defined) = (
         _standardised(np.ascontiguousarray(side.swapaxes(0, 1)).reshape(side.shape[1], -1), resolution)
@@ -52,15 +77,41 @@ def permutation_test(predicted: Array, true: Array, branches: int, resolution: f
     null = np.stack([np.einsum("pm,pm->m", ours, theirs[pairs]) for pairs in _relabelled_pairs(branches)])
     effect = np.nan_to_num(ratio(observed - null.mean(axis=0), null.std(axis=0), _CORRELATION_TIE))
     p_value = (1 + (null >= observed - _CORRELATION_TIE).sum(axis=0)) / (1 + len(null))
-    return {
-        f"action_dependence_permutation_{name}": mean_terms(np.where(defined, values, np.nan).reshape(shape))
-        for name, values in (("effect", effect), ("p_value", p_value))
-    }
+    return [mean_terms(np.where(defined, values, np.nan).reshape(shape)) for values in (effect, p_value)]
 
 
-def alignment(predicted: Array, true: Array, responds: Array, matters: Array) -> Array:
-    """From endpoints `[..., K, D]`: their centred inner product, and its moments when branches are relabelled."""
-    branches = true.shape[-2]
+@metric(MATTERS, "Permutation effect", "high", "states")
+def action_dependence_permutation_effect(states: StateEvidence) -> Array:
+    """The correlation of predicted with true pairwise distances, as a z-score among relabellings of the branches."""
+    return _permutation_test(states)[0]
+
+
+@metric(MATTERS, "Mean permutation p (descriptive only)", "low", "states", bounds=SHARE)
+def action_dependence_permutation_p_value(states: StateEvidence) -> Array:
+    return _permutation_test(states)[1]
+
+
+def _alignment_p_value(sums: Array) -> Array:
+    """The upper tail of a Pearson type III distribution with the relabelling distribution's exact moments."""
+    statistic, variance, third_moment, contexts = np.moveaxis(sums, -1, 0)
+    deviation = np.sqrt(variance)
+    with np.errstate(all="ignore"):
+        z, skew = statistic / deviation, third_moment / deviation**3
+        # Wilson and Hilferty's cube root makes a gamma variable nearly normal.
+        z = np.where(np.abs(skew) > 1e-6, 6 / skew * (np.cbrt(1 + skew * z / 2) - 1) + skew / 6, z)
+    z = np.where(variance > 0, z, -np.inf)
+    tail = np.frompyfunc(math.erfc, 1, 1)(z / math.sqrt(2))
+    return np.where(contexts > 0, np.maximum(np.asarray(tail, dtype=float) / 2, _SMALLEST_P_VALUE), np.nan)
+
+
+@metric(MATTERS, "Alignment p-value", "low", "states", pooled=True, reduce=_alignment_p_value, interval="none")
+def action_alignment_p_value(states: StateEvidence) -> Array:
+    """The centred inner product of predicted and true endpoints, and its moments when branches are relabelled."""
+    lengths, sides = states.layout.lengths, (states.predicted, states.true)
+    # Relabelling is fair only if no branch's prediction is read at a step that its true future chose.
+    common = np.arange(len(lengths))[:, None], np.minimum(states.layout.steps, lengths.min(axis=1, keepdims=True) - 1)
+    responds, matters = (np.asarray(side.pair_distances[..., 0].any(axis=1)) for side in sides)
+    (predicted, true), branches = (side.whole[common] for side in sides), lengths.shape[1]
     products = batch_first((predicted - predicted[..., :1, :]) @ (true - true[..., :1, :]).swapaxes(-1, -2))
     # Centring the products along both axes is the same as centring the endpoints.
     products -= products.mean(axis=-1, keepdims=True)
@@ -71,34 +122,38 @@ def alignment(predicted: Array, true: Array, responds: Array, matters: Array) ->
     return pooled_terms(np.einsum("...kk->...", products), squares.sum(axis=(-1, -2)) / (branches - 1), third, matters)
 
 
-def retrieval(distances: Array, identical: Array, tie: Array | float) -> Terms:
-    """`distances[..., k, l]` from prediction k to true future l; `identical[..., k, l]` between true futures."""
+@shared
+def _retrieval(evidence: StateEvidence | AppearanceEvidence) -> tuple[Array, Array]:
+    """The share that is found, and the share that guessing would find; NaN where all true futures are one."""
+    distances, identical, tie = evidence.matching()
     distances, identical = batch_first(distances), batch_first(identical)
     # Branches that end alike share one vote, as questions and as answers. Guessing any of them is then chance.
     weight = 1.0 / identical.sum(axis=-1)
     nearest = (distances <= distances.min(axis=-1, keepdims=True) + tie) * weight[..., None, :]
     found = (weight * (nearest * identical).sum(axis=-1) / nearest.sum(axis=-1)).sum(axis=-1) / weight.sum(axis=-1)
     defined = ~identical.all(axis=(-1, -2))
-    chance = np.where(defined, 1.0 / weight.sum(axis=-1), np.nan)
-    return {
-        "branch_retrieval": mean_terms(np.where(defined, found, np.nan)),
-        "branch_retrieval_chance": mean_terms(chance),
-        "branch_retrieval_skill": mean_terms(ratio(found - chance, 1.0 - chance)),
-    }
+    return np.where(defined, found, np.nan), np.where(defined, 1.0 / weight.sum(axis=-1), np.nan)
 
 
-def state_dependence(predicted: Paths, true: Paths) -> Terms:
-    parts, layout = true.parts, true.layout
-    resolution = float(parts.resolution[0])
-    terms = parts.named(
-        "action_dependence",
-        mean_terms(dependence(predicted.pair_distances, true.pair_distances, parts.resolution)),
-    )
-    ours, theirs = predicted.pair_distances[..., 0], true.pair_distances[..., 0]
-    terms |= permutation_test(ours, theirs, layout.lengths.shape[1], resolution)
+@metric(MATTERS, "Branch retrieval", "1", "states", "latents", "frames", bounds=SHARE)
+def branch_retrieval(evidence: StateEvidence | AppearanceEvidence) -> Array:
+    """The share of branches whose predicted endpoint is nearest to their own true one."""
+    return mean_terms(_retrieval(evidence)[0])
 
-    # Relabelling is fair only if no branch's prediction is read at a step that its true future chose.
-    common = np.arange(len(ours))[:, None], np.minimum(layout.steps, layout.lengths.min(axis=1, keepdims=True) - 1)
-    responds, matters = (np.asarray(side.any(axis=1)) for side in (ours, theirs))
-    terms["action_alignment_p_value"] = alignment(predicted.whole[common], true.whole[common], responds, matters)
-    return terms | retrieval(predicted.distances_to(true), true.identical, resolution)
+
+@metric(MATTERS, "Branch retrieval by chance", "–", "states", "latents", "frames", bounds=SHARE)
+def branch_retrieval_chance(evidence: StateEvidence | AppearanceEvidence) -> Array:
+    return mean_terms(_retrieval(evidence)[1])
+
+
+@metric(MATTERS, "Branch retrieval above chance", "1", "states", "latents", "frames", bounds=SIGNED_SHARE)
+def branch_retrieval_skill(evidence: StateEvidence | AppearanceEvidence) -> Array:
+    found, chance = _retrieval(evidence)
+    return mean_terms(ratio(found - chance, 1.0 - chance))
+
+
+@metric(MATTERS, "Encoder separation", "1", "latents", bounds=SHARE)
+def encoder_separation(latents: AppearanceEvidence) -> Array:
+    """Of the pairs of true futures that look different, the share whose encodings differ too."""
+    different = ~latents.identical
+    return mean_terms(ratio((~latents.true.identical & different).sum(axis=(-1, -2)), different.sum(axis=(-1, -2))))

@@ -1,11 +1,16 @@
 """Has a prediction blown up? Each test looks at one context alone, and gives flags `[N, last steps]`."""
 
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.task import whole_state
-from wamprobe_gym.evaluators.catalog import Terms, mean_terms
-from wamprobe_gym.evaluators.paths import Paths
+from wamprobe_gym.evaluators.appearance import AppearanceEvidence
+from wamprobe_gym.evaluators.metric import CORRECT, SHARE, mean_terms, metric
+from wamprobe_gym.evaluators.paths import StateEvidence
+from wamprobe_gym.evaluators.ranking import ValueEvidence
 
 # A reversed model is off by twice the true motion, and one with too much gain by a few times.
 _TIMES_THE_MOTION = 20
@@ -13,31 +18,40 @@ _TIMES_THE_RETURN = 1e4
 _LARGEST_SCORE = 1e15
 
 
-def states_diverge(errors: Array, true: Paths) -> Array:
+def _states_diverge(states: StateEvidence) -> Array:
     """Where nearly nothing moves, the size of the state itself keeps an ordinary error from counting."""
-    parts = true.parts
-    error, motion = (
-        np.maximum.accumulate(sizes[..., parts.unflagged].max(axis=1), axis=1) for sizes in (errors, true.move_sizes)
-    )
-    size = length(true.start[:, None, list(whole_state(parts.task, flags=False))])
+    parts, sides = states.parts, (states.errors, states.true.move_sizes)
+    error, motion = (np.maximum.accumulate(sizes[..., parts.unflagged].max(axis=1), axis=1) for sizes in sides)
+    size = length(states.true.start[:, None, list(whole_state(parts.task, flags=False))])
     limit = np.maximum(_TIMES_THE_MOTION * np.maximum(motion, parts.resolution[0]), size)
-    return np.asarray(error > limit)[:, true.layout.steps[0] :]
+    return np.asarray(error > limit)[:, states.layout.steps[0] :]
 
 
-def latents_diverge(predicted: Array, encoded: Array) -> Array:
-    """From latents `[N, S, K, steps, F]`, and the encodings `[N, K, steps, F]` of the true futures."""
-    size = length(encoded).max(axis=1)
-    return np.asarray((length(predicted).max(axis=(1, 2)) > _TIMES_THE_MOTION * size) & (size > 0))
+def _latents_diverge(latents: AppearanceEvidence) -> Array:
+    ours, size = (
+        length(side.ends[:, :, side.layout.steps[0] :]).max(axis=1) for side in (latents.predicted, latents.true)
+    )
+    return np.asarray((ours > _TIMES_THE_MOTION * size) & (size > 0))
 
 
-def values_diverge(values: Array, returns: Array | None) -> Array:
-    """From values `[N, steps, K]`, with the true ones if they share a scale. A veto of some candidates is no fault."""
-    limit = _LARGEST_SCORE if returns is None else _TIMES_THE_RETURN * np.maximum(np.abs(returns).max(axis=-1), 1.0)
-    return np.asarray(np.abs(values.max(axis=-1)) > limit)
+def _values_diverge(values: ValueEvidence) -> Array:
+    """Only the favourite counts, since a veto of some candidates is no fault."""
+    returns = np.maximum(np.abs(values.draws[0]).max(axis=-1), 1.0)
+    limit = _TIMES_THE_RETURN * returns if values.same_scale else _LARGEST_SCORE
+    return np.asarray(np.abs(values.predicted.max(axis=-1)) > limit)
 
 
-def divergence_terms(tests: list[Array], contexts: int, steps: int) -> Terms:
-    diverged = np.zeros((contexts, steps))
-    for flags in tests:
-        diverged[:, -flags.shape[1] :][flags] = 1.0
-    return {"divergence": mean_terms(diverged)}
+class PredictionEvidence(NamedTuple):
+    by_kind: Mapping[str, Any]  # the other evidence of one prediction
+    non_finite: Array  # [N, wanted steps]
+
+
+@metric(CORRECT, "Share that diverges", "0", "prediction", bounds=SHARE)
+def divergence(prediction: PredictionEvidence) -> Array:
+    diverged = prediction.non_finite * 1.0
+    tests: dict[str, Any] = {"states": _states_diverge, "latents": _latents_diverge, "values": _values_diverge}
+    for kind, test in tests.items():
+        if not isinstance(evidence := prediction.by_kind[kind], str | None):
+            flags = test(evidence)
+            diverged[:, -flags.shape[1] :][flags] = 1.0
+    return mean_terms(diverged)

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from wamprobe_gym.evaluators.catalog import CORRECT, MATTERS, USEFUL, WITHOUT_FLAGS
+from wamprobe_gym.evaluators.metric import CORRECT, MATTERS, USEFUL, WITHOUT_FLAGS
 from wamprobe_gym.evaluators.statistics import Estimate
 
 MIN_CONTEXTS = 10
 _NAMED_CONTEXTS = 20
-Estimates = Mapping[str, Estimate]
+Estimates = Mapping[Any, Estimate]
+"""By `Column`, which its id finds too."""
 
 
 class Finding(NamedTuple):
@@ -239,7 +240,7 @@ def _parts(rule: Rule, space: str, groups: Sequence[str]) -> Iterator[tuple[str,
 
 def _without_flags(estimates: Estimates) -> dict[str, str]:
     """For each whole-state metric that counts flags, its twin that doesn't."""
-    return {name.removesuffix(f"_{WITHOUT_FLAGS}"): name for name in estimates if name.endswith(f"_{WITHOUT_FLAGS}")}
+    return {each.metric.id: each for each in estimates if each.group == WITHOUT_FLAGS}
 
 
 def _unflagged(estimates: Estimates) -> Estimates:

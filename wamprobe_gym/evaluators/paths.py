@@ -7,16 +7,16 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array, batch_first
 from wamprobe_gym.core.errors import WamprobeError
-from wamprobe_gym.core.rotations import continuous
+from wamprobe_gym.core.rotations import continuous, difference
 from wamprobe_gym.core.task import TaskSpec, whole_state
-from wamprobe_gym.evaluators.catalog import WITHOUT_FLAGS, split_id
+from wamprobe_gym.evaluators.metric import WITHOUT_FLAGS
 
 # A difference within this many standard errors of sampling counts as none.
 NOISE_MARGIN = 3.0
 
 
 @dataclass(frozen=True)
-class Layout:
+class BranchLayout:
     """What true and predicted branches share."""
 
     lengths: Array  # [N, K] steps until each true branch ends
@@ -80,14 +80,13 @@ def with_diagonal(identical: Array) -> Array:
     return np.asarray(identical | np.eye(identical.shape[-1], dtype=bool))
 
 
-class Parts:
+class StateParts:
     """The whole state and each group, judged at once: they make up the last axis of what `total` returns."""
 
     def __init__(self, task: TaskSpec) -> None:
         members = {"state": whole_state(task), **task.groups}
-        for name in task.groups:
-            if name == WITHOUT_FLAGS or split_id(f"action_dependence_{name}")[1] != name:
-                raise WamprobeError(f"rename the group {name!r}: action_dependence_{name} would name another metric")
+        if WITHOUT_FLAGS in members:
+            raise WamprobeError(f"rename the group {WITHOUT_FLAGS!r}: that is our name for the state less its flags")
         if (unflagged := whole_state(task, flags=False)) != members["state"]:
             members[WITHOUT_FLAGS] = unflagged
         self.task, self.names, self.whole = task, list(members), list(members["state"])
@@ -104,16 +103,15 @@ class Parts:
     def size(self, vectors: Array) -> Array:
         return np.asarray(np.sqrt(self.total(vectors * vectors)))
 
-    def named(self, metric_id: str, terms: Array) -> dict[str, Array]:
-        """Split `terms[..., parts, m]` into the metric and its group variants."""
-        ids = [metric_id, *(f"{metric_id}_{name}" for name in self.names[1:])]
-        return {name: terms[..., column, :] for column, name in enumerate(ids)}
+    def split(self, terms: Array) -> dict[str, Array]:
+        """`terms[..., parts, m]` for the whole state, and for each group."""
+        return {name: terms[..., place, :] for place, name in enumerate(["", *self.names[1:]])}
 
 
-class Paths:
+class BranchPaths:
     """Samples `[N, S, K, H, D]` of the branches: a model's across seeds, or the truth's across draws."""
 
-    def __init__(self, samples: Array, start: Array, layout: Layout, parts: Parts) -> None:
+    def __init__(self, samples: Array, start: Array, layout: BranchLayout, parts: StateParts) -> None:
         self.start, self.layout, self.parts = start, layout, parts
         self.count = samples.shape[1]
         self._raw = samples = continuous(parts.task, samples, start)
@@ -169,7 +167,7 @@ class Paths:
         """`[N, wanted steps, K, K]`: which branches end alike."""
         return batch_first(with_diagonal(self.distances_to(self) <= self.parts.resolution[0]))
 
-    def distances_to(self, other: "Paths") -> Array:
+    def distances_to(self, other: "BranchPaths") -> Array:
         """`[N, wanted steps, K, K]` from each endpoint to each of the other's."""
         ours, theirs = (side.whole[:, self.layout.steps[0] :] for side in (self, other))
         # About the start, since any one branch may lie far off.
@@ -214,3 +212,20 @@ class Paths:
         return self.layout.at_shared_steps(
             np.stack([self._pair_distances(step) for step in self.layout.needed_steps], axis=2)
         )
+
+
+class StateEvidence:
+    """Predicted states beside the true ones. Terms are `[N, steps, m]`, and their steps end at the horizon."""
+
+    def __init__(self, predicted: BranchPaths, true: BranchPaths) -> None:
+        self.predicted, self.true = predicted, true
+        self.parts, self.layout, self.task = true.parts, true.layout, true.parts.task
+
+    @cached_property
+    def errors(self) -> Array:
+        """`[N, K, H, parts]`."""
+        return self.parts.size(difference(self.task, self.predicted.mean, self.true.mean))
+
+    def matching(self) -> tuple[Array, Array, Array | float]:
+        """Distances from predictions to true futures, which of those are identical, and the size of a tie."""
+        return self.predicted.distances_to(self.true), self.true.identical, float(self.parts.resolution[0])

@@ -4,8 +4,24 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array, batch_first
 from wamprobe_gym.core.choice import favourites, tie_ranges
-from wamprobe_gym.evaluators.catalog import Terms, mean_terms, pooled_terms, ratio
+from wamprobe_gym.evaluators.metric import (
+    SHARE,
+    SIGNED_SHARE,
+    SIZE,
+    USEFUL,
+    Need,
+    mean_terms,
+    metric,
+    pooled_terms,
+    ratio,
+    shared,
+)
 from wamprobe_gym.evaluators.paths import NOISE_MARGIN
+
+SAME_SCALE = Need(
+    lambda evidence: evidence.same_scale,
+    "the model's values only rank; if its scores are predicted returns, declare scores_are_returns",
+)
 
 
 def _order(values: Array, resolution: float) -> Array:
@@ -32,37 +48,75 @@ def _of_choice(values: Array, chosen: Array) -> Array:
     return np.asarray((values * chosen).sum(axis=-1) / chosen.sum(axis=-1))
 
 
-def ranking_metrics(samples: Array, draws: Array, is_noop: Array, resolution: float, *, same_scale: bool) -> Terms:
-    """From a model's values `[S, ..., K]` and true returns `[R, ..., K]`. Optimism needs them on the `same_scale`."""
-    predicted, true = batch_first(samples.mean(axis=0)), batch_first(draws.mean(axis=0))
-    our_resolution = resolution if same_scale else 0.0
-    ours, theirs = _order(predicted, our_resolution), _order(true, resolution)
-    if len(draws) > 1:
-        gaps = draws[..., :, None] - draws[..., None, :]
-        theirs *= np.abs(gaps.mean(axis=0)) > NOISE_MARGIN * np.sqrt(gaps.var(axis=0, ddof=1) / len(draws))
-    our_pairs, true_pairs = (order.reshape(*order.shape[:-2], -1, order="F") for order in (ours, theirs))
-    unequal = np.abs(true_pairs).sum(axis=-1)
+class ValueEvidence:
+    """A model's values `[S, N, steps, K]` beside the true returns `[R, N, steps, K]`."""
 
-    spread = np.ptp(true, axis=-1)
+    def __init__(self, samples: Array, draws: Array, is_noop: Array, resolution: float, *, same_scale: bool) -> None:
+        self.samples, self.draws, self.is_noop = samples, draws, is_noop
+        self.resolution, self.same_scale = resolution, same_scale
+        self.predicted, self.true = batch_first(samples.mean(axis=0)), batch_first(draws.mean(axis=0))
+        self.ours, self.theirs = _order(self.predicted, resolution * same_scale), _order(self.true, resolution)
+        if len(draws) > 1:
+            gaps = draws[..., :, None] - draws[..., None, :]
+            self.theirs *= np.abs(gaps.mean(axis=0)) > NOISE_MARGIN * np.sqrt(gaps.var(axis=0, ddof=1) / len(draws))
+        self.pairs = [order.reshape(*order.shape[:-2], -1, order="F") for order in (self.ours, self.theirs)]
+        self.unequal, self.spread = np.abs(self.pairs[1]).sum(axis=-1), np.ptp(self.true, axis=-1)
+        self.chosen = favourites(self.predicted, resolution * same_scale, is_noop)
+
+    def where_ranked(self, values: Array) -> Array:
+        """The terms of a metric that is undefined where all true returns tie."""
+        return mean_terms(np.where(self.unequal > 0, values, np.nan))
+
+
+@metric(USEFUL, "Spearman correlation", "1", "values", bounds=SIGNED_SHARE)
+def candidate_ranking_spearman(values: ValueEvidence) -> Array:
+    # A candidate's wins less its losses is twice its centred average rank.
+    return values.where_ranked(_cosine(values.ours.sum(axis=-1), values.theirs.sum(axis=-1)))
+
+
+@metric(USEFUL, "Kendall's tau-b", "1", "values", bounds=SIGNED_SHARE)
+def candidate_ranking_kendall_tau(values: ValueEvidence) -> Array:
+    return values.where_ranked(_cosine(*values.pairs))
+
+
+@metric(USEFUL, "Pairwise accuracy", "1", "values", bounds=SHARE)
+def candidate_ranking_pairwise_accuracy(values: ValueEvidence) -> Array:
+    """The share of truly unequal pairs that are ordered right. A predicted tie earns half."""
+    return values.where_ranked((1 + ratio((values.pairs[0] * values.pairs[1]).sum(axis=-1), values.unequal)) / 2)
+
+
+@metric(USEFUL, "NDCG", "1", "values", bounds=SHARE)
+def candidate_ranking_ndcg(values: ValueEvidence) -> Array:
+    true, spread = values.true, values.spread
     gains = (true - true.min(axis=-1, keepdims=True)) / np.where(spread > 0, spread, 1.0)[..., None]
-    shortfall = (true.max(axis=-1, keepdims=True) - true) * (theirs < 0).any(axis=-1)
-    chosen = favourites(predicted, our_resolution, is_noop)
-    values = {
-        # A candidate's wins less its losses is twice its centred average rank.
-        "candidate_ranking_spearman": _cosine(ours.sum(axis=-1), theirs.sum(axis=-1)),
-        "candidate_ranking_kendall_tau": _cosine(our_pairs, true_pairs),
-        "candidate_ranking_pairwise_accuracy": (1 + ratio((our_pairs * true_pairs).sum(axis=-1), unequal)) / 2,
-        "candidate_ranking_ndcg": np.minimum(ratio(_discounted_gain(ours, gains), _discounted_gain(theirs, gains)), 1),
-        "top1_regret": _of_choice(shortfall, chosen),
-    }
-    terms = {name: mean_terms(np.where(unequal > 0, value, np.nan)) for name, value in values.items()}
-    if not same_scale:
-        return terms
-    if len(draws) > 1 and len(samples) > 1:
+    ours, best = (_discounted_gain(order, gains) for order in (values.ours, values.theirs))
+    return values.where_ranked(np.minimum(ratio(ours, best), 1))
+
+
+@metric(USEFUL, "Regret of the choice", "0", "values", bounds=SIZE)
+def top1_regret(values: ValueEvidence) -> Array:
+    shortfall = (values.true.max(axis=-1, keepdims=True) - values.true) * (values.theirs < 0).any(axis=-1)
+    return values.where_ranked(_of_choice(shortfall, values.chosen))
+
+
+@shared
+def _optimism(values: ValueEvidence) -> Array:
+    predicted, chosen = values.predicted, values.chosen
+    if len(values.draws) > 1 and len(values.samples) > 1:
         # The luckiest of several noisy means is too high even for an exact sampler. So choose on half the
         # samples, and value the choice on the other half.
-        chosen = favourites(samples[::2].mean(axis=0), resolution, is_noop)
-        predicted = samples[1::2].mean(axis=0)
-    optimism = _of_choice(predicted - true, chosen)
-    relative = pooled_terms(optimism * (np.abs(optimism) > resolution), spread * (unequal > 0))
-    return terms | {"optimism": mean_terms(optimism), "relative_optimism": relative}
+        chosen = favourites(values.samples[::2].mean(axis=0), values.resolution, values.is_noop)
+        predicted = values.samples[1::2].mean(axis=0)
+    return _of_choice(predicted - values.true, chosen)
+
+
+@metric(USEFUL, "Optimism", "0", "values", needs=[SAME_SCALE])
+def optimism(values: ValueEvidence) -> Array:
+    """The predicted minus the true return of the choice."""
+    return mean_terms(_optimism(values))
+
+
+@metric(USEFUL, "Optimism over the spread of returns", "0", "values", needs=[SAME_SCALE], pooled=True)
+def relative_optimism(values: ValueEvidence) -> Array:
+    excess = _optimism(values)
+    return pooled_terms(excess * (np.abs(excess) > values.resolution), values.spread * (values.unequal > 0))

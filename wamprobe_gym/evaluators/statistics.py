@@ -9,7 +9,7 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array, batches
 from wamprobe_gym.core.errors import require_count
-from wamprobe_gym.evaluators.catalog import Terms, split_id
+from wamprobe_gym.evaluators.metric import Column, Terms
 
 Key = TypeVar("Key", bound=Hashable)
 DEFAULT_RESAMPLES = 1000
@@ -132,8 +132,8 @@ class Resampler:
                 total[block, columns] = counts @ matrix
         return sums
 
-    def _estimate_metric(self, metric_id: str, terms: Array, resampled: Array) -> Estimate:
-        metric, defined = split_id(metric_id)[0], terms[:, -1] > 0
+    def _estimate_metric(self, column: Column, terms: Array, resampled: Array) -> Estimate:
+        metric, defined = column.metric, terms[:, -1] > 0
         if metric.interval == "bootstrap":
             return self._estimate(terms, resampled, metric.reduce, defined, metric.bounds)
         estimate, units = float(metric.reduce(self._by_episode(terms).sum(axis=0))), self._units(defined)
@@ -141,7 +141,7 @@ class Resampler:
         lower, upper = wilson_interval(estimate * units, units) if has_interval else (math.nan, math.nan)
         return _rounded(estimate, lower, upper, int(defined.sum()))
 
-    def estimates(self, tables: Mapping[Key, Terms]) -> dict[Key, dict[str, Estimate]]:
+    def estimates(self, tables: Mapping[Key, Terms]) -> dict[Key, dict[Column, Estimate]]:
         """Each metric of each table, with its 95% interval."""
         tables = {key: table for key, table in tables.items() if table}
         matrices = [self._by_episode(np.concatenate(list(table.values()), axis=1)) for table in tables.values()]
@@ -154,9 +154,9 @@ class Resampler:
             }
         return results
 
-    def difference(self, left: Array, right: Array, metric_id: str) -> tuple[float, float, Estimate]:
+    def difference(self, left: Array, right: Array, column: Column) -> tuple[float, float, Estimate]:
         """Both values, and left minus right with its interval, on the contexts that both can be judged on."""
-        metric = split_id(metric_id)[0]
+        metric = column.metric
         defined = (left[:, -1] > 0) & (right[:, -1] > 0)
         # A pooled metric's numerator also counts where neither side adds to the denominator.
         alike = (left[:, -1] > 0) == (right[:, -1] > 0)

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array
-from wamprobe_gym.evaluators.catalog import Terms, mean_terms, ratio
-from wamprobe_gym.evaluators.paths import Layout
+from wamprobe_gym.evaluators.appearance import FrameEvidence
+from wamprobe_gym.evaluators.metric import SIGNED_SHARE, VIDEO, mean_terms, metric, ratio, shared
+from wamprobe_gym.evaluators.paths import BranchLayout
 
 EXACT_PSNR = 100.0
 _WINDOW = 7
 _C1, _C2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 
 
-def psnr(mean_squared_error: Array) -> Array:
+def _decibels(mean_squared_error: Array) -> Array:
     with np.errstate(divide="ignore"):
         return np.asarray(np.minimum(10 * np.log10(255.0**2 / mean_squared_error), EXACT_PSNR))
 
@@ -48,7 +49,7 @@ def _channel_totals(planes: Array) -> Array:
 class TrueVideo:
     """True frames `[N, K, H, h, w, 3]`, with what every model's diagnostics need of them."""
 
-    def __init__(self, frames: Array, layout: Layout) -> None:
+    def __init__(self, frames: Array, layout: BranchLayout) -> None:
         self.frames, self.layout = frames, layout
         self.changed = np.empty(frames.shape[:-1], dtype=bool)
         self.totals = np.empty((2, *frames.shape[:3], 3))
@@ -93,25 +94,45 @@ def _compare_clip(predicted: Array, true: TrueVideo, at: tuple[int, int]) -> tup
     return error.sum(axis=1) / predicted[0].size, changed_error, whole.mean(axis=1), windowed
 
 
-def video_metrics(samples: Array, true: TrueVideo) -> Terms:
-    """From uint8 frames `[N, S, K, H, h, w, 3]`."""
+@shared
+def _per_frame(frames: FrameEvidence) -> Array:
+    """What `_compare_clip` gives, as `[4, N, K, H]`."""
+    samples, true = frames.frames, frames.video
     predicted = (
         samples[:, 0] if samples.shape[1] == 1 else np.rint(samples.mean(axis=1, dtype=np.float32)).astype(np.uint8)
     )
-    shape, layout = true.frames.shape[:3], true.layout
-    measures = np.zeros((4, *shape))
-    measures[2:] = 1.0
+    shape = true.frames.shape[:3]
+    compared = np.zeros((4, *shape))
+    compared[2:] = 1.0
     for row, branch in np.ndindex(shape[:2]):
         if (found := _compare_clip(predicted[row, branch], true, (row, branch))) is not None:
-            measures[:, row, branch] = found
-    error, changed_error, whole, windowed = measures
-    changed_count = 3 * np.count_nonzero(true.changed, axis=(-1, -2))
+            compared[:, row, branch] = found
+    return compared
 
-    running = np.arange(shape[2]) < layout.lengths[..., None]
 
-    def so_far(values: Array) -> Array:
-        return np.asarray((values * running).sum(axis=1).cumsum(axis=1)[:, layout.steps])
+def _over_frames(frames: FrameEvidence, values: Array, weights: Array | int = 1) -> Array:
+    """The ratio of two sums over the branches and the steps so far, `[N, wanted steps]`."""
+    layout = frames.true.layout
+    running = np.arange(values.shape[2]) < layout.lengths[..., None]
+    return ratio(*((each * running).sum(axis=1).cumsum(axis=1)[:, layout.steps] for each in (values, weights)))
 
-    per_frame = {"psnr": psnr(error), "global_ssim": whole, "ssim": windowed}
-    terms = {name: mean_terms(so_far(values) / so_far(running)) for name, values in per_frame.items()}
-    return terms | {"action_psnr": mean_terms(psnr(ratio(so_far(changed_error), so_far(changed_count))))}
+
+@metric(VIDEO, "PSNR, in dB", "100", "frames", bounds=(0, 100))
+def psnr(frames: FrameEvidence) -> Array:
+    return mean_terms(_over_frames(frames, _decibels(_per_frame(frames)[0])))
+
+
+@metric(VIDEO, "PSNR where the action shows, in dB", "100", "frames", bounds=(0, 100))
+def action_psnr(frames: FrameEvidence) -> Array:
+    changed = 3 * np.count_nonzero(frames.video.changed, axis=(-1, -2))
+    return mean_terms(_decibels(_over_frames(frames, _per_frame(frames)[1], changed)))
+
+
+@metric(VIDEO, "Whole-frame SSIM", "1", "frames", bounds=SIGNED_SHARE)
+def global_ssim(frames: FrameEvidence) -> Array:
+    return mean_terms(_over_frames(frames, _per_frame(frames)[2]))
+
+
+@metric(VIDEO, "SSIM", "1", "frames", bounds=SIGNED_SHARE)
+def ssim(frames: FrameEvidence) -> Array:
+    return mean_terms(_over_frames(frames, _per_frame(frames)[3]))

@@ -73,7 +73,7 @@ def _unusable(array: Array) -> Array | None:
     return np.asarray(~(np.abs(array.astype(np.float64)) < _LARGEST))
 
 
-class Answer:
+class CheckedCall:
     """One call of a model on the contexts `ids`. Whatever goes wrong names both."""
 
     def __init__(self, capabilities: ModelCapabilities, ids: Array) -> None:

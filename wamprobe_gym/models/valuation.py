@@ -11,7 +11,7 @@ from wamprobe_gym.core.errors import WamprobeError, one_line
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.task import TaskSpec, judge
 from wamprobe_gym.models.checks import NON_FINITE
-from wamprobe_gym.models.query import Outputs, Query
+from wamprobe_gym.models.runner import ModelRunner, Outputs
 
 FrameDistance: TypeAlias = Callable[[Array, Array], Array]
 """`(frames[M, h, w, 3], frames[M, h, w, 3]) -> [M]`, on uint8 frames."""
@@ -68,34 +68,34 @@ def held_after_end(sequence: Array, outputs: Outputs) -> Array:
     return np.take_along_axis(sequence, steps.reshape(*steps.shape, *[1] * (sequence.ndim - 4)), axis=3)
 
 
-def _goal_distance(query: Query, outputs: Outputs, steps: slice, distance: FrameDistance | None) -> Array:
+def _goal_distance(runner: ModelRunner, outputs: Outputs, steps: slice, distance: FrameDistance | None) -> Array:
     if "latents" not in outputs:
         frames = held_after_end(outputs["frames"], outputs)[:, :, :, steps]
         return np.stack(
-            [frame_distances(own, goal, distance) for own, goal in zip(frames, query.goal_image, strict=True)]
+            [frame_distances(own, goal, distance) for own, goal in zip(frames, runner.goal_image, strict=True)]
         )
-    if "frames" not in query.capabilities.inputs:
-        raise WamprobeError(f"model {query.capabilities.model_id!r} needs the input 'frames' to encode a goal image")
+    if "frames" not in runner.capabilities.inputs:
+        raise WamprobeError(f"model {runner.capabilities.model_id!r} needs the input 'frames' to encode a goal image")
     latents = held_after_end(outputs["latents"], outputs)[:, :, :, steps]
-    return length(latents - query.goal_latent(latents.shape[-1])[:, None, None, None])
+    return length(latents - runner.goal_latent(latents.shape[-1])[:, None, None, None])
 
 
 def predicted_values(
-    query: Query, outputs: Outputs, *, every_step: bool = False, distance: FrameDistance | None = None
+    runner: ModelRunner, outputs: Outputs, *, every_step: bool = False, distance: FrameDistance | None = None
 ) -> Array:
     """Values `[B, S, K, steps]`: of the whole branch, or with `every_step` of each prefix where the model tells."""
-    values = _values(query, outputs, slice(None) if every_step else slice(-1, None), distance)
+    values = _values(runner, outputs, slice(None) if every_step else slice(-1, None), distance)
     return np.where(outputs[NON_FINITE][..., None], UNUSABLE, values) if NON_FINITE in outputs else values
 
 
-def _values(query: Query, outputs: Outputs, steps: slice, distance: FrameDistance | None) -> Array:
-    task = query.scene.task
-    basis = value_basis(query.capabilities, task)
+def _values(runner: ModelRunner, outputs: Outputs, steps: slice, distance: FrameDistance | None) -> Array:
+    task = runner.situations.task
+    basis = value_basis(runner.capabilities, task)
     if basis == "scores":
         return outputs["scores"][..., None]
     if basis == "goal":
-        return -_goal_distance(query, outputs, steps, distance)
+        return -_goal_distance(runner, outputs, steps, distance)
     if basis == "states" and task.score is not None:
         states = held_after_end(outputs["states"], outputs)[:, :, :, steps]
-        return judge(task.score, states, query.scene.starts.goal).astype(np.float64, copy=False)
+        return judge(task.score, states, runner.situations.starts.goal).astype(np.float64, copy=False)
     return held_after_end(outputs["rewards"].cumsum(axis=-1), outputs)[..., steps]

@@ -1,5 +1,7 @@
 """Planners: each searches for an action sequence by asking a model what candidates are worth."""
 
+from typing import Any
+
 from wamprobe_gym.planners.choosing import FixedCandidates, PolicyProposals
 from wamprobe_gym.planners.protocol import Plan, Planner, PlanningProblem
 from wamprobe_gym.planners.sampling import CEM, MPPI, RandomShooting
@@ -14,3 +16,11 @@ __all__ = [
     "PolicyProposals",
     "RandomShooting",
 ]
+
+BUILT_IN: dict[str, Any] = {
+    "cem": CEM,
+    "mppi": MPPI,
+    "shooting": RandomShooting,
+    "fixed": FixedCandidates,
+    "proposals": PolicyProposals,
+}

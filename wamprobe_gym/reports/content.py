@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from wamprobe_gym.core.run_format import Interval, Latency, RunSummary
-from wamprobe_gym.evaluators.catalog import WITHOUT_FLAGS, in_catalog_order, split_id, title_of
+from wamprobe_gym.core.run_summary import Interval, Latency, RunSummary
+from wamprobe_gym.evaluators.catalog import in_catalog_order, stored_column
 from wamprobe_gym.evaluators.findings import DIVERGES, RULES
+from wamprobe_gym.evaluators.metric import WITHOUT_FLAGS, Column
 
 _TITLES = {
     "open_loop": "World model profile",
@@ -62,13 +63,19 @@ def listed(value: object) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-class Content:
+class ReportContent:
     def __init__(self, summary: RunSummary, latency: Sequence[Latency] = ()) -> None:
         self.summary, self.run, self._latency = summary, summary.run, latency
         self.title = _TITLES[self.run.kind]
         self.models = [model.model_id for model in self.run.models]
         self.intervals = {(entry.model_id, entry.metric): entry for entry in summary.intervals}
-        self.metrics = in_catalog_order(entry.metric for entry in summary.intervals)
+        self.metrics = in_catalog_order(self.column(entry.metric) for entry in summary.intervals)
+
+    def column(self, name: str) -> Column:
+        return stored_column(name, self.summary.columns)
+
+    def title_of(self, name: str) -> str:
+        return self.column(name).label
 
     @property
     def subtitle(self) -> str:
@@ -86,7 +93,7 @@ class Content:
             sentences = []
             for name in dict.fromkeys(entry.finding for entry in own):
                 first, *others = (entry for entry in own if entry.finding == name)
-                suffixes = (split_id(entry.metric)[1] for entry in others)
+                suffixes = (each.group or each.output for each in (self.column(entry.metric) for entry in others))
                 parts = ["the whole state" if part in ("", WITHOUT_FLAGS) else f"the {part}" for part in suffixes]
                 sentences.append((name, first.message + (f" Likewise for {' and '.join(parts)}." if parts else "")))
             verdicts: dict[str, str] = dict(self.summary.verdicts[model.model_id])
@@ -104,9 +111,9 @@ class Content:
         details += [f"n = {entry.contexts:,}"] * (entry.contexts != self.summary.contexts)
         return Cell(figure(entry.estimate), ", ".join(details))
 
-    def _metric_table(self, title: str, metrics: Iterable[str]) -> Table:
+    def _metric_table(self, title: str, metrics: Iterable[Column]) -> Table:
         rows = [
-            [Cell(title_of(metric), metric), Cell(split_id(metric)[0].ideal)]
+            [Cell(self.title_of(metric), metric), Cell(metric.metric.ideal)]
             + [self._cell(self.intervals.get((model, metric))) for model in self.models]
             for metric in metrics
         ]
@@ -115,11 +122,9 @@ class Content:
     def profile(self) -> list[tuple[Table, Table]]:
         """For each question, its main table and that of the state's groups."""
         sections = []
-        for question in dict.fromkeys(split_id(metric)[0].question for metric in self.metrics):
-            own = [metric for metric in self.metrics if split_id(metric)[0].question == question]
-            by_group = [
-                m for m in own if self.run.kind == "open_loop" and split_id(m)[1] not in ("", "frames", "latents")
-            ]
+        for question in dict.fromkeys(metric.metric.question for metric in self.metrics):
+            own = [metric for metric in self.metrics if metric.metric.question == question]
+            by_group = [metric for metric in own if metric.group]
             main = self._metric_table(question, (metric for metric in own if metric not in by_group))
             sections.append((main, self._metric_table("By part of the state", by_group)))
         return sections
@@ -155,7 +160,7 @@ class Content:
         entries = [e for model in self.models for m in self._headlines if (e := self._headline_entry(model, m))]
         notes = {
             "* defined on fewer than half of the contexts; the intervals table has the counts": self._is_sparse,
-            "Flags are left out of these figures.": lambda entry: entry.metric.endswith(WITHOUT_FLAGS),
+            "Flags are left out of these figures.": lambda entry: self.column(entry.metric).group == WITHOUT_FLAGS,
         }
         return "\n".join(note for note, applies in notes.items() if any(map(applies, entries)))
 
@@ -172,43 +177,31 @@ class Content:
 
     def extras(self) -> list[Table]:
         """The tables that only some runs have."""
-        headlines = self._headlines
+        phases = [
+            [Cell(entry.model_id), Cell(str(entry.at)), Cell(f"{entry.contexts:,}")]
+            + [Cell(figure(entry.metrics.get(self.unflagged(entry.model_id, metric)))) for metric in self._headlines]
+            for entry in self.summary.by_phase
+        ]
+        budgets = [
+            [*map(Cell, (entry.model_id, str(entry.candidates), self.title_of(entry.metric))), self._cell(entry)]
+            for entry in self.run.budget_sweep
+        ]
+        correlations = [
+            [
+                Cell(self.title_of(e.metric), e.metric),
+                *map(Cell, (figure(e.spearman), figure(e.p_value), str(e.models))),
+            ]
+            for e in self.run.offline_correlation
+            if e.spearman is not None
+        ]
+        flags = ", flags left out" * any(metric.group == WITHOUT_FLAGS for metric in self.metrics)
         tables = [
-            Table(
-                "By phase" + ", flags left out" * any(metric.endswith(WITHOUT_FLAGS) for metric in self.metrics),
-                ["Model", "Phase", "Contexts", *map(title_of, headlines)],
-                [
-                    [Cell(entry.model_id), Cell(str(entry.at)), Cell(f"{entry.contexts:,}")]
-                    + [Cell(figure(entry.metrics.get(self.unflagged(entry.model_id, metric)))) for metric in headlines]
-                    for entry in self.summary.by_phase
-                ],
-            ),
-            Table(
-                "Planning budget",
-                ["Model", "Candidates", "Metric", "Estimate"],
-                [
-                    [
-                        Cell(entry.model_id),
-                        Cell(str(entry.candidates)),
-                        Cell(title_of(entry.metric)),
-                        self._cell(entry),
-                    ]
-                    for entry in self.run.budget_sweep
-                ],
-            ),
+            Table(f"By phase{flags}", ["Model", "Phase", "Contexts", *map(self.title_of, self._headlines)], phases),
+            Table("Planning budget", ["Model", "Candidates", "Metric", "Estimate"], budgets),
             Table(
                 "Do offline metrics predict closed-loop return?",
                 ["Metric", "Spearman across models", "Permutation p", "Models"],
-                [
-                    [
-                        Cell(title_of(entry.metric), entry.metric),
-                        Cell(figure(entry.spearman)),
-                        Cell(figure(entry.p_value)),
-                        Cell(str(entry.models)),
-                    ]
-                    for entry in self.run.offline_correlation
-                    if entry.spearman is not None
-                ],
+                correlations,
             ),
             latency_table(self._latency),
         ]

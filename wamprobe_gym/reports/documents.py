@@ -6,10 +6,10 @@ from functools import cache
 
 import jinja2
 
-from wamprobe_gym.core.run_format import Latency, RunSummary
-from wamprobe_gym.evaluators.catalog import QUESTIONS, title_of
+from wamprobe_gym.core.run_summary import Latency, RunSummary
+from wamprobe_gym.evaluators.metric import QUESTIONS
 from wamprobe_gym.reports import plots
-from wamprobe_gym.reports.content import Content, figure
+from wamprobe_gym.reports.content import ReportContent, figure
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "~": "&#126;", "$": "&#36;", "@": "&#64;"}
 # An underscore inside a word is plain text already; a colon or a dot matters only where it would make a link.
@@ -36,17 +36,17 @@ def _template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals |= {"plots": plots, "figure": figure, "title_of": title_of, "questions": QUESTIONS}
+    environment.globals |= {"plots": plots, "figure": figure, "questions": QUESTIONS}
     return environment.get_template(name)
 
 
 def markdown_report(summary: RunSummary, latency: Sequence[Latency] = ()) -> str:
-    return _template("report.md.jinja").render(content=Content(summary, latency))
+    return _template("report.md.jinja").render(content=ReportContent(summary, latency))
 
 
 def html_report(summary: RunSummary, latency: Sequence[Latency] = ()) -> str:
-    return _template("report.html.jinja").render(content=Content(summary, latency))
+    return _template("report.html.jinja").render(content=ReportContent(summary, latency))
 
 
 def notebook_html(summary: RunSummary) -> str:
-    return _template("notebook.html.jinja").render(content=Content(summary))
+    return _template("notebook.html.jinja").render(content=ReportContent(summary))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from wamprobe_gym.core.run_format import Example, Panel
-from wamprobe_gym.evaluators.catalog import WITHOUT_FLAGS, title_of
-from wamprobe_gym.reports.content import Content, figure
+from wamprobe_gym.core.run_summary import Example, Panel
+from wamprobe_gym.evaluators.metric import WITHOUT_FLAGS
+from wamprobe_gym.reports.content import ReportContent, figure
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness, then three more.
 PALETTE = (
@@ -114,12 +114,12 @@ def example_plots(example: Example) -> list[Plot]:
     return [_branch_plot(panel) for panel in example.panels]
 
 
-def _colour(content: Content, model_id: str) -> str:
+def _colour(content: ReportContent, model_id: str) -> str:
     return PALETTE[content.models.index(model_id) % len(PALETTE)]
 
 
 def _curves(
-    content: Content, metric: str, x_label: str, series: dict[str, list[Point]], ticks: dict[float, str]
+    content: ReportContent, metric: str, x_label: str, series: dict[str, list[Point]], ticks: dict[float, str]
 ) -> Plot:
     points = [point for curve in series.values() for point in curve]
     axes = _Axes(_span(x for x, _ in points), _span([0.0, *(y for _, y in points)]))
@@ -129,10 +129,10 @@ def _curves(
         for point in curve:
             axes.dot(point, _colour(content, model_id))
     legend = [(model_id, _colour(content, model_id)) for model_id in series]
-    return Plot(title_of(metric), axes.svg(f"{title_of(metric)} against {x_label}"), legend)
+    return Plot(content.title_of(metric), axes.svg(f"{content.title_of(metric)} against {x_label}"), legend)
 
 
-def horizon_plots(content: Content) -> list[Plot]:
+def horizon_plots(content: ReportContent) -> list[Plot]:
     plots = []
     for whole in ("state_fde", "effect_error", "branch_retrieval", "psnr"):
         metric = twin if (twin := f"{whole}_{WITHOUT_FLAGS}") in content.metrics else whole
@@ -146,7 +146,7 @@ def horizon_plots(content: Content) -> list[Plot]:
     return plots
 
 
-def budget_plots(content: Content) -> list[Plot]:
+def budget_plots(content: ReportContent) -> list[Plot]:
     plots = []
     ticks = {math.log2(entry.candidates): str(entry.candidates) for entry in content.run.budget_sweep}
     for metric in ("closed_loop_success", "closed_loop_return", "optimism"):
@@ -159,7 +159,7 @@ def budget_plots(content: Content) -> list[Plot]:
     return plots
 
 
-def control_plots(content: Content) -> list[Plot]:
+def control_plots(content: ReportContent) -> list[Plot]:
     plots = []
     for metric in ("closed_loop_success", "closed_loop_return"):
         entries = [
@@ -177,5 +177,5 @@ def control_plots(content: Content) -> list[Plot]:
             if entry.lower is not None and entry.upper is not None:
                 axes.line([(entry.lower, row), (entry.upper, row)], colour, "true")
             axes.dot((entry.estimate or 0.0, row), colour)
-        plots.append(Plot(title_of(metric), axes.svg(title_of(metric))))
+        plots.append(Plot(content.title_of(metric), axes.svg(content.title_of(metric))))
     return plots

@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Iterator
 
-from wamprobe_gym.core.run_format import RunSummary
-from wamprobe_gym.reports.content import Content, ModelFindings, Table
+from wamprobe_gym.core.run_summary import RunSummary
+from wamprobe_gym.reports.content import ModelFindings, ReportContent, Table
 
 _WIDTH = 100
 
@@ -51,7 +51,7 @@ def _model_lines(model: ModelFindings, spelled_out: int) -> Iterator[str]:
 
 
 def plain_text(summary: RunSummary) -> str:
-    content = Content(summary)
+    content = ReportContent(summary)
     blocks = [f"{content.title} of {content.subtitle}"]
     if content.findings:
         # The baselines' faults are known, so they get one sentence each, or none beside your own models.

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.wrappers.utils import RunningMeanStd
 
+from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.packing import NotPlainData, pack
 
@@ -22,9 +23,6 @@ _FIXTURES = frozenset(
     }
 )
 _UNCHANGING = (gym.Space, FunctionType, BuiltinFunctionType, MethodType, partial, type)
-# Gymnasium's small envs also hold large transition tables and sprites, which never change.
-_GYMNASIUM_FAMILIES = ("gymnasium.envs.classic_control", "gymnasium.envs.toy_text")
-_GYMNASIUM_CONSTANTS = frozenset({"P", "desc", "initial_state_distrib", "_cliff"})
 
 
 def _candidates(layer: Env) -> dict[str, Any]:
@@ -35,17 +33,13 @@ def _candidates(layer: Env) -> dict[str, Any]:
     }
 
 
-def _is_sprite(name: str) -> bool:
-    return name.endswith(("_img", "_imgs", "_images", "_horiz", "_vert"))
-
-
 def save_attributes(layer: Env) -> tuple[dict[str, Any], list[str]]:
     """The layer's plain-data attributes, and the names of those that aren't plain data."""
-    is_gymnasium = any(kind.__module__.startswith(_GYMNASIUM_FAMILIES) for kind in type(layer).__mro__)
+    is_fixed = family_of(layer).is_fixed
     saved: dict[str, Any] = {}
     opaque = []
     for name, value in _candidates(layer).items():
-        if is_gymnasium and (name in _GYMNASIUM_CONSTANTS or _is_sprite(name)):
+        if is_fixed(name):
             continue
         content = vars(value) if isinstance(value, RunningMeanStd) else value
         try:

@@ -3,39 +3,33 @@
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from wamprobe_gym.core.errors import SnapshotError
+from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.snapshots.attributes import load_attributes, save_attributes
 from wamprobe_gym.snapshots.layers import Env, layers_of
-from wamprobe_gym.snapshots.physics import load_physics, save_physics
-from wamprobe_gym.snapshots.replay import Journal
+from wamprobe_gym.snapshots.replay import ReplayJournal
 
 
 def has_hooks(layer: Env) -> bool:
     return hasattr(layer, "snapshot_state") and hasattr(layer, "restore_state")
 
 
-def _is_mujoco(base: Env) -> bool:
-    # By name, because importing the class would need MuJoCo.
-    return any(kind.__module__ == "gymnasium.envs.mujoco.mujoco_env" for kind in type(base).__mro__)
-
-
-def journal_of(env: Env) -> Journal | None:
-    return next((layer for layer in layers_of(env) if isinstance(layer, Journal)), None)
+def journal_of(env: Env) -> ReplayJournal | None:
+    return next((layer for layer in layers_of(env) if isinstance(layer, ReplayJournal)), None)
 
 
 def needs_replay(base: Env) -> bool:
-    return not (has_hooks(base) or _is_mujoco(base)) and bool(save_attributes(base)[1])
+    return not (has_hooks(base) or family_of(base).save) and bool(save_attributes(base)[1])
 
 
 def add_journal(env: Env) -> Env:
     """Slip a journal under the wrappers. Returns the top of the stack, which is new only for a bare env."""
     base, *wrappers = layers_of(env)
     if not wrappers:
-        return Journal(base)
+        return ReplayJournal(base)
     assert isinstance(wrappers[0], gym.Wrapper)
-    wrappers[0].env = Journal(base)
+    wrappers[0].env = ReplayJournal(base)
     return env
 
 
@@ -55,16 +49,15 @@ def reset_restorably(
     return wrapper.env.reset(seed=seed, options=options)
 
 
-def save_base(base: Any, journal: Journal | None) -> dict[str, Any]:
+def save_base(base: Any, journal: ReplayJournal | None) -> dict[str, Any]:
     saved: dict[str, Any] = {"generator": base.np_random, "seed": base.np_random_seed}
     if has_hooks(base):
         return saved | {"hook": base.snapshot_state()}
     if journal is not None:
         return saved | {"replay": journal.snapshot_state()}
     attributes, opaque = save_attributes(base)
-    if _is_mujoco(base):
-        attributes.pop("fullpath", None)
-        return saved | {"attributes": attributes, "physics": save_physics(base.model, base.data)}
+    if save := family_of(base).save:
+        return saved | {"attributes": attributes, "physics": save(base)}
     if opaque:
         raise SnapshotError(
             f"can't copy the state of {type(base).__name__} (its attribute {opaque[0]!r} isn't plain data): wrap "
@@ -74,7 +67,7 @@ def save_base(base: Any, journal: Journal | None) -> dict[str, Any]:
     return saved | {"attributes": attributes}
 
 
-def load_base(base: Any, journal: Journal | None, saved: dict[str, Any]) -> None:
+def load_base(base: Any, journal: ReplayJournal | None, saved: dict[str, Any]) -> None:
     if "hook" in saved:
         base.restore_state(saved["hook"])
     if "replay" in saved:
@@ -84,7 +77,7 @@ def load_base(base: Any, journal: Journal | None, saved: dict[str, Any]) -> None
     if "attributes" in saved:
         load_attributes(base, saved["attributes"])
     if "physics" in saved:
-        load_physics(base.model, base.data, saved["physics"])
+        family_of(base).load(base, saved["physics"])
     # In place, since the env may hold other references to its generator; assigning `np_random` would
     # also lose the seed.
     bits, saved_bits = base.np_random.bit_generator, saved["generator"].bit_generator
@@ -103,7 +96,7 @@ def reseed(env: Env, seed: int) -> None:
         journal.note_reseed()
 
 
-def base_observation(base: Any, journal: Journal | None) -> Any:
+def base_observation(base: Any, journal: ReplayJournal | None) -> Any:
     """The base env's present observation; None where it has no way to tell."""
     if journal is not None:
         return journal.observation
@@ -113,7 +106,4 @@ def base_observation(base: Any, journal: Journal | None) -> Any:
                 return getter()
             except TypeError:
                 return None
-    module = type(base).__module__
-    if module.startswith("gymnasium.envs.classic_control"):
-        return np.array(base.state, dtype=np.float32)
-    return int(base.s) if module.startswith("gymnasium.envs.toy_text") else None
+    return family_of(base).observe(base)

@@ -11,10 +11,10 @@ from gymnasium import wrappers
 
 from wamprobe_gym.core.errors import SnapshotError, require_count
 from wamprobe_gym.snapshots.base import journal_of, reset_restorably
-from wamprobe_gym.snapshots.forking import off_screen, require_unrecorded
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.snapshots.replay import same_but_for_rounding
 from wamprobe_gym.snapshots.stack import load_snapshot, restore, snapshot
+from wamprobe_gym.snapshots.traces import off_screen, require_unrecorded
 
 _OUTCOME = ("observation", "reward", "terminated", "truncated", "info")
 

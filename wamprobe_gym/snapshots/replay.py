@@ -16,7 +16,7 @@ def same_but_for_rounding(first: Any, second: Any) -> bool:
     return bool(np.allclose(first, second, rtol=1e-12, atol=1e-14))
 
 
-class Journal(gym.Wrapper[Any, Any, Any, Any]):
+class ReplayJournal(gym.Wrapper[Any, Any, Any, Any]):
     """Sits directly on the base env and notes what would bring a fresh one to the present."""
 
     _is_transparent = True

@@ -7,17 +7,18 @@ import gymnasium as gym
 from gymnasium import wrappers
 
 from wamprobe_gym.core.errors import SnapshotError
-from wamprobe_gym.core.snapshot import Snapshot
+from wamprobe_gym.envs.families import libraries_of
 from wamprobe_gym.snapshots.attributes import load_attributes, save_attributes
 from wamprobe_gym.snapshots.base import has_hooks, journal_of, load_base, save_base
 from wamprobe_gym.snapshots.layers import Env, describe, layers_of, other_settings, stateful_layers
 from wamprobe_gym.snapshots.observation import present_observation
-from wamprobe_gym.snapshots.replay import Journal
+from wamprobe_gym.snapshots.replay import ReplayJournal
+from wamprobe_gym.snapshots.snapshot import Snapshot, snapshot_bytes
 from wamprobe_gym.storage.packing import NotPlainData, pack, unpack
 
 
 def _saved_layers(env: Env) -> list[Any]:
-    return [layer for layer in stateful_layers(env) if not isinstance(layer, Journal)]
+    return [layer for layer in stateful_layers(env) if not isinstance(layer, ReplayJournal)]
 
 
 def _never_reset(env: Env) -> bool:
@@ -37,7 +38,7 @@ def snapshot(env: Env) -> Snapshot:
     states += [layer.snapshot_state() if has_hooks(layer) else save_attributes(layer)[0] for layer in stack]
     states[0]["settings"] = list(map(other_settings, layers))
     try:
-        return Snapshot(tuple(map(describe, layers)), pack(states))
+        return Snapshot(tuple(map(describe, layers)), pack(states), libraries_of(base))
     except NotPlainData as error:
         raise SnapshotError(f"a snapshot holds only plain data, but the env's state has {error}") from error
 
@@ -50,7 +51,7 @@ def load_snapshot(env: Env, saved: Snapshot) -> None:
     for theirs, ours in zip_longest(saved.layers, map(describe, layers), fillvalue="no further wrapper"):
         if theirs != ours:
             raise SnapshotError(f"the snapshot is of another env: it has {theirs} where this env has {ours}")
-    base_state, *states = unpack(saved._data)
+    base_state, *states = unpack(snapshot_bytes(saved))
     # 0.1.0 stored no such hashes.
     for layer, hashes in zip(layers, base_state.get("settings", ()), strict=False):
         if unequal := sorted(name for name, _ in hashes.items() ^ other_settings(layer).items()):
@@ -81,4 +82,4 @@ def restore(env: Env, snapshot: Snapshot) -> Any:
 
 
 def _moved(env: Env, saved: Snapshot) -> bool:
-    return snapshot(env)._data != saved._data
+    return snapshot(env) != saved

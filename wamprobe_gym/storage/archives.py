@@ -14,8 +14,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wamprobe_gym.storage.atomic import explained
-from wamprobe_gym.storage.errors import StorageError
+from wamprobe_gym.storage.errors import StorageError, explained
 
 MAX_UNPACKED_BYTES = 4 * 2**30
 _DAMAGE = (

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wamprobe_gym.storage.atomic import StrPath, explained, require_writable_folder, staged, write_content
+from wamprobe_gym.storage.atomic import StrPath, require_writable_folder, staged, write_content
+from wamprobe_gym.storage.errors import explained
 from wamprobe_gym.storage.packing import pack, unpack
 
 _MAGIC = b"wamprobe-gym cache 1\n"

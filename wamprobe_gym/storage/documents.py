@@ -1,7 +1,7 @@
 """Versioned, self-checksummed JSON documents, and text files however they were saved."""
 
-import codecs
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Self, TextIO
@@ -10,24 +10,29 @@ import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from wamprobe_gym.storage.archives import sha256
-from wamprobe_gym.storage.atomic import explained
-from wamprobe_gym.storage.errors import StorageError
+from wamprobe_gym.storage.errors import StorageError, explained
 
 MAX_DOCUMENT_BYTES = 256 * 2**20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 MAX_LINE_CHARACTERS = 64 * 2**20
 
 
 def open_text(path: Path) -> TextIO:
-    """Open UTF-8 with or without a byte-order mark, UTF-16 with one, or Windows-1252; any line ending."""
+    """Open UTF-8, UTF-16 or Windows-1252, with any line ending. The first lines decide, so a long file streams."""
+    import charset_normalizer
+
     with explained("read", path):
         with path.open("rb") as file:
-            head = file.read(2**20)
-        encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        try:
-            codecs.getincrementaldecoder(encoding)().decode(head)
-        except UnicodeError:
-            encoding = "cp1252"
-        return path.open(encoding=encoding, errors="replace")
+            # Whole lines, and an even length for UTF-16's sake, so that no character is cut.
+            head = file.read(2**20) + file.readline(2**20)
+        found = charset_normalizer.from_bytes(
+            head + b"\0" * (len(head) % 2), cp_isolation=_ENCODINGS, threshold=math.inf
+        )
+        # By our order, since the likeliest of them takes a short UTF-8 text with accents for Windows-1252.
+        encoding = min(
+            (name for each in found for name in each.could_be_from_charset), key=_ENCODINGS.index, default="utf_8"
+        )
+        return path.open(encoding=encoding.replace("utf_8", "utf_8_sig"), errors="replace")
 
 
 def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
@@ -89,14 +94,14 @@ def first_problem(error: ValidationError) -> str:
     return f"{'.'.join(map(str, problem['loc'])) or 'top level'}: {problem['msg']}"
 
 
-class Part(BaseModel):
+class DocumentPart(BaseModel):
     """A piece of a document."""
 
     # Not deferred: a late build reads its caller's locals, which can crash Python 3.13.0 inside a comprehension.
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
 
-class Document(Part):
+class Document(DocumentPart):
     """A JSON object that names its format and version and carries a checksum of the rest."""
 
     FORMAT: ClassVar[str]

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from wamprobe_gym.storage.atomic import explained, require_writable_file
+from wamprobe_gym.storage.atomic import require_writable_file
 from wamprobe_gym.storage.documents import open_text
-from wamprobe_gym.storage.errors import StorageError
+from wamprobe_gym.storage.errors import StorageError, explained
 
 _HEAD_CHARACTERS = 16 * 2**20
 

@@ -1,1 +1,1 @@
-"""Recording, evaluating and the studies: the only place that joins the other layers."""
+"""A module or folder for each study, beside the options and workers that they share."""

@@ -1,19 +1,21 @@
 """`baselines`: the oracle and the broken models that suit a log or an env."""
 
+import warnings
 from contextlib import closing, suppress
 from typing import Any
 
 from wamprobe_gym.core.errors import MissingDependencyError
 from wamprobe_gym.core.model import WAMAdapter
-from wamprobe_gym.models.baselines import make_baselines
-from wamprobe_gym.studies.environment import Environment
-from wamprobe_gym.studies.sources import names_an_env, recorded_sources
+from wamprobe_gym.envs.registry import entry_for_id
+from wamprobe_gym.models.baselines.lineups import make_baselines
+from wamprobe_gym.studies.env_handle import EnvHandle
+from wamprobe_gym.studies.recording.sources import names_an_env, recorded_sources
 
 
-def environment_baselines(environment: Environment, is_random: bool) -> list[WAMAdapter]:
+def environment_baselines(environment: EnvHandle, is_random: bool) -> list[WAMAdapter]:
     simulator, spec = environment.simulator, environment.env.unwrapped.spec
     arrays = simulator if simulator.vectorised else None
-    return make_baselines(simulator.task, spec.id if spec else None, is_random=is_random, arrays=arrays)
+    return make_baselines(simulator.task, entry_for_id(spec.id if spec else None), is_random=is_random, arrays=arrays)
 
 
 def baselines(log: Any) -> list[WAMAdapter]:
@@ -25,12 +27,15 @@ def baselines(log: Any) -> list[WAMAdapter]:
         log: A `BranchLog`, a log folder or an env id; or an env, which is reset in the process.
     """
     if names_an_env(log):
-        with closing(Environment.of(log)) as environment:
+        with closing(EnvHandle.of(log)) as environment:
             return environment_baselines(environment, environment.verify())
     source = recorded_sources(log)[0]
     first = source.read(source.pieces()[0], None)
     arrays = None
-    if first._starts.snapshots is None:
+    if first.starts.snapshots is None:
         with suppress(MissingDependencyError):
             arrays = source.environment.simulator
-    return make_baselines(source.task, source.origin.env_id, is_random=first.all_states.shape[1] > 1, arrays=arrays)
+    if source.task.visible is not None and arrays is None:
+        warnings.warn("memoryless and wrong-memory need an unmodified planar env, and are left out", stacklevel=2)
+    entry, is_random = entry_for_id(source.origin.env_id), first.all_states.shape[1] > 1
+    return make_baselines(source.task, entry, is_random=is_random, arrays=arrays)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from wamprobe_gym.core.errors import ModelError
-from wamprobe_gym.core.run_format import Skip
+from wamprobe_gym.core.run_summary import Skip
 
 
 class Failures:

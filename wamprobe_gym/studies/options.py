@@ -1,24 +1,29 @@
 """What every study takes, checked before any work starts."""
 
+from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
+from wamprobe_gym.core.model import DEFAULT_SAMPLES
 from wamprobe_gym.core.seeding import require_seed
+from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, require_resamples
 from wamprobe_gym.models.valuation import FrameDistance
+from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.storage.cache import Cache, open_cache
-from wamprobe_gym.studies.jobs import require_executor
-
-DEFAULT_SAMPLES = 8
+from wamprobe_gym.studies.env_handle import EnvHandle
+from wamprobe_gym.studies.workers import require_executor
 
 
 @dataclass(kw_only=True)
 class StudyOptions:
     """The fields are the studies' arguments of the same names."""
 
+    task: TaskSpec | None = None
+    env_kwargs: Mapping[str, Any] | None = None
     seed: int = 0
     samples: int = DEFAULT_SAMPLES
     resamples: int = DEFAULT_RESAMPLES
@@ -37,6 +42,15 @@ class StudyOptions:
         if self.frame_distance is not None and not callable(self.frame_distance):
             raise WamprobeError(f"frame_distance must be a function of two batches of frames: {self.frame_distance!r}")
         self.cache = open_cache(self.cache_dir)
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """Those of a study's `locals()` that are options. An argument that is None takes the default."""
+        names = (each.name for each in fields(cls) if each.init)
+        return cls(**{name: arguments[name] for name in names if arguments.get(name) is not None})
+
+    def environment(self, env: str | Env) -> EnvHandle:
+        return EnvHandle.of(env, self.env_kwargs, self.task)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"executor": None}

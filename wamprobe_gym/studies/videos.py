@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from wamprobe_gym.control.controller import Controller
+from wamprobe_gym.control.episodes import EpisodeLoop, Step
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import is_noop
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
-from wamprobe_gym.core.log import BranchLog, scene_of
-from wamprobe_gym.core.scene import Scene
 from wamprobe_gym.core.simulator import View
+from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.task import judge
+from wamprobe_gym.logs.recording import Recording, situations_of
 from wamprobe_gym.models.checks import capabilities_of
 from wamprobe_gym.models.frames import view_of
-from wamprobe_gym.models.query import Query
+from wamprobe_gym.models.runner import ModelRunner
 from wamprobe_gym.planners import Planner
 from wamprobe_gym.reports.video import (
     BAD,
@@ -35,10 +37,8 @@ from wamprobe_gym.reports.video import (
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath, require_writable_file
 from wamprobe_gym.studies.baselines import environment_baselines
-from wamprobe_gym.studies.environment import Environment
-from wamprobe_gym.studies.episodes import EpisodePlan, Step, play
-from wamprobe_gym.studies.recipe import recipe_for
-from wamprobe_gym.wrappers.controller import Controller
+from wamprobe_gym.studies.env_handle import EnvHandle
+from wamprobe_gym.studies.recording.plan import plan_for
 
 KINDS = ("episode", "branches", "prediction", "planning")
 _CONTEXTS_TO_PICK_FROM = 4
@@ -56,7 +56,7 @@ def _trails(base: Any, path: Array, view: View, width: int, colour: Colour | Non
     return [(points, colour or own, width) for points, own in zip(paths, TRAIL_COLOURS, strict=False)]
 
 
-def _varied_branches(log: BranchLog) -> list[int]:
+def _varied_branches(log: Recording) -> list[int]:
     """The best and the no-op, then whichever ends farthest from those; best first."""
     returns, ends = log.returns[0], log.states[0, :, -1]
     idle = np.flatnonzero(is_noop(log.actions, log.task.noop)[0])[:1].tolist()
@@ -68,42 +68,44 @@ def _varied_branches(log: BranchLog) -> list[int]:
     return sorted(chosen, key=lambda branch: -returns[branch])
 
 
-def _from_present(scene: Scene, futures: Array) -> Array:
-    return np.concatenate([np.broadcast_to(scene.starts.state, (len(futures), 1, futures.shape[-1])), futures], axis=1)
+def _from_present(situations: Situations, futures: Array) -> Array:
+    return np.concatenate(
+        [np.broadcast_to(situations.starts.state, (len(futures), 1, futures.shape[-1])), futures], axis=1
+    )
 
 
-def _predicted_row(model: Any, scene: Scene, actions: Array, view: View) -> tuple[Array, Array | None]:
+def _predicted_row(model: Any, situations: Situations, actions: Array, view: View) -> tuple[Array, Array | None]:
     """Frames `[K, H + 1, ...]` of what the model expects, and its states where it predicts those."""
-    capabilities, seeds = capabilities_of(model), seeding.seeds(seeding.text_keys(scene.ids), 1)
-    outputs = Query(model, scene).predict(actions, seeds)
+    capabilities, seeds = capabilities_of(model), seeding.seeds(seeding.text_keys(situations.ids), 1)
+    outputs = ModelRunner(model, situations).predict(actions, seeds)
     # With a frame skip, each prediction is shown until the next is due.
     shown = np.arange(actions.shape[2] + 1) // capabilities.frame_skip
     if "states" in outputs:
-        paths = _from_present(scene, outputs["states"][0, 0])[:, shown]
-        return scene.draw(paths[None], view)[0], paths
+        paths = _from_present(situations, outputs["states"][0, 0])[:, shown]
+        return situations.draw(paths[None], view)[0], paths
     if "frames" not in outputs:
         raise WamprobeError(
             f"model {capabilities.model_id!r} predicts neither states nor frames, so there is nothing to show"
         )
-    predicted, present = outputs["frames"][0, 0], scene.draw(scene.starts.state, view_of(capabilities))
+    predicted, present = outputs["frames"][0, 0], situations.draw(situations.starts.state, view_of(capabilities))
     frames = np.concatenate([np.broadcast_to(present, predicted[:, :1].shape), predicted], axis=1)[:, shown]
     rows, columns = (np.arange(new) * old // new for new, old in zip(view.size, frames.shape[2:4], strict=True))
     return frames[:, :, rows][:, :, :, columns], None
 
 
-def _branch_frames(environment: Environment, model: Any, seed: int, view: View) -> Iterator[Array]:
-    recipe = recipe_for([model] if model else [], environment, None, _CONTEXTS_TO_PICK_FROM, seed, None)
-    with closing(recipe.environment):
-        log = replace(recipe, watches_noise=False).record(recipe.pieces()[0])
+def _branch_frames(environment: EnvHandle, model: Any, seed: int, view: View) -> Iterator[Array]:
+    plan = plan_for([model] if model else [], environment, None, _CONTEXTS_TO_PICK_FROM, seed, None)
+    with closing(plan.environment):
+        log = replace(plan, watches_noise=False).record(plan.pieces()[0])
         log = log[int(np.ptp(log.returns, axis=1).argmax())]  # where the choice matters most
-        scene, base = scene_of(log, recipe.environment.simulator), recipe.environment.env.unwrapped
+        situations, base = situations_of(log, plan.environment.simulator), plan.environment.env.unwrapped
         branches, idle = _varied_branches(log), is_noop(log.actions, log.task.noop)[0]
-        true = _from_present(scene, log.states[0, branches])
-        rows = [(scene.draw(true[None], view)[0], true)]
+        true = _from_present(situations, log.states[0, branches])
+        rows = [(situations.draw(true[None], view)[0], true)]
         captions = [[f"{'no-op' if idle[k] else f'action {k}'}: return {log.returns[0, k]:.2f}" for k in branches]]
         title = "one state, several actions"
         if model is not None:
-            rows.append(_predicted_row(model, scene, log.actions[:, branches], view))  # type: ignore[arg-type]
+            rows.append(_predicted_row(model, situations, log.actions[:, branches], view))  # type: ignore[arg-type]
             captions.append(["predicted"] * len(branches))
             title = f"the truth above, {model.capabilities.model_id} below"
         for step in range(true.shape[1]):
@@ -119,15 +121,15 @@ def _branch_frames(environment: Environment, model: Any, seed: int, view: View) 
                 ]
                 for (frames, paths), labels in zip(rows, captions, strict=True)
             ]
-            yield compose(f"{log._origin.label.removeprefix('wamprobe/')}: {title} (step {step})", tiles)
+            yield compose(f"{log.origin.label.removeprefix('wamprobe/')}: {title} (step {step})", tiles)
 
 
 def _imagined(base: Any, step: Step, view: View) -> tuple[Trails, Array | None]:
     """The candidates drawn over the scene; or, where the env can't place them, over a plan view beside it."""
-    decisions, task = step.decisions, step.scene.task
+    decisions, task = step.decisions, step.situations.task
     if decisions.states is None:
         return [], None
-    paths = _from_present(step.scene, decisions.states[0])
+    paths = _from_present(step.situations, decisions.states[0])
     others, chosen = paths[:: -(-len(paths) // _SHOWN_CANDIDATES)], paths[decisions.choice[0]]
     if hasattr(base, "_pixel_paths"):
         faint = [trail for path in others for trail in _trails(base, path, view, 2, MUTED)[:1]]
@@ -140,16 +142,16 @@ def _imagined(base: Any, step: Step, view: View) -> tuple[Trails, Array | None]:
 
 
 def _episode_frames(
-    environment: Environment, model: Any, planner: Planner | None, seed: int, view: View, planning: bool
+    environment: EnvHandle, model: Any, planner: Planner | None, seed: int, view: View, planning: bool
 ) -> Iterator[Array]:
     is_random = environment.verify()
     simulator, base = environment.simulator, environment.env.unwrapped
     task = simulator.task
     model = model or (None if planning else task.policy) or environment_baselines(environment, is_random)[0]
     controller = Controller.of(model, task, planner)
-    plan = EpisodePlan(None, seed, simulator.time_limit or 200, task.horizon, is_random)
     starts, solved_for = simulator.reset(np.array([seed]), controller.history), 0
-    for step in play(simulator, controller, starts, np.array([seed]), plan):
+    loop = EpisodeLoop.begin(simulator, controller, starts, np.array([seed]), simulator.time_limit or 200, is_random)
+    for step in loop.play():
         frame = simulator.draw(starts, starts.state, view)[0]
         score = "" if task.score is None else f", score {judge(task.score, starts.state, starts.goal)[0]:.2f}"
         caption = f"step {step.number - 1}{score}{', solved' if solved_for else ''}"
@@ -203,7 +205,7 @@ def render_video(
     forks = kind in ("branches", "prediction")
     side = require_count("size", (300 if forks else 512) if size is None else size, 1080, 64)
     view = View((side, side))
-    with closing(Environment.of(env, env_kwargs)) as environment:
+    with closing(EnvHandle.of(env, env_kwargs)) as environment:
         if forks:
             frames, fps = _branch_frames(environment, model if kind == "prediction" else None, seed, view), 3
         else:

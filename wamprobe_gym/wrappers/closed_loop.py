@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import re
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import numpy as np
 
+from wamprobe_gym.control.controller import Controller, Decisions, proposal_policy
+from wamprobe_gym.control.episodes import EpisodeLoop
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.columns import field_columns
 from wamprobe_gym.core.errors import WamprobeError
-from wamprobe_gym.core.scene import Scene
-from wamprobe_gym.core.simulator import Simulator
+from wamprobe_gym.core.simulator import Transition
+from wamprobe_gym.core.situations import Situations
+from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec
-from wamprobe_gym.envs import simulators
-from wamprobe_gym.envs.description import StateReader, time_limit_of
-from wamprobe_gym.envs.stepping import native_action
 from wamprobe_gym.models.privileged import needs_simulator
-from wamprobe_gym.models.query import uses_frames, warn_of_unrepeatable
+from wamprobe_gym.models.runner import uses_frames, warn_of_unrepeatable
 from wamprobe_gym.planners import Planner
+from wamprobe_gym.simulation.description import StateReader, time_limit_of
+from wamprobe_gym.simulation.forking import borrowed, simulator_for
+from wamprobe_gym.simulation.stepping import native_action
 from wamprobe_gym.snapshots.layers import FILMING, Env, is_transparent, layers_of
-from wamprobe_gym.wrappers.controller import Controller, decision_ids, proposal_policy
 from wamprobe_gym.wrappers.counterfactual import CounterfactualWrapper
 from wamprobe_gym.wrappers.history import HistoryWrapper
 
@@ -122,7 +124,7 @@ class ClosedLoopWrapper(HistoryWrapper):
         self._time_limit = time_limit_of(env)
         self._episode = self._seed = self._unseeded_resets = 0
         self._leftover: Array | None = None
-        self._pending: Decision | None = None
+        self._pending: tuple[Decision, EpisodeLoop, Decisions] | None = None
         self._rechecked = False
 
     def _begin_episode(self, observation: Any) -> None:
@@ -155,43 +157,41 @@ class ClosedLoopWrapper(HistoryWrapper):
         self._require_running("plan")
         if self._truncated:
             raise WamprobeError("the episode is over: reset the env before you plan")
-        if self._pending is not None:
-            return self._pending
-        simulator: Simulator | None = simulators.simulator_for(self._floor.env, self._task) if self._simulates else None
-        ids = decision_ids(np.array([self._seed]), self._elapsed + (self._unseeded_resets << 32))
-        left = None if self._time_limit is None else self._time_limit - self._elapsed
-        with ExitStack() as stack:
-            present = None if simulator is None else stack.enter_context(simulators.borrowed(simulator))
-            scene = Scene(self._starts(present), ids, self._task, self._space, simulator, is_random=present is not None)
-            made = self._controller.decide(scene, left, self._leftover, recheck=not self._rechecked)
-        self._rechecked = True
+        if self._pending is None:
+            self._pending = self._decide()
+        return self._pending[0]
+
+    def _decide(self) -> tuple[Decision, EpisodeLoop, Decisions]:
+        simulator = simulator_for(self._floor.env, self._task) if self._simulates else None
+        with nullcontext() if simulator is None else borrowed(simulator) as present:
+            seeds, starts = np.array([self._seed]), self._starts(present)
+            now = Situations(starts, seeds, self._task, self._space, simulator, is_random=present is not None)
+            progress = self._time_limit, self._elapsed, self._leftover, self._unseeded_resets << 32
+            loop = EpisodeLoop(self._controller, now, seeds, *progress)
+            made, self._rechecked = loop.decide(recheck=not self._rechecked), True
         if made.unrepeatable:
             warn_of_unrepeatable(self._controller.model_id)
         true_returns = None if self._forker is None else self._forker.fork(made.candidates[0], log=False).returns
         predicted = None if made.states is None else made.states[0]
-        self._pending = Decision(
-            self._episode,
-            self._elapsed,
-            made.candidates[0],
-            made.scores[0],
-            int(made.choice[0]),
-            predicted,
-            true_returns,
-        )
-        return self._pending
+        choice = made.candidates[0], made.scores[0], int(made.choice[0])
+        return Decision(self._episode, self._elapsed, *choice, predicted, true_returns), loop, made
 
     def cycle(self) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Plan, and execute the prefix. Returns what the last step did, with the rewards summed."""
-        decision, total, observed = self.plan(), 0.0, []
-        for action in decision.actions[: self._controller.prefix]:
-            observation, reward, terminated, truncated, info = self.step(native_action(self._space, action))
-            total += float(reward)
-            observed.append(self._past[-1][0])
-            if terminated or truncated:
-                break
+        self.plan()
+        assert self._pending is not None
+        (decision, loop, made), outcomes = self._pending, []
+
+        def advance(starts: StateBatch, actions: Array) -> Transition:
+            outcomes.append(self.step(native_action(self._space, actions[0])))
+            reward, terminated, truncated = (np.array([each]) for each in outcomes[-1][1:4])
+            return Transition(self._starts(None), reward, terminated != 0, truncated != 0, np.array([np.nan]))
+
+        observed = [step.transition.starts.state[0] for step in loop.execute(made, advance)]
         self._leftover = decision.actions[None, len(observed) :]
         self.decisions.append(replace(decision, observed_states=np.stack(observed)))
-        return observation, total, terminated, truncated, info
+        observation, _, terminated, truncated, info = outcomes[-1]
+        return observation, sum(float(outcome[1]) for outcome in outcomes), terminated, truncated, info
 
     def to_frame(self) -> pd.DataFrame:
         """One row per executed decision, with the predicted beside the observed state after its prefix."""

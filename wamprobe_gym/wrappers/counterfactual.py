@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, SupportsFloat
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
 from wamprobe_gym.core.actions import checked_actions, default_candidates
-from wamprobe_gym.core.arrays import Array, read_only
+from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, require_count
-from wamprobe_gym.core.log import BranchLog, concatenate_logs, context_ids, new_log, with_draws
-from wamprobe_gym.core.simulator import Probes
-from wamprobe_gym.core.task import TaskSpec
-from wamprobe_gym.envs import simulators
-from wamprobe_gym.snapshots.forking import require_unrecorded
+from wamprobe_gym.core.simulator import ForkPoints
+from wamprobe_gym.core.task import DEFAULT_HISTORY, TaskSpec
+from wamprobe_gym.logs.branch_log import MixedLog, as_branch_log
+from wamprobe_gym.logs.origin import origin_of
+from wamprobe_gym.logs.recording import Recording, concatenate_logs, context_ids, new_log, with_draws
+from wamprobe_gym.simulation.forking import (
+    DEFAULT_DRAWS,
+    LateNoise,
+    borrowed,
+    fork_draws,
+    is_random,
+    require_repeatable,
+    simulator_for,
+)
 from wamprobe_gym.snapshots.layers import Env, layers_of
+from wamprobe_gym.snapshots.traces import require_unrecorded
 from wamprobe_gym.storage.cache import cache_key
 from wamprobe_gym.wrappers.history import HistoryWrapper
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-DEFAULT_HISTORY = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,28 +48,6 @@ class Branches:
     rewards: Array
     terminated: Array
     returns: Array
-
-
-@dataclass(frozen=True)
-class MixedLog:
-    """Forks that don't share one shape: one `BranchLog` for each shape. `evaluate` takes it whole."""
-
-    parts: tuple[BranchLog, ...]
-
-    def __len__(self) -> int:
-        return sum(map(len, self.parts))
-
-    def __getattr__(self, name: str) -> Any:
-        shapes = [part.actions.shape[1:3] for part in vars(self).get("parts", ())]
-        cause = (
-            f"its forks differ in (branches, steps), {shapes}: use log.parts" if shapes else "nothing was forked yet"
-        )
-        raise AttributeError(f"the log has no {name!r}, because {cause}")
-
-    def to_frame(self) -> pd.DataFrame:
-        import pandas as pd
-
-        return pd.concat([part.to_frame() for part in self.parts] or [pd.DataFrame()], ignore_index=True)
 
 
 class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
@@ -101,7 +84,7 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
                 )
         HistoryWrapper.__init__(self, env, task, history)
         self._fork_every = None if fork_every is None else require_count("fork_every", fork_every, 2**31)
-        self._forks: dict[tuple[int, ...], list[BranchLog]] = {}
+        self._forks: dict[tuple[int, ...], list[Recording]] = {}
         self._fork_count = self._episodes_begun = self._episode = 0
         self._draws: int | None = None
 
@@ -114,7 +97,7 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
         """
         for forks in self._forks.values():
             forks[:] = forks if len(forks) == 1 else [concatenate_logs(forks)]
-        parts = tuple(forks[0] for forks in self._forks.values())
+        parts = tuple(as_branch_log(forks[0]) for forks in self._forks.values())
         return parts[0] if len(parts) == 1 else MixedLog(parts)
 
     def _begin_episode(self, observation: Any) -> None:
@@ -147,33 +130,26 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
             actions = default_candidates(self._task, self._space, self._task.horizon)
         actions = checked_actions(actions, self._space, "KH")[None].copy()
         self._require_running("fork")
-        simulator = simulators.simulator_for(self.env, self._task)
-        with simulators.borrowed(simulator) as present:
+        simulator = simulator_for(self.env, self._task)
+        with borrowed(simulator) as present:
             starts = self._starts(present)
             if self._draws is None:
-                simulators.require_repeatable(simulator, starts, actions)
-                self._draws = simulators.DEFAULT_DRAWS if simulators.is_random(simulator, starts) else 1
-            origin = simulators.origin_of(self.env, "forks", None)
-            probes = Probes(starts, actions, np.array(["episode"]), np.array([self._episode]))
-            ids = context_ids(probes, np.array([self._fork_count]), origin)
+                require_repeatable(simulator, starts, actions)
+                self._draws = DEFAULT_DRAWS if is_random(simulator, starts) else 1
+            origin = origin_of(self.env, "forks", None)
+            points = ForkPoints(starts, actions, np.array(["episode"]), np.array([self._episode]))
+            ids = context_ids(points, np.array([self._fork_count]), origin)
             try:
-                futures = simulators.fork(simulator, starts, actions, ids, self._draws if log else 1, watch=log)
-            except simulators.LateNoise:
-                self._draws = simulators.DEFAULT_DRAWS
+                futures = fork_draws(simulator, starts, actions, ids, self._draws if log else 1, watch=log)
+            except LateNoise:
+                self._draws = DEFAULT_DRAWS
                 for forks in self._forks.values():
                     forks[:] = [with_draws(earlier, self._draws) for earlier in forks]
-                futures = simulators.fork(simulator, starts, actions, ids, self._draws, watch=False)
-        fork = new_log(
-            simulator,
-            origin,
-            probes,
-            ids,
-            futures,
-            None if simulator.vectorised and origin.remakeable else self.env,
-        )
+                futures = fork_draws(simulator, starts, actions, ids, self._draws, watch=False)
+        env = None if simulator.vectorised and origin.remakeable else self.env
+        fork = new_log(simulator, origin, points, ids, futures, env)
         if log:
             self._forks.setdefault(actions.shape, []).append(fork)
             self._fork_count += 1
-        return Branches(
-            *(read_only(array[0]) for array in (actions, fork.states, fork.rewards, fork.terminated, fork.returns))
-        )
+        drawn = (fork.all_states, fork.all_rewards, fork.all_terminated, fork.all_returns)
+        return Branches(fork.actions[0], *(array[0, 0] for array in drawn))

@@ -10,13 +10,13 @@ import numpy as np
 from wamprobe_gym.core.actions import checked_actions, neutral_action, require_supported
 from wamprobe_gym.core.arrays import map_nest, stack_nests
 from wamprobe_gym.core.errors import WamprobeError, require_count
-from wamprobe_gym.core.snapshot import Snapshot
-from wamprobe_gym.core.starts import Starts
+from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import MAX_HISTORY, TaskSpec
-from wamprobe_gym.envs.description import StateReader
-from wamprobe_gym.envs.stepping import object_array
+from wamprobe_gym.simulation.description import StateReader
+from wamprobe_gym.simulation.stepping import object_array
 from wamprobe_gym.snapshots.base import reset_restorably
 from wamprobe_gym.snapshots.layers import Env, layers_of
+from wamprobe_gym.snapshots.snapshot import Snapshot
 
 
 class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
@@ -85,10 +85,10 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
                 "call step and restore on the outermost wrapper"
             )
 
-    def _starts(self, snapshot: Snapshot | None) -> Starts:
+    def _starts(self, snapshot: Snapshot | None) -> StateBatch:
         padding = [(*self._past[0][:2], self._padding)] * ((self._past.maxlen or 0) - len(self._past))
         states, observations, actions = zip(*padding, *self._past, strict=True)
-        return Starts(
+        return StateBatch(
             np.stack(states)[None],
             map_nest(lambda history: history[None], stack_nests(observations)),
             np.stack(actions)[None, 1:],

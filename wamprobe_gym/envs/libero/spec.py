@@ -13,6 +13,7 @@ from wamprobe_gym.envs.libero.policy import NoisyExpert
 from wamprobe_gym.envs.libero.skill import Skill
 from wamprobe_gym.envs.libero.suites import reference_candidates, suites_of
 from wamprobe_gym.envs.libero.tasks import LiberoTask
+from wamprobe_gym.envs.registry import LIBERO
 
 _SKILLS: Mapping[str, Callable[[Sequence[str]], Skill]] = {
     "spatial-task0": BowlOntoPlate,
@@ -34,7 +35,9 @@ def skill_of(task: LiberoTask, fields: Sequence[str]) -> Skill | None:
 def completed(layout: TaskSpec, task: LiberoTask) -> TaskSpec:
     skill = skill_of(task, layout.fields)
     suites = suites_of(task, skill)
-    spec = replace(layout, noop=NOOP, horizon=HORIZON, candidates=reference_candidates, costly=True, suites=suites)
+    spec = replace(
+        layout, noop=NOOP, horizon=HORIZON, candidates=reference_candidates, costly=LIBERO.costly, suites=suites
+    )
     # The layout gives each quaternion's fields in a row, and every joint of that group is a hinge.
     orientation = layout.groups.get("orientation", ())
     quaternions = [orientation[first : first + 4] for first in range(0, len(orientation), 4)]

@@ -8,12 +8,13 @@ import numpy as np
 
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array
-from wamprobe_gym.core.simulator import Probes, Simulator, Suite, SuiteRequest
-from wamprobe_gym.core.starts import Starts
+from wamprobe_gym.core.simulator import ForkPoints, Simulator, Suite, SuiteRequest
+from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.envs.libero.controls import CLOSE, OPEN
 from wamprobe_gym.envs.libero.policy import expert_chunk, perturbed
 from wamprobe_gym.envs.libero.skill import Skill
 from wamprobe_gym.envs.libero.tasks import INIT_STATES, LiberoTask
+from wamprobe_gym.envs.registry import LIBERO
 
 _PER_EPISODE = 4
 _LONGEST_EPISODE = 400
@@ -28,14 +29,14 @@ def reference_candidates(horizon: int) -> Array:
     return actions
 
 
-def _reference(seed: int, simulator: Simulator, request: SuiteRequest) -> Probes:
+def _reference(seed: int, simulator: Simulator, request: SuiteRequest) -> ForkPoints:
     count = len(request.indices)
     starts = simulator.reset(np.full(count, seed), request.history, {"init_state": request.indices})
     actions = np.repeat(reference_candidates(request.horizon)[None], count, axis=0)
-    return Probes(starts, actions, np.full(count, "start"), np.array(request.indices))
+    return ForkPoints(starts, actions, np.full(count, "start"), np.array(request.indices))
 
 
-def _unsolved_moments(skill: Skill, simulator: Simulator, request: SuiteRequest, episode: int) -> list[Starts]:
+def _unsolved_moments(skill: Skill, simulator: Simulator, request: SuiteRequest, episode: int) -> list[StateBatch]:
     """Each situation of one noisy expert episode, up to its success."""
     order = np.argsort(seeding.uniform(seeding.derive(np.array([request.seed]), "init states"), INIT_STATES)[0])
     key = seeding.derive(np.array([episode]), "libero episode", request.seed)
@@ -84,9 +85,9 @@ def _candidates(good: Array, key: Array) -> Array:
     return candidates[np.argsort(seeding.uniform(seeding.derive(key, "order"), len(candidates))[0])]
 
 
-def _challenge(skill: Skill, simulator: Simulator, request: SuiteRequest) -> Probes:
+def _challenge(skill: Skill, simulator: Simulator, request: SuiteRequest) -> ForkPoints:
     episodes = np.asarray(request.indices) // _PER_EPISODE
-    rows: dict[int, tuple[Starts, Array, str]] = {}
+    rows: dict[int, tuple[StateBatch, Array, str]] = {}
     for episode in np.unique(episodes).tolist():
         moments = _unsolved_moments(skill, simulator, request, episode)
         phases = np.array([skill.intent(each.state[0], each.goal[0]).phase for each in moments])
@@ -98,7 +99,7 @@ def _challenge(skill: Skill, simulator: Simulator, request: SuiteRequest) -> Pro
             good = expert_chunk(skill, start.state[0], start.goal[0], request.horizon)
             rows[row] = start, _candidates(good, key), phases[step]
     starts, actions, names = zip(*(rows[row] for row in range(len(episodes))), strict=True)
-    return Probes(Starts.concatenate(starts), np.stack(actions), np.array(names), episodes)
+    return ForkPoints(StateBatch.concatenate(starts), np.stack(actions), np.array(names), episodes)
 
 
 def _run_past_success(horizon: int) -> Mapping[str, Any]:
@@ -107,7 +108,11 @@ def _run_past_success(horizon: int) -> Mapping[str, Any]:
 
 def suites_of(task: LiberoTask, skill: Skill | None) -> dict[str, Suite]:
     suite = partial(Suite, env_kwargs=_run_past_success)
-    suites = {"reference": suite(partial(_reference, task.seed), default_contexts=1, max_contexts=INIT_STATES)}
+    suites = {
+        "reference": suite(
+            partial(_reference, task.seed), default_contexts=1, max_contexts=INIT_STATES, is_calibration=True
+        )
+    }
     if skill is not None:
         suites["challenge"] = suite(partial(_challenge, skill), default_contexts=24)
-    return suites
+    return {name: suites[name] for name in LIBERO.suites if name in suites}

@@ -6,7 +6,7 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError
-from wamprobe_gym.envs.planar.world import World
+from wamprobe_gym.envs.planar.rules import Rules
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 import pygame
@@ -54,23 +54,23 @@ class Canvas:
         rectangle.center = self._at(x, y)
         pygame.draw.rect(self._large, COLOURS[colour], rectangle, border_radius=round(corner * self._scale))
 
-    def frame(self, world: World, state: list[float], goal: list[float]) -> Array:
+    def frame(self, rules: Rules, state: list[float], goal: list[float]) -> Array:
         self._large.fill(COLOURS["background"])
-        world.paint(self, state, goal)
+        rules.paint(self, *rules.named_floats(state, goal))
         pygame.transform.smoothscale(self._large, self._small.get_size(), self._small)
         return np.frombuffer(pygame.image.tobytes(self._small, "RGB"), np.uint8).reshape(self._shape)
 
 
-def draw(world: World, states: Array, goal: Array, size: tuple[int, int], cameras: tuple[str, ...] = ()) -> Array:
+def draw(rules: Rules, states: Array, goal: Array, size: tuple[int, int], cameras: tuple[str, ...] = ()) -> Array:
     """Frames `[..., height, width, 3]` of `states[..., D]`, with a `goal[..., G]` that broadcasts."""
     if cameras:
         raise WamprobeError(f"planar tasks have one view and no named cameras, but {list(cameras)} were asked for")
-    canvas = Canvas(world.arena, size)
+    canvas = Canvas(rules.physics.arena, size)
     count = int(np.prod(states.shape[:-1]))
     goals = np.broadcast_to(goal, (*states.shape[:-1], goal.shape[-1])).reshape(count, goal.shape[-1])
     # A predicted state may lie anywhere, and pygame takes only coordinates that fit a C int.
-    nearby = states.reshape(count, -1).clip(-4 * world.arena - 1, 4 * world.arena + 1)
+    nearby = states.reshape(count, -1).clip(-4 * rules.physics.arena - 1, 4 * rules.physics.arena + 1)
     frames = np.empty((count, *size, 3), dtype=np.uint8)
     for index, scene in enumerate(zip(nearby.tolist(), goals.tolist(), strict=True)):
-        frames[index] = canvas.frame(world, *scene)
+        frames[index] = canvas.frame(rules, *scene)
     return frames.reshape(*states.shape[:-1], *size, 3)

@@ -1,4 +1,4 @@
-"""A planar world as a `TaskSpec`, as spaces and as observations: shared by the single and the vector env."""
+"""A planar task as a `TaskSpec`, as spaces and as observations: shared by the single and the vector env."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,75 +11,72 @@ from wamprobe_gym.core.arrays import Array, Nest
 from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
 from wamprobe_gym.core.model import MAX_IMAGE_SIDE
 from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.envs.planar.rules import ARRAYS, Rules, assemble
 from wamprobe_gym.envs.planar.suites import constant_candidates, suites_of
-from wamprobe_gym.envs.planar.world import ARRAYS, World, assemble, columns
+from wamprobe_gym.envs.registry import EnvEntry
 
 RENDER_SIDE = 480
 
 
 @dataclass(frozen=True)
 class _OnArrays:
-    """A world's functions of columns, as the functions of arrays that a `TaskSpec` holds."""
+    """A task's functions of columns, as the functions of arrays that a `TaskSpec` holds."""
 
-    world: World
+    rules: Rules
 
     def score(self, states: Array, goal: Array) -> Array:
-        return np.asarray(self.world.score(ARRAYS, *_split(states, goal)))
+        return np.asarray(self.rules.score(ARRAYS, *self.rules.named(np.asarray(states), np.asarray(goal))))
 
     def success(self, states: Array, goal: Array) -> Array:
-        return np.asarray(self.world.success(ARRAYS, *_split(states, goal)))
+        return np.asarray(self.rules.success(ARRAYS, *self.rules.named(np.asarray(states), np.asarray(goal))))
 
     def guidance(self, states: Array, goal: Array) -> Array:
-        return np.asarray(self.world.guidance(*_split(states, goal)))
+        return np.asarray(self.rules.guidance(*self.rules.named(np.asarray(states), np.asarray(goal))))
 
     def solved(self, states: Array, goal: Array) -> Array:
-        return assemble(self.world.solved(*_split(states, goal)), states.shape[:-1])
+        return assemble(self.rules.solved(*self.rules.named(np.asarray(states), np.asarray(goal))), states.shape[:-1])
 
     def visible(self, states: Array) -> Array:
-        return assemble(self.world.visible(columns(states)), states.shape[:-1]).astype(bool)
+        return assemble(self.rules.visible(self.rules.state_of(states)), states.shape[:-1]).astype(bool)
 
     def candidates(self, horizon: int) -> Array:
-        return constant_candidates(self.world, horizon)
+        return constant_candidates(self.rules, horizon)
 
 
-def _split(states: Array, goal: Array) -> tuple[Any, Any]:
-    return columns(np.asarray(states)), columns(np.asarray(goal))
-
-
-def task_spec_of(world: World) -> TaskSpec:
-    functions = _OnArrays(world)
-    hides_fields = world.visible([0.0] * len(world.fields)) is not None
+def task_spec_of(rules: Rules, entry: EnvEntry | None) -> TaskSpec:
+    functions = _OnArrays(rules)
+    hides_fields = rules.visible(rules.state_of(np.zeros(len(rules.fields)))) is not None
     return TaskSpec(
-        world.fields,
-        groups=world.groups,
-        secondary=world.secondary,
+        rules.fields,
+        groups=rules.groups,
+        secondary=rules.secondary,
         visible=functions.visible if hides_fields else None,
-        noop=np.zeros(world.action_size),
-        horizon=world.horizon,
-        history=world.history,
+        noop=np.zeros(rules.action_size),
+        horizon=rules.horizon,
+        history=rules.history,
         candidates=functions.candidates,
         score=functions.score,
         success=functions.success,
         guidance=functions.guidance,
         solved=functions.solved,
-        instruction=world.instruction,
-        suites=suites_of(world),
+        instruction=rules.instruction,
+        suites=suites_of(rules, entry.suites if entry else ["challenge"]),
     )
 
 
-def action_space_of(world: World) -> spaces.Box:
-    return spaces.Box(-1.0, 1.0, (world.action_size,), np.float32)
+def action_space_of(rules: Rules) -> spaces.Box:
+    return spaces.Box(-1.0, 1.0, (rules.action_size,), np.float32)
 
 
 class Observer:
     """Turns states and goals into observations of one `obs_type`."""
 
-    def __init__(self, world: World, obs_type: str, image_size: int) -> None:
+    def __init__(self, rules: Rules, obs_type: str, image_size: int) -> None:
         require_choice("obs_type", obs_type, ("state", "pixels", "pixels_state"))
         side = require_count("image_size", image_size, MAX_IMAGE_SIDE, 8)
-        self.world, self.obs_type, self.size = world, obs_type, (side, side)
-        goal_bounds = np.repeat([[-world.arena], [world.arena]], world.goal_size, axis=1)
-        low, high = np.concatenate([world.bounds(), goal_bounds], axis=1)
+        self.rules, self.obs_type, self.size = rules, obs_type, (side, side)
+        goal_bounds = np.repeat([[-rules.physics.arena], [rules.physics.arena]], rules.goal_size, axis=1)
+        low, high = np.concatenate([rules.bounds(), goal_bounds], axis=1)
         flat, pixels = spaces.Box(low, high, dtype=np.float64), spaces.Box(0, 255, (side, side, 3), np.uint8)
         choices: dict[str, spaces.Space[Any]] = {
             "state": flat,
@@ -89,19 +86,20 @@ class Observer:
         self.space = choices[obs_type]
 
     def __call__(self, states: Array, goal: Array) -> Nest:
-        flat = assemble(self.world.observe(ARRAYS, columns(states), columns(goal)), states.shape[:-1])
+        flat = assemble(self.rules.observe(ARRAYS, *self.rules.named(states, goal)), states.shape[:-1])
         if self.obs_type == "state":
             return flat
         from wamprobe_gym.envs.planar.canvas import draw
 
-        pixels = draw(self.world, states, goal, self.size)
+        pixels = draw(self.rules, states, goal, self.size)
         return pixels if self.obs_type == "pixels" else {"pixels": pixels, "state": flat}
 
 
-def chosen_starts(world: World, uniform: Array, options: Mapping[str, Any] | None) -> tuple[Array, Array]:
+def chosen_starts(rules: Rules, uniform: Array, options: Mapping[str, Any] | None) -> tuple[Array, Array]:
     """Random states `[N, D]` and goals `[N, G]`, replaced by those that `options` gives."""
-    state, goal = world.random_starts(uniform)
-    limits = {"state": (state, *world.bounds()), "goal": (goal, -world.arena, world.arena)}
+    state, goal = rules.random_starts(uniform)
+    arena = rules.physics.arena
+    limits = {"state": (state, *rules.bounds()), "goal": (goal, -arena, arena)}
     for name, given in (options or {}).items():
         require_choice("reset option", name, limits)
         target, low, high = limits[name]
@@ -113,7 +111,7 @@ def chosen_starts(world: World, uniform: Array, options: Mapping[str, Any] | Non
             raise WamprobeError(f"the {name} must have shape {target.shape[1:]}, not {values.shape}")
         if not ((low <= values) & (values <= high)).all():
             raise WamprobeError(
-                f"the {name} must be finite, with positions within the arena (±{world.arena:g}) and flags from 0 to 1"
+                f"the {name} must be finite, with positions within the arena (±{arena:g}) and flags from 0 to 1"
             )
         target[...] = values
     return state, goal

@@ -1,5 +1,6 @@
 """The `reference` and `challenge` suites of the planar tasks."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -7,9 +8,9 @@ import numpy as np
 
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array
-from wamprobe_gym.core.simulator import Probes, Simulator, Suite, SuiteRequest
-from wamprobe_gym.core.starts import Starts
-from wamprobe_gym.envs.planar.world import ARRAYS, CalibratedWorld, Columns, World, assemble, between, columns
+from wamprobe_gym.core.simulator import ForkPoints, Simulator, Suite, SuiteRequest
+from wamprobe_gym.core.state_batch import StateBatch
+from wamprobe_gym.envs.planar.rules import ARRAYS, CalibratedRules, Columns, Rules, assemble, between, columns
 
 _EPISODE_STEPS = 16
 _EPISODE_NOISE = 0.5
@@ -19,55 +20,54 @@ _RANDOM_CANDIDATES = 3
 _CONTEXTS_PER_OPENING = 3
 
 
-def suites_of(world: World) -> dict[str, Suite]:
-    challenge = {"challenge": Suite(partial(_challenge, world))}
-    if not isinstance(world, CalibratedWorld):
-        return challenge
-    reference = Suite(partial(_reference, world), default_contexts=12, env_kwargs=partial(_wide_enough, world))
-    return {"reference": reference} | challenge
+def suites_of(rules: Any, names: Sequence[str]) -> dict[str, Suite]:
+    """The reference suite needs `CalibratedRules`."""
+    wide = partial(_wide_enough, rules)
+    reference = Suite(partial(_reference, rules), default_contexts=12, env_kwargs=wide, is_calibration=True)
+    return {name: {"reference": reference, "challenge": Suite(partial(_challenge, rules))}[name] for name in names}
 
 
-def constant_candidates(world: World, horizon: int) -> Array:
-    return np.repeat(np.array(world.constant_candidates)[:, None], horizon, axis=1)
+def constant_candidates(rules: Rules, horizon: int) -> Array:
+    return np.repeat(np.array(rules.constant_candidates)[:, None], horizon, axis=1)
 
 
-def _wide_enough(world: CalibratedWorld, horizon: int) -> dict[str, Any]:
-    reach = world.reference_reach(horizon)
-    return {"arena": round(reach + world.speed, 6)} if reach > world.default_arena else {}
+def _wide_enough(rules: CalibratedRules, horizon: int) -> dict[str, Any]:
+    reach = rules.reference_reach(horizon)
+    return {"arena": round(reach + rules.physics.speed, 6)} if reach > rules.default_physics.arena else {}
 
 
-def _reference(world: CalibratedWorld, simulator: Simulator, request: SuiteRequest) -> Probes:
+def _reference(rules: CalibratedRules, simulator: Simulator, request: SuiteRequest) -> ForkPoints:
     keys = seeding.derive(request.indices, "reference", request.seed)
-    candidates = constant_candidates(world, request.horizon)
+    candidates = constant_candidates(rules, request.horizon)
     best = candidates[1 + request.indices % (len(candidates) - 1), 0]
-    layout = world.reference_layout(columns(seeding.uniform(keys, 2)), columns(best), request.horizon)
+    layout = rules.reference_layout(columns(seeding.uniform(keys, 2)), columns(best), request.horizon)
     state, goal = (assemble(part, keys.shape) for part in layout)
     starts = simulator.reset(seeding.seeds(keys, 1)[:, 0], request.history, {"state": state, "goal": goal})
     actions = np.repeat(candidates[None], len(keys), axis=0)
-    return Probes(starts, actions, np.full(len(keys), "start"), request.indices)
+    return ForkPoints(starts, actions, np.full(len(keys), "start"), request.indices)
 
 
-def _expert_rollout(world: World, state: Array, goal: Array, noise: Array) -> tuple[Array, Array]:
+def _expert_rollout(rules: Rules, state: Array, goal: Array, noise: Array) -> tuple[Array, Array]:
     """States `[N, L + 1, D]` and actions `[N, L, A]` of the expert, disturbed by `noise[N, L, 2]`."""
     states, actions = [state], []
     for push in noise.swapaxes(0, 1):
-        action = assemble(world.expert(columns(states[-1]), columns(goal)), state.shape[:1])
+        action = assemble(rules.expert(*rules.named(states[-1], goal)), state.shape[:1])
         action[:, :2] += push
         actions.append(action.clip(-1.0, 1.0))
-        states.append(assemble(world.step(ARRAYS, columns(states[-1]), columns(action)), state.shape[:1]))
+        states.append(assemble(rules.step(ARRAYS, rules.state_of(states[-1]), columns(action)), state.shape[:1]))
     return np.stack(states, axis=1), np.stack(actions, axis=1)
 
 
-def _plan_matters(world: World, state: Columns, goal: Columns) -> Array:
+def _plan_matters(rules: Rules, state: Columns, goal: Columns) -> Array:
     """Whether the expert's plan clearly beats both its mirror image and doing nothing."""
     good = mirrored = idle = state
-    for _ in range(world.horizon):
-        action = world.expert(good, goal)
-        good = world.step(ARRAYS, good, action)
-        mirrored = world.step(ARRAYS, mirrored, [part * sign for part, sign in zip(action, world.mirror, strict=True)])
-        idle = world.step(ARRAYS, idle, [0.0] * world.action_size)
-    best, *others = (world.score(ARRAYS, end, goal) for end in (good, mirrored, idle))
-    return np.asarray(best > np.maximum(*others) + world.speed)
+    for _ in range(rules.horizon):
+        action = rules.expert(good, goal)
+        good = rules.step(ARRAYS, good, action)
+        mirrored = rules.step(ARRAYS, mirrored, [part * sign for part, sign in zip(action, rules.mirror, strict=True)])
+        idle = rules.step(ARRAYS, idle, [0.0] * rules.action_size)
+    best, *others = (rules.score(ARRAYS, end, goal) for end in (good, mirrored, idle))
+    return np.asarray(best > np.maximum(*others) + rules.physics.speed)
 
 
 class _Moment(NamedTuple):
@@ -81,23 +81,23 @@ class _Moment(NamedTuple):
     plan: Array
 
 
-def _moment(world: World, keys: Array, wanted_phase: Array, horizon: int) -> _Moment:
+def _moment(rules: Rules, keys: Array, wanted_phase: Array, horizon: int) -> _Moment:
     rows = np.arange(len(keys))
-    first, goal = world.random_starts(seeding.uniform(seeding.derive(keys, "layout"), world.layout_draws))
+    first, goal = rules.random_starts(seeding.uniform(seeding.derive(keys, "layout"), rules.layout_draws))
     noise = _EPISODE_NOISE * seeding.normal(keys, _EPISODE_STEPS - 1, 2)
     # Half the episodes head for another goal, so that the way on isn't always the way they came.
-    _, elsewhere = world.random_starts(seeding.uniform(seeding.derive(keys, "detour"), world.layout_draws))
+    _, elsewhere = rules.random_starts(seeding.uniform(seeding.derive(keys, "detour"), rules.layout_draws))
     aim = np.where(seeding.uniform(seeding.derive(keys, "aim"), 1) < 0.5, goal, elsewhere)
-    states, actions = _expert_rollout(world, first, aim, noise)
-    now, goals = columns(states), columns(goal[:, None])
-    phases = world.phase(now, goals)
-    fair = (phases >= 0) & ~np.logical_or.accumulate(world.success(ARRAYS, now, goals), axis=1)
+    states, actions = _expert_rollout(rules, first, aim, noise)
+    now, goals = rules.named(states, goal[:, None])
+    phases = rules.phase(now, goals)
+    fair = (phases >= 0) & ~np.logical_or.accumulate(rules.success(ARRAYS, now, goals), axis=1)
     # Where a task hides things, the second state is the first whose history shows a velocity.
-    fair[:, 0] &= world.history == 1
-    at_stake = _plan_matters(world, now, goals)
+    fair[:, 0] &= rules.history == 1
+    at_stake = _plan_matters(rules, now, goals)
     preference = 8.0 * fair + 4.0 * at_stake + 2.0 * (phases == wanted_phase[:, None])
     steps = (preference + seeding.uniform(seeding.derive(keys, "moment"), _EPISODE_STEPS)).argmax(axis=1)
-    _, plan = _expert_rollout(world, states[rows, steps], goal, np.zeros((len(keys), horizon, 2)))
+    _, plan = _expert_rollout(rules, states[rows, steps], goal, np.zeros((len(keys), horizon, 2)))
     return _Moment(first, goal, actions, steps, phases[rows, steps], plan)
 
 
@@ -111,7 +111,7 @@ def _near_misses(plans: Array, keys: Array) -> Array:
     return misses.reshape(len(plans), -1, *plans.shape[2:])
 
 
-def _wandering(world: World, plans: Array, keys: Array) -> Array:
+def _wandering(rules: Rules, plans: Array, keys: Array) -> Array:
     """Random time-varying actions of varied size. Now and then, a gripper opens for one step.
 
     Where the task favours some direction, each swerves about one of the plans, picked blindly. A random heading
@@ -120,7 +120,7 @@ def _wandering(world: World, plans: Array, keys: Array) -> Array:
     rows, horizon = np.arange(len(keys)), plans.shape[2]
     size = between(seeding.uniform(seeding.derive(keys, "size"), _RANDOM_CANDIDATES, 1, 1), 0.15, 0.7)
     swerve = seeding.normal(seeding.derive(keys, "swerve"), _RANDOM_CANDIDATES, horizon, 2)
-    if world.isotropic:
+    if rules.isotropic:
         return np.asarray(size * (swerve + seeding.normal(seeding.derive(keys, "heading"), _RANDOM_CANDIDATES, 1, 2)))
     picked = seeding.uniform(seeding.derive(keys, "lean"), plans.shape[1]).argsort(axis=1)
     actions: Array = plans[rows[:, None], picked[:, :_RANDOM_CANDIDATES]]
@@ -131,7 +131,7 @@ def _wandering(world: World, plans: Array, keys: Array) -> Array:
     return actions
 
 
-def _played(simulator: Simulator, starts: Starts, actions: Array, steps: Array) -> Starts:
+def _played(simulator: Simulator, starts: StateBatch, actions: Array, steps: Array) -> StateBatch:
     """Advance each start by its first `steps[B]` of `actions[B, L, A]`."""
     for step in range(int(steps.max())):
         rows = np.flatnonzero(steps > step)
@@ -139,20 +139,20 @@ def _played(simulator: Simulator, starts: Starts, actions: Array, steps: Array) 
     return starts
 
 
-def _challenge(world: World, simulator: Simulator, request: SuiteRequest) -> Probes:
+def _challenge(rules: Rules, simulator: Simulator, request: SuiteRequest) -> ForkPoints:
     keys = seeding.derive(request.indices, "challenge", request.seed)
-    wanted_phase = request.indices % len(world.phases)
+    wanted_phase = request.indices % len(rules.phases)
     # The decoys are the plan turned by a quarter (where direction matters to the task, the plan for another
     # situation), and the mirror images of both. Each of the four is as likely as the others to be the good
     # one, so the candidates alone don't give it away.
     own, other = (
-        _moment(world, seeding.derive(keys, name), wanted_phase, request.horizon) for name in ("own", "other")
+        _moment(rules, seeding.derive(keys, name), wanted_phase, request.horizon) for name in ("own", "other")
     )
-    decoy = own.plan[..., ::-1] * [-1.0, 1.0] if world.isotropic else other.plan
-    plans = np.stack([own.plan, decoy, own.plan * world.mirror, decoy * world.mirror], axis=1)
+    decoy = own.plan[..., ::-1] * [-1.0, 1.0] if rules.isotropic else other.plan
+    plans = np.stack([own.plan, decoy, own.plan * rules.mirror, decoy * rules.mirror], axis=1)
     # Full speed would mark a plan among its near misses.
     plans[..., :2] *= between(seeding.uniform(seeding.derive(keys, "pace"), 4, 1, 1), 0.92, 1.0)
-    wandering = _wandering(world, plans, keys)
+    wandering = _wandering(rules, plans, keys)
     actions = np.concatenate([np.zeros_like(plans[:, :1]), plans, _near_misses(plans, keys), wandering], axis=1)
     order = seeding.uniform(seeding.derive(keys, "order"), actions.shape[1]).argsort(axis=1)
     actions = np.take_along_axis(actions.clip(-1.0, 1.0), order[..., None, None], axis=1)
@@ -160,4 +160,4 @@ def _challenge(world: World, simulator: Simulator, request: SuiteRequest) -> Pro
     options = {"state": own.first_state, "goal": own.goal}
     starts = simulator.reset(seeding.seeds(keys, 1)[:, 0], request.history, options)
     starts = _played(simulator, starts, own.actions, own.steps)
-    return Probes(starts, actions, np.array(world.phases)[own.phase], request.indices)
+    return ForkPoints(starts, actions, np.array(rules.phases)[own.phase], request.indices)

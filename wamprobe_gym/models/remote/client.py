@@ -12,7 +12,7 @@ from wamprobe_gym.core.arrays import Array, Nest
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import ModelError, require_choice
 from wamprobe_gym.core.model import FUTURE_OUTPUTS, ModelCapabilities, Prediction
-from wamprobe_gym.models import libero_inputs
+from wamprobe_gym.models.adapters import libero_inputs
 from wamprobe_gym.models.remote.channel import Channel, printable
 from wamprobe_gym.models.remote.server import METHOD, PROTOCOL
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import WamprobeError
-from wamprobe_gym.models import libero_inputs
+from wamprobe_gym.models.adapters import libero_inputs
 from wamprobe_gym.models.remote.server import Server, require_key
 
 

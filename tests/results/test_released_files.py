@@ -1,0 +1,72 @@
+"""Every stored fixture opens with the values and findings that it was stored with."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from support import FIXTURES
+
+import wamprobe_gym as wp
+from wamprobe_gym.models import from_predictions
+from wamprobe_gym.results.comparison import Comparison
+
+V1 = FIXTURES / "v1"
+RUNS = sorted(path.parent for path in FIXTURES.glob("v*/*/summary.json"))
+LOGS = sorted(path.parent for path in FIXTURES.glob("v*/*/manifest.json"))
+
+
+def label(path):
+    return f"{path.parent.name}/{path.name}"
+
+
+def records(table):
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def holds(table, stored):
+    """Whether the table has the stored rows. It may have further columns."""
+    return len(table) == len(stored) and all(
+        row.items() >= expected.items() for row, expected in zip(records(table), stored, strict=True)
+    )
+
+
+@pytest.mark.parametrize("folder", RUNS, ids=label)
+def test_a_run_opens_as_it_was_stored(folder, tmp_path):
+    summary = json.loads((folder / "summary.json").read_text())
+    rows = [json.loads(line) for line in (folder / "results.jsonl").read_text().splitlines()]
+    wp.Result.load(folder).save(tmp_path)
+    for result in map(wp.Result.load, (folder, tmp_path)):
+        assert holds(result.findings, summary["findings"])
+        assert holds(result.intervals, summary["intervals"])
+        assert holds(result.skipped, summary["run"]["skipped"])
+        assert holds(result.per_context, [{"context_id": row["context_id"], **row["metrics"]} for row in rows])
+        assert result.fingerprint == summary["fingerprint"]
+
+
+@pytest.mark.filterwarnings("ignore:.*recorded under MuJoCo")
+@pytest.mark.parametrize("folder", LOGS, ids=label)
+def test_a_log_opens_as_it_was_stored(folder):
+    log = wp.BranchLog.load(folder)
+    inputs, truth = (np.load(folder / half / "000000-000.npz") for half in ("inputs", "truth"))
+    found = [log.ids, log.actions, log.context.states, log.context.goal]
+    found += [log.episodes, log.phases, log.all_states, log.all_rewards, log.all_terminated, log.all_returns]
+    stored = [inputs[name] for name in ("ids", "actions", "states", "goal")]
+    stored += [truth[name] for name in ("episodes", "phases", "future_states", "rewards", "terminated", "returns")]
+    assert all(map(np.array_equal, found, stored))
+    manifest = json.loads((folder / "manifest.json").read_text())
+    assert log.fingerprint == manifest["fingerprint"]
+    assert (log.task.score is not None) == manifest["header"]["scored"]
+
+
+def test_a_comparison_opens_as_it_was_stored():
+    assert Comparison.read(V1 / "comparison.json").model_dump() == json.loads((V1 / "comparison.json").read_text())
+
+
+def test_both_forms_of_predictions_give_the_stored_run():
+    stored = json.loads((V1 / "run/summary.json").read_text())["intervals"]
+    assert len(list(csv.DictReader((V1 / "predictions.csv").read_text().splitlines()))) == 40
+    for name in ("predictions.npz", "predictions.csv"):
+        table = wp.evaluate(from_predictions(V1 / name, V1 / "log", "glide"), V1 / "log").table
+        for entry in (entry for entry in stored if entry["estimate"] is not None):
+            assert table.loc["glide", entry["metric"]] == pytest.approx(entry["estimate"], abs=1e-9)

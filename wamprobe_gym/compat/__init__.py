@@ -1,0 +1,1 @@
+"""WAMProbe 0.1's files and adapters."""

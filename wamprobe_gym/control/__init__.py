@@ -1,0 +1,1 @@
+"""The controller, the episode loop and the blind controls."""

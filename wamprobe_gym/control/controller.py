@@ -1,0 +1,178 @@
+"""Score and choose, for a batch of episodes. The wrapper and the closed-loop study both decide through this."""
+
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_gym.control.problem import ModelProblem, policy_chunks
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.actions import neutral_action
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.errors import WamprobeError, require_count
+from wamprobe_gym.core.model import DEFAULT_SAMPLES, ActionPredictorAdapter, ModelCapabilities
+from wamprobe_gym.core.rotations import continuous
+from wamprobe_gym.core.seeding import as_ids
+from wamprobe_gym.core.situations import Situations
+from wamprobe_gym.core.state_batch import history_span
+from wamprobe_gym.core.task import MAX_HORIZON, TaskSpec
+from wamprobe_gym.models.checks import capabilities_of, predicts_futures, require_divisible
+from wamprobe_gym.models.runner import ModelRunner
+from wamprobe_gym.models.valuation import (
+    FrameDistance,
+    missing_basis,
+    value_basis,
+    values_are_returns,
+)
+from wamprobe_gym.planners import CEM, Plan, Planner, PolicyProposals
+
+NO_POLICY = "this task has no policy of its own, so name one to propose chunks, or another planner"
+
+
+class Decisions(NamedTuple):
+    candidates: Array  # [B, K, H, A]
+    scores: Array  # [B, K], without guidance; NaN where no model valued them
+    choice: Array  # [B]
+    diverged: Array  # [B], where some prediction was not finite
+    states: Array | None = None  # [B, K, H / frame skip, D] as predicted
+    model_calls: int = 1
+    seconds: float = 0.0
+    unrepeatable: bool = False
+
+    @classmethod
+    def given(cls, chunks: Array) -> "Decisions":
+        """To execute `chunks[B, 1, H, A]`, which no model valued."""
+        first = np.zeros(len(chunks), dtype=int)
+        return cls(chunks, np.full(chunks.shape[:2], np.nan), first, first > 0)
+
+    def chosen(self, array: Array) -> Array:
+        return np.asarray(array[np.arange(len(array)), self.choice])
+
+
+def _works_in_chunks(task: TaskSpec) -> bool:
+    return task.costly or task.policy is not None
+
+
+def lacks_policy(planner: Planner, task: TaskSpec) -> bool:
+    return isinstance(planner, PolicyProposals) and proposal_policy(planner, task) is None
+
+
+def proposal_policy(planner: Planner, task: TaskSpec) -> ActionPredictorAdapter | None:
+    return (planner.policy or task.policy) if isinstance(planner, PolicyProposals) else None
+
+
+def history_needed(capabilities: ModelCapabilities, task: TaskSpec) -> int:
+    return history_span(capabilities.history or task.history, capabilities.frame_skip)
+
+
+def decision_ids(seeds: Array, step: int) -> Array:
+    return as_ids(seeding.derive(seeds, "decision", step))
+
+
+@dataclass(frozen=True)
+class Controller:
+    """A world model with a planner; or a policy, whose chunk is executed as it comes."""
+
+    model: Any
+    planner: Planner
+    task: TaskSpec
+    horizon: int
+    prefix: int
+    frame_distance: FrameDistance | None = None
+    allow_non_finite: bool = False
+    samples: int = DEFAULT_SAMPLES  # of a stochastic model
+
+    @classmethod
+    def of(
+        cls,
+        model: Any,
+        task: TaskSpec,
+        planner: Planner | None = None,
+        horizon: int | None = None,
+        prefix: int | None = None,
+    ) -> "Controller":
+        capabilities = capabilities_of(model)
+        if planner is None:
+            planner = PolicyProposals() if _works_in_chunks(task) else CEM()
+        if isinstance(planner, type) or not callable(getattr(planner, "plan", None)):
+            raise WamprobeError(f"a planner is an instance with a plan method, such as CEM(), not {planner!r}")
+        if horizon is None:
+            horizon = getattr(planner, "horizon", None) or task.horizon
+        require_count("horizon", horizon, MAX_HORIZON)
+        if prefix is None:
+            prefix = horizon if _works_in_chunks(task) else 1
+        require_count("execute_prefix", prefix, MAX_HORIZON)
+        if predicts_futures(capabilities):
+            if prefix > horizon:
+                raise WamprobeError(f"execute_prefix is {prefix}, which is longer than the horizon {horizon}")
+            if value_basis(capabilities, task) is None:
+                raise WamprobeError(f"model {capabilities.model_id!r} can't plan: {missing_basis(capabilities)}")
+            if lacks_policy(planner, task):
+                raise WamprobeError(f"model {capabilities.model_id!r} has nothing to choose among: {NO_POLICY}")
+            require_divisible(capabilities, horizon)
+        return cls(model, planner, task, horizon, prefix)
+
+    @property
+    def model_id(self) -> str:
+        return str(self.model.capabilities.model_id)
+
+    @property
+    def plans(self) -> bool:
+        return predicts_futures(self.model.capabilities)
+
+    @property
+    def values_are_returns(self) -> bool:
+        return values_are_returns(self.model.capabilities, self.task, self.task.score is not None)
+
+    @property
+    def history(self) -> int:
+        askers = filter(None, (self.model, proposal_policy(self.planner, self.task)))
+        return max(history_needed(capabilities_of(asker), self.task) for asker in askers)
+
+    def decide(
+        self, situations: Situations, steps_left: int | None, leftover: Array | None, *, recheck: bool = False
+    ) -> Decisions:
+        """`leftover[B, L, A]` is the unexecuted rest of the last choice. All randomness comes from the scene's ids."""
+        # The whole batch is asked again, since a controller may keep memory that has a row for each episode.
+        runner = ModelRunner(
+            self.model, situations, allow_non_finite=self.allow_non_finite, recheck=recheck * len(situations)
+        )
+        keys, left, began = seeding.text_keys(situations.ids), steps_left or MAX_HORIZON, time.perf_counter()
+        if self.plans:
+            made = self._planned(runner, keys, left, leftover)
+        else:
+            made = Decisions.given(policy_chunks(runner, keys, 1, min(self.prefix, left)))
+        return made._replace(
+            seconds=time.perf_counter() - began - runner.recheck_seconds, unrepeatable=runner.unrepeatable
+        )
+
+    def _planned(self, runner: ModelRunner, keys: Array, left: int, leftover: Array | None) -> Decisions:
+        situations = runner.situations
+        skip = self.model.capabilities.frame_skip
+        horizon = min(self.horizon, -(-left // skip) * skip)
+        neutral = neutral_action(situations.action_space, self.task.noop)
+        previous = np.full((len(situations), horizon, *neutral.shape), neutral, dtype=float if neutral.ndim else int)
+        if leftover is not None:
+            previous[:, : leftover.shape[1]] = leftover[:, :horizon]
+        resolution = self.task.resolution["returns"] if self.values_are_returns else 0.0
+        problem = ModelProblem(runner, keys, previous, self.frame_distance, resolution, self.samples)
+        plan = self.planner.plan(problem)
+        if not isinstance(plan, Plan):
+            raise WamprobeError(f"a planner returns a Plan, not a {type(plan).__name__}")
+        candidates, scores, outputs = problem.settle(plan.candidates)
+        choice = problem.best(candidates, scores) if plan.choice is None else np.asarray(plan.choice)
+        if (
+            choice.shape != (len(situations),)
+            or choice.dtype.kind not in "iu"
+            or not 0 <= choice.min() <= choice.max() < scores.shape[1]
+        ):
+            raise WamprobeError(f"a Plan's choice must be {len(situations)} indices below {scores.shape[1]}")
+        states = outputs.get("states")
+        if states is not None:
+            states = (
+                states[:, 0]
+                if states.shape[1] == 1
+                else continuous(self.task, states, situations.starts.state).mean(axis=1)
+            )
+        return Decisions(candidates, scores, choice, problem.diverged, states, problem.calls)

@@ -1,0 +1,163 @@
+"""The one episode loop: decide, execute a prefix, and decide again. A batch of episodes runs in lockstep."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from wamprobe_gym.control.controller import Controller, Decisions, decision_ids
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.arrays import Array, length
+from wamprobe_gym.core.rotations import difference
+from wamprobe_gym.core.simulator import Simulator, SuiteRequest, Transition
+from wamprobe_gym.core.situations import Situations
+from wamprobe_gym.core.state_batch import StateBatch
+from wamprobe_gym.core.task import judge, whole_state
+from wamprobe_gym.core.timing import Timing
+from wamprobe_gym.simulation.random_suite import all_suites
+
+
+def episode_seeds(indices: Array, seed: int, purpose: str = "episode") -> Array:
+    return seeding.seeds(seeding.derive(indices, purpose, seed), 1)[:, 0]
+
+
+@dataclass(frozen=True)
+class EpisodePlan:
+    """Which episodes a study plays. Every controller gets these starts and seeds."""
+
+    suite: str | None  # None for the env's own random starts
+    seed: int
+    steps: int
+    horizon: int
+    is_random: bool
+
+    def starts(self, simulator: Simulator, indices: Array, history: int) -> tuple[StateBatch, Array]:
+        seeds = episode_seeds(indices, self.seed)
+        if self.suite is None:
+            return simulator.reset(seeds, history), seeds
+        request = SuiteRequest(indices, self.seed, self.horizon, history)
+        return all_suites(simulator.task)[self.suite].build(simulator, request).starts, seeds
+
+
+class Step(NamedTuple):
+    """One executed step of the episodes that are still running."""
+
+    rows: Array  # which episodes
+    number: int  # from 1
+    situations: Situations  # where the decision was made
+    decisions: Decisions
+    deciding_rows: Array  # positions of `rows` in the scene and the decisions
+    offset: int  # steps since the decision, from 0
+    before: StateBatch
+    actions: Array
+    transition: Transition
+
+
+class Decider(Protocol):
+    @property
+    def prefix(self) -> int: ...
+
+    def decide(
+        self, situations: Situations, steps_left: int | None, leftover: Array | None, *, recheck: bool = False
+    ) -> Decisions: ...
+
+
+@dataclass
+class EpisodeLoop:
+    """`situations` are those of the episodes that still run. Ids, and so all randomness, come from seed and step."""
+
+    controller: Decider
+    situations: Situations
+    seeds: Array
+    steps: int | None
+    taken: int = 0
+    leftover: Array | None = None  # the unexecuted rest of the last choice
+    salt: int = 0  # tells apart episodes that share a seed
+
+    def __post_init__(self) -> None:
+        self._rows = np.arange(len(self.seeds))
+
+    @classmethod
+    def begin(
+        cls, simulator: Simulator, controller: Decider, starts: StateBatch, seeds: Array, steps: int, is_random: bool
+    ) -> "EpisodeLoop":
+        situations = Situations(starts, seeds, simulator.task, simulator.action_space, simulator, is_random=is_random)
+        return cls(controller, situations, seeds, steps)
+
+    def decide(self, *, recheck: bool = False) -> Decisions:
+        self.situations = replace(self.situations, ids=decision_ids(self.seeds[self._rows], self.taken + self.salt))
+        left = None if self.steps is None else self.steps - self.taken
+        return self.controller.decide(self.situations, left, self.leftover, recheck=recheck)
+
+    def execute(self, decisions: Decisions, advance: Callable[[StateBatch, Array], Transition]) -> Iterator[Step]:
+        chosen, running = decisions.chosen(decisions.candidates), np.arange(len(self._rows))
+        decided, starts = self.situations, self.situations.starts
+        for offset in range(min(self.controller.prefix, chosen.shape[1])):
+            transition = advance(starts, actions := chosen[running, offset])
+            self.taken += 1
+            yield Step(self._rows, self.taken, decided, decisions, running, offset, starts, actions, transition)
+            goes_on = ~(transition.terminated | transition.truncated) & (self.taken != self.steps)
+            self._rows, running, starts = self._rows[goes_on], running[goes_on], transition.starts[goes_on]
+            if not len(running):
+                break
+        self.situations, self.leftover = replace(decided, starts=starts), chosen[running, self.controller.prefix :]
+
+    def play(self, *, recheck: bool = False) -> Iterator[Step]:
+        """Every step to the end, in the simulator."""
+        advance = self.situations.require_simulator("playing").advance
+        while len(self._rows):
+            yield from self.execute(self.decide(recheck=recheck and not self.taken), advance)
+
+
+class Outcomes(NamedTuple):
+    totals: dict[str, Array]  # for each episode, what the closed-loop metrics are made of
+    latencies: list[Timing]  # one for each decision
+    unrepeatable: bool
+
+
+def _optimism(step: Step, simulator: Simulator) -> Array:
+    """The predicted minus the true return of the whole chosen sequence, with noise that the episode doesn't share."""
+    situations, decisions = step.situations, step.decisions
+    noise = seeding.seeds(seeding.derive(seeding.text_keys(situations.ids), "check"), 1)[:, 0]
+    futures = simulator.rollout(situations.starts, decisions.chosen(decisions.candidates)[:, None], noise=noise)
+    return np.asarray(
+        decisions.chosen(decisions.scores) - futures.returns(situations.task, situations.starts.goal)[:, 0]
+    )
+
+
+def run_episodes(
+    simulator: Simulator, controller: Controller, starts: StateBatch, seeds: Array, plan: EpisodePlan, *, recheck: bool
+) -> Outcomes:
+    task, skip = simulator.task, controller.model.capabilities.frame_skip
+    fields, judged = (
+        list(whole_state(task, flags=False) or whole_state(task)),
+        controller.plans and controller.values_are_returns,
+    )
+    names = ("returns", "success", "calls", "decisions", "optimism", "error", "motion", "diverged")
+    totals = {name: np.zeros(len(starts)) for name in names} | {"first_success": np.full(len(starts), np.nan)}
+    latencies, unrepeatable = [], False
+    for step in EpisodeLoop.begin(simulator, controller, starts, seeds, plan.steps, plan.is_random).play(
+        recheck=recheck
+    ):
+        rows, made, (now, rewards, _, _, success) = step.rows, step.decisions, step.transition
+        if step.offset == 0:
+            latencies.append(Timing(made.seconds, len(rows)))
+            unrepeatable |= made.unrepeatable
+            totals["diverged"][rows[made.diverged]] = 1
+            totals["calls"][rows] += made.model_calls
+            totals["decisions"][rows] += 1
+            totals["optimism"][rows] += _optimism(step, simulator) if judged else 0.0
+        totals["returns"][rows] = (
+            totals["returns"][rows] + rewards if task.score is None else judge(task.score, now.state, now.goal)
+        )
+        totals["success"][rows] = success
+        totals["first_success"][rows] = np.fmin(
+            totals["first_success"][rows], np.where(success == 1, step.number, np.nan)
+        )
+        if made.states is not None and (step.offset + 1) % skip == 0:
+            predicted = made.chosen(made.states[:, :, step.offset // skip])[step.deciding_rows]
+            totals["error"][rows] += length(difference(task, predicted, now.state)[:, fields])
+            began = step.situations.starts.state[step.deciding_rows]
+            totals["motion"][rows] += length(difference(task, now.state, began)[:, fields])
+    return Outcomes(totals, latencies, unrepeatable)

@@ -1,0 +1,117 @@
+"""What a planner works on: one model, asked about one scene."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.actions import branch_keys, checked_actions, clipped, is_noop, is_within
+from wamprobe_gym.core.arrays import Array, seal, sealed_copy
+from wamprobe_gym.core.choice import favourites
+from wamprobe_gym.core.context import Context
+from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.model import ActionPredictorAdapter
+from wamprobe_gym.core.task import judge
+from wamprobe_gym.models.checks import NON_FINITE, capabilities_of
+from wamprobe_gym.models.runner import ModelRunner, Outputs
+from wamprobe_gym.models.valuation import (
+    FrameDistance,
+    predicted_values,
+    value_basis,
+)
+
+
+def policy_chunks(runner: ModelRunner, keys: Array, count: int, steps: int) -> Array:
+    chunks = np.stack([runner.act(seeds) for seeds in seeding.seeds(seeding.derive(keys, "proposal"), count).T], axis=1)
+    if chunks.shape[2] < steps:
+        raise WamprobeError(
+            f"policy {runner.capabilities.model_id!r} gives chunks of {chunks.shape[2]} steps, but {steps} are needed: "
+            "lower the horizon or the executed prefix"
+        )
+    return clipped(chunks[:, :, :steps], runner.situations.action_space)
+
+
+class ModelProblem:
+    """A `PlanningProblem` over one model and one scene. Values within `resolution` tie."""
+
+    def __init__(
+        self,
+        runner: ModelRunner,
+        keys: Array,
+        previous: Array,
+        distance: FrameDistance | None,
+        resolution: float,
+        samples: int,
+    ) -> None:
+        self._runner, situations = runner, runner.situations
+        self.task, self.action_space = situations.task, situations.action_space
+        self.horizon, self.previous = previous.shape[1], previous
+        self.seeds = seeding.seeds(seeding.derive(keys, "planner"), 1)[:, 0]
+        self._situations, self._keys, self._distance, self._resolution = situations, keys, distance, resolution
+        samples = samples if self._runner.capabilities.stochastic else 1
+        self._model_seeds = seeding.seeds(seeding.derive(keys, "model"), samples)
+        self.calls, self.diverged = 0, np.zeros(len(situations), dtype=bool)
+        self._last: tuple[weakref.ref[Array], Array, Outputs] | None = None
+        self._our_copy: Array | None = None
+
+    @property
+    def context(self) -> Context:
+        return self._runner.context[:]
+
+    def _checked(self, candidates: Any) -> Array:
+        space = self.action_space
+        usual = (
+            isinstance(candidates, np.ndarray) and candidates.shape[3:] == space.shape and is_within(candidates, space)
+        )
+        actions = (
+            sealed_copy(candidates) if usual else seal(clipped(checked_actions(candidates, space, "BKH").copy(), space))
+        )
+        if (len(actions), actions.shape[2]) != (len(self.seeds), self.horizon):
+            raise WamprobeError(
+                f"the planner's candidates have shape {list(actions.shape)}; expected [{len(self.seeds)}, K, "
+                f"{self.horizon}, ...] for {len(self.seeds)} episodes and the horizon {self.horizon}"
+            )
+        return actions
+
+    def _evaluate(self, actions: Array) -> tuple[Array, Outputs]:
+        outputs = self._runner.predict(actions, self._model_seeds)
+        values = predicted_values(self._runner, outputs, distance=self._distance)[..., -1]
+        values = values[:, 0] if values.shape[1] == 1 else values.mean(axis=1)
+        if NON_FINITE in outputs:
+            self.diverged |= outputs[NON_FINITE].any(axis=(1, 2))
+        self.calls += self._model_seeds.shape[1]
+        # Weakly, so that a planner's next round can reuse this one's memory.
+        self._last = weakref.ref(actions), values, outputs
+        return values, outputs
+
+    def settle(self, candidates: Any) -> tuple[Array, Array, Outputs]:
+        """A plan's candidates, checked, with the model's answer. It isn't asked again about its last round."""
+        scored = None if self._last is None else self._last[0]()
+        actions = scored if scored is not None and scored is candidates else self._checked(candidates)
+        if self._last is not None and scored is not None and (scored is actions or np.array_equal(scored, actions)):
+            return actions, *self._last[1:]
+        return actions, *self._evaluate(actions)
+
+    def score(self, candidates: Array, *, guided: bool = False) -> Array:
+        actions = self._checked(candidates)
+        # Nobody else holds a copy made here, and `settle` needs it to outlive the weak reference.
+        self._our_copy = None if actions is candidates else actions
+        values, outputs = self._evaluate(actions)
+        if not guided or self.task.guidance is None or value_basis(self._runner.capabilities, self.task) != "states":
+            return values.copy()
+        return np.asarray(
+            values + judge(self.task.guidance, outputs["states"], self._situations.starts.goal).mean(axis=(1, 3))
+        )
+
+    def best(self, candidates: Array, scores: Array) -> Array:
+        tied = favourites(scores, self._resolution, is_noop(candidates, self.task.noop))
+        rows, branches = np.nonzero(tied)
+        # Drawing by content keeps the order of the candidates from mattering.
+        lots = np.full(tied.shape, -1.0)
+        lots[tied] = seeding.uniform(self._keys[rows] + branch_keys(candidates[rows, branches][None])[0], 1)[:, 0]
+        return np.asarray(lots.argmax(axis=1))
+
+    def propose(self, policy: ActionPredictorAdapter, count: int) -> Array:
+        capabilities_of(policy)
+        return policy_chunks(ModelRunner(policy, self._situations), self._keys, count, self.horizon)

@@ -1,0 +1,156 @@
+"""What a run says. `results` stores these records, and `reports` shows them."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from wamprobe_gym.storage.documents import Document, DocumentPart
+
+RunKind = Literal["open_loop", "closed_loop", "action_chunks"]
+Number = float | None
+
+
+class ModelEntry(DocumentPart):
+    model_id: str
+    baseline: bool = False
+    judged_on: str = "states"  # the output behind its unsuffixed metrics
+    ranked_by_goal_image: bool = False
+    revision: str | None = None
+    stochastic: bool = False
+    unrepeatable: bool = False  # declared deterministic, but it answered one query in two ways
+
+
+class ColumnEntry(DocumentPart):
+    """What a metric's variant is restricted to. Its id alone can't say, since a group may have any name."""
+
+    metric: str
+    group: str = ""
+    output: str = ""
+    prefix: int = 0
+
+
+class Skip(DocumentPart):
+    model_id: str
+    metric: str
+    reason: str
+
+
+class Interval(DocumentPart):
+    model_id: str
+    metric: str
+    estimate: Number
+    lower: Number
+    upper: Number
+    contexts: int
+
+
+class BudgetInterval(Interval):
+    candidates: int
+
+
+class Correlation(DocumentPart):
+    metric: str
+    spearman: Number
+    p_value: Number
+    models: int
+
+
+class Slice(DocumentPart):
+    """A model's metrics within one phase, or at one step of the horizon."""
+
+    model_id: str
+    at: int | str
+    contexts: int
+    metrics: dict[str, Number]
+
+
+class FindingEntry(DocumentPart):
+    model_id: str
+    finding: str
+    metric: str
+    message: str
+
+
+class Panel(DocumentPart):
+    """Branches in two dimensions: each path is a list of [x, y], from the start."""
+
+    title: str
+    axes: tuple[str, str]
+    true: list[list[tuple[float, float]]]
+    predicted: list[list[tuple[float, float]]]
+
+
+class Example(DocumentPart):
+    model_id: str
+    kind: Literal["worst", "typical"]
+    context_id: str
+    metric: str
+    value: float
+    panels: list[Panel] = Field(default_factory=list)
+    filmstrip_png: str | None = Field(default=None, pattern=r"^[A-Za-z0-9+/=]*$")
+
+
+class Latency(DocumentPart):
+    model_id: str
+    calls: int
+    mean_batch_size: Number
+    mean_seconds: Number
+    median_seconds: Number
+    p95_seconds: Number
+    peak_memory_bytes: int | None = None
+
+
+class LatencyDocument(Document):
+    """`latency.json`: seconds per call, for its whole batch. It varies between runs, so it stands apart."""
+
+    FORMAT: ClassVar[str] = "wamprobe-gym/latency"
+
+    results_sha256: str
+    models: list[Latency]
+
+
+class RunRecord(DocumentPart):
+    """What a run holds that can't be worked out again from its rows."""
+
+    kind: RunKind
+    settings: dict[str, Any]
+    libraries: dict[str, str]
+    models: list[ModelEntry]
+    position_groups: list[str] = Field(default_factory=list)
+    skipped: list[Skip] = Field(default_factory=list)
+    by_step: list[Slice] = Field(default_factory=list)
+    examples: list[Example] = Field(default_factory=list)
+    budget_sweep: list[BudgetInterval] = Field(default_factory=list)
+    offline_correlation: list[Correlation] = Field(default_factory=list)
+    resamples: int
+    bootstrap_seed: int
+
+
+class RunSummary(Document):
+    """`summary.json` of a run."""
+
+    FORMAT: ClassVar[str] = "wamprobe-gym/run"
+    VERSION: ClassVar[int] = 2
+
+    contexts: int
+    fingerprint: str | None  # null where the run came from WAMProbe 0.1
+    results_sha256: str
+    findings: list[FindingEntry]
+    verdicts: dict[str, dict[str, Literal["fails", "inconclusive", "no fault found", "partly tested", "not tested"]]]
+    notes: list[str]
+    intervals: list[Interval]
+    by_phase: list[Slice]
+    columns: dict[str, ColumnEntry] = Field(default_factory=dict)  # absent in version 1
+    run: RunRecord
+
+
+class ResultRow(DocumentPart):
+    """One line of `results.jsonl`."""
+
+    model_id: str
+    context_id: str
+    episode: str
+    phase: str
+    content: str  # a hash of the context's content
+    metrics: dict[str, Number]
+    pooled: dict[str, list[float]]  # the terms that each pooled metric sums over contexts

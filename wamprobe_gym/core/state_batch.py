@@ -1,0 +1,109 @@
+"""Batches of true situations, from which episodes go on and branches fork."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array, Nest, Rows, concatenate_nests, map_nest
+from wamprobe_gym.core.context import Context
+from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.task import TaskSpec, conceal
+
+
+@dataclass(frozen=True, eq=False)
+class StateBatch:
+    """The whole truth about B situations. Models get only the `Context` made from it."""
+
+    states: Array  # [B, T, D], oldest first, hidden fields included
+    observations: Nest  # [B, T, ...]
+    actions: Array  # [B, T - 1, A]
+    goal: Array  # [B, G]
+    elapsed: Array  # [B]
+    snapshots: Array | None  # [B] Snapshot objects; None where the state and goal decide the future
+
+    @classmethod
+    def begin(
+        cls,
+        state: Array,
+        observation: Nest,
+        goal: Array,
+        snapshots: Array | None,
+        *,
+        history: int,
+        padding: Array,
+    ) -> StateBatch:
+        """Situations with no past: the history repeats the present, and its actions are `padding`."""
+
+        def repeated(present: Array) -> Array:
+            return np.repeat(present[:, None], history, axis=1)
+
+        actions = np.broadcast_to(padding, (len(state), history - 1, *padding.shape))
+        elapsed = np.zeros(len(state), dtype=np.int64)
+        return cls(repeated(state), map_nest(repeated, observation), actions, goal, elapsed, snapshots)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[StateBatch]) -> StateBatch:
+        return cls(**concatenate_nests([vars(part) for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def __getitem__(self, rows: Rows) -> StateBatch:
+        return StateBatch(**map_nest(lambda array: array[rows], vars(self)))
+
+    @property
+    def state(self) -> Array:
+        return self.states[:, -1]
+
+    def after(self, action: Array, state: Array, observation: Nest, snapshots: Array | None) -> StateBatch:
+        """These situations one step later."""
+
+        def pushed(history: Array, newest: Array) -> Array:
+            return np.concatenate([history, newest[:, None]], axis=1)[:, 1:]
+
+        return replace(
+            self,
+            states=pushed(self.states, state),
+            observations=map_nest(pushed, self.observations, observation),
+            actions=pushed(self.actions, action),
+            elapsed=self.elapsed + 1,
+            snapshots=snapshots,
+        )
+
+    def with_rows(self, rows: Array, others: StateBatch) -> StateBatch:
+        """A copy in which `rows` are replaced by `others`."""
+        source = np.arange(len(self))
+        source[rows] = len(self) + np.arange(len(others))
+        return StateBatch.concatenate([self, others])[source]
+
+    def window(self, entries: int, skip: int = 1) -> Array:
+        """The history positions of the newest `entries`, `skip` steps apart; padding clamps to 0."""
+        held, span = self.states.shape[1], history_span(entries, skip)
+        if span > held and (self.elapsed >= held).any():
+            raise WamprobeError(
+                f"{span} steps of history are needed, but the log holds {held}: record with history={span}"
+            )
+        return np.maximum(np.arange(held - span, held, skip), 0)
+
+    def context(self, task: TaskSpec, ids: Array, padding: Array, entries: int, skip: int = 1) -> Context:
+        window = self.window(entries, skip)
+        steps = history_span(entries, skip) - 1
+        missing = np.broadcast_to(padding, (len(self), max(steps - self.actions.shape[1], 0), *padding.shape))
+        actions = np.concatenate([missing, self.actions], axis=1)
+        return Context(
+            ids=ids,
+            states=conceal(task, self.states[:, window]),
+            observations=map_nest(lambda history: history[:, window], self.observations),
+            actions=actions[:, actions.shape[1] - steps :],
+            elapsed=self.elapsed,
+            goal=self.goal,
+            instruction=np.full(len(self), task.instruction),
+        )
+
+
+def history_span(entries: int, skip: int) -> int:
+    """How many consecutive states cover `entries` that are `skip` steps apart."""
+    return (entries - 1) * skip + 1

@@ -1,0 +1,1 @@
+"""Branch logs, with their formats and data sets."""

@@ -1,0 +1,261 @@
+"""The branch log on disk: a manifest, and shards that keep the model's inputs apart from the truth."""
+
+import pickle
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field
+
+from wamprobe_gym.core.actions import ActionSpace, action_shape
+from wamprobe_gym.core.arrays import Array, Nest, leaves
+from wamprobe_gym.core.errors import StorageError, WamprobeError
+from wamprobe_gym.core.simulator import MAX_CONTEXTS, View
+from wamprobe_gym.core.state_batch import StateBatch
+from wamprobe_gym.core.task import TaskSpec, conceal
+from wamprobe_gym.logs.origin import Origin, completed_task
+from wamprobe_gym.logs.recording import Recording
+from wamprobe_gym.snapshots.snapshot import Snapshot, snapshot_bytes
+from wamprobe_gym.storage.documents import Document, DocumentPart
+
+MANIFEST = "manifest.json"
+FRAME_ARRAYS = ("frames", "goal_image", "future_frames")
+FUNCTIONS = ("visible", "score", "success", "solved", "guidance", "candidates", "policy", "suites")
+"""The parts of a `TaskSpec` that are code, which a file can't hold."""
+
+
+class TaskDescription(DocumentPart):
+    """The data of a `TaskSpec`."""
+
+    fields: list[str]
+    groups: dict[str, list[int]]
+    secondary: list[str]
+    resolution: dict[str, float]
+    noop: list[float] | int | None
+    horizon: int
+    history: int
+    instruction: str
+    # Null in version 1.
+    angles: list[int] | None = None
+    quaternions: list[list[int]] | None = None
+    costly: bool | None = None
+
+    @classmethod
+    def of(cls, task: TaskSpec) -> "TaskDescription":
+        values = {name: getattr(task, name) for name in cls.model_fields}
+        return cls.model_validate(values | {"noop": None if task.noop is None else task.noop.tolist()})
+
+    def task(self) -> TaskSpec:
+        return TaskSpec(**self.model_dump(exclude_none=True))
+
+
+def _is_same_code(first: Any, second: Any) -> bool:
+    """Whether two functions are one, bound to equal objects. Pickling is only the means to compare those."""
+    if type(first) is not type(second) or getattr(first, "__func__", None) is not getattr(second, "__func__", None):
+        return False
+    try:
+        return pickle.dumps(first) == pickle.dumps(second)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+
+
+class SpaceDescription(DocumentPart):
+    """A Box's bounds, null where there is none, or a Discrete space's first and last action."""
+
+    discrete: bool
+    low: list[float | None] = Field(min_length=1)
+    high: list[float | None] = Field(min_length=1)
+
+    @classmethod
+    def of(cls, space: ActionSpace) -> "SpaceDescription":
+        if isinstance(space, spaces.Discrete):
+            return cls(discrete=True, low=[int(space.start)], high=[int(space.start + space.n - 1)])
+        low, high = ([v if np.isfinite(v) else None for v in side.tolist()] for side in (space.low, space.high))
+        return cls(discrete=False, low=low, high=high)
+
+    def space(self) -> ActionSpace:
+        low = np.array([-np.inf if value is None else value for value in self.low])
+        high = np.array([np.inf if value is None else value for value in self.high])
+        if self.discrete:
+            return spaces.Discrete(int(high[0] - low[0]) + 1, start=int(low[0]))
+        return spaces.Box(low, high, dtype=np.float64)
+
+
+class LogHeader(DocumentPart):
+    """What all shards of a log share."""
+
+    origin: Origin
+    task: TaskDescription
+    own_task: bool = False  # version 1 only: every function is the env's
+    own_functions: list[str] = Field(default_factory=list)  # these are the env's, and are looked up by its id
+    other_functions: list[str] = Field(default_factory=list)  # these were the user's, and can't be stored
+    scored: bool
+    hides_fields: bool
+    action_space: SpaceDescription
+    observation_layout: Any  # array names, nested as the observation is; a list stands for a tuple
+
+    @classmethod
+    def of(cls, log: Recording) -> "LogHeader":
+        description = TaskDescription.of(log.task)
+        present, own = [name for name in FUNCTIONS if getattr(log.task, name)], []
+        with suppress(WamprobeError):
+            envs = completed_task(description.task(), log.origin)
+            own = [name for name in present if _is_same_code(getattr(log.task, name), getattr(envs, name))]
+        return cls(
+            origin=log.origin,
+            task=description,
+            own_functions=own,
+            other_functions=[name for name in present if name not in own],
+            scored=log.scored,
+            hides_fields=log.task.visible is not None,
+            action_space=SpaceDescription.of(log.action_space),
+            observation_layout=_layout(log.starts.observations, "observations"),
+        )
+
+    def task_spec(self) -> TaskSpec:
+        """What the log was judged by stays as it was recorded; only the functions come from today's code."""
+        stored, wanted = self.task.task(), self.own_functions
+        if self.own_task:
+            absent = {"visible": not self.hides_fields, "score": not self.scored}
+            wanted = [name for name in (*FUNCTIONS, "angles", "quaternions", "costly") if not absent.get(name)]
+        if not wanted:
+            return stored
+        envs = completed_task(stored, self.origin)
+        return replace(stored, **{name: getattr(envs, name) for name in vars(stored) if name in wanted})
+
+
+class StoredFile(DocumentPart):
+    path: str
+    bytes: int
+    sha256: str
+
+
+class Shard(DocumentPart):
+    contexts: int = Field(ge=1, le=MAX_CONTEXTS)
+    inputs: StoredFile
+    truth: StoredFile
+
+
+class StoredView(DocumentPart):
+    image_size: tuple[int, int]
+    cameras: list[str]
+
+    def view(self) -> View:
+        return View(self.image_size, tuple(self.cameras))
+
+
+class LogManifest(Document):
+    """`manifest.json` of a branch log."""
+
+    FORMAT: ClassVar[str] = "wamprobe-gym/branch-log"
+    VERSION: ClassVar[int] = 2
+
+    header: LogHeader
+    fingerprint: str
+    frames: StoredView | None
+    shards: list[Shard] = Field(min_length=1)
+
+
+def _layout(nest: Nest, name: str) -> Any:
+    if isinstance(nest, Mapping):
+        return {str(key): _layout(part, f"{name}.{key}") for key, part in nest.items()}
+    return [_layout(part, f"{name}.{index}") for index, part in enumerate(nest)] if isinstance(nest, tuple) else name
+
+
+def _filled(layout: Any, arrays: Mapping[str, Array]) -> Nest:
+    if isinstance(layout, dict):
+        return {key: _filled(part, arrays) for key, part in layout.items()}
+    return tuple(_filled(part, arrays) for part in layout) if isinstance(layout, list) else arrays[layout]
+
+
+def shard_arrays(log: Recording) -> tuple[dict[str, Array], dict[str, Array]]:
+    """What a model may see, and the rest."""
+    starts = log.starts
+    inputs = {
+        "ids": log.ids,
+        "states": conceal(log.task, starts.states),
+        **{".".join(("observations", *path)): array for path, array in leaves(starts.observations)},
+        "past_actions": starts.actions,
+        "elapsed": starts.elapsed,
+        "goal": starts.goal,
+        "instruction": np.full(len(log), log.task.instruction),
+        "actions": log.actions,
+    }
+    truth = {
+        "phases": log.phases,
+        "episodes": log.episodes,
+        "past_states": starts.states,
+        "future_states": log.all_states,
+        "rewards": log.all_rewards,
+        "terminated": log.all_terminated,
+        "returns": log.all_returns,
+    }
+    if starts.snapshots is not None:
+        truth["snapshot_sizes"] = np.array(
+            [len(snapshot_bytes(snapshot)) for snapshot in starts.snapshots], dtype=np.int64
+        )
+        truth["snapshot_bytes"] = np.frombuffer(
+            b"".join(snapshot_bytes(snapshot) for snapshot in starts.snapshots), np.uint8
+        )
+    return inputs, truth
+
+
+def _require_shapes(arrays: Mapping[str, Array], size: int, space: ActionSpace) -> None:
+    (count, draws, *branches, _), held = arrays["future_states"].shape, arrays["past_states"].shape[1]
+    action = action_shape(space)
+    expected = {
+        **dict.fromkeys(("ids", "phases", "episodes"), ((count,), "U")),
+        "elapsed": ((count,), "i"),
+        "goal": ((count, arrays["goal"].shape[-1]), "f"),
+        "past_states": ((count, held, size), "f"),
+        "past_actions": ((count, held - 1, *action), "fi"),
+        "actions": ((count, *branches, *action), "fi"),
+        "future_states": ((count, draws, *branches, size), "f"),
+        "rewards": ((count, draws, *branches), "f"),
+        "terminated": ((count, draws, *branches), "b"),
+        "returns": ((count, draws, branches[0]), "f"),
+    }
+    for name, (shape, kinds) in expected.items():
+        array = arrays[name]
+        if array.shape != shape or array.dtype.kind not in kinds:
+            raise ValueError(f"{name} is {array.dtype} {list(array.shape)}, not {list(shape)}")
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise ValueError(f"{name} is not finite")
+
+
+def log_from_arrays(arrays: Mapping[str, Array], header: LogHeader, task: TaskSpec, label: str) -> Recording:
+    try:
+        space = header.action_space.space()
+        _require_shapes(arrays, len(task.fields), space)
+        snapshots = None
+        if "snapshot_sizes" in arrays:
+            pieces = np.split(arrays["snapshot_bytes"], np.cumsum(arrays["snapshot_sizes"])[:-1])
+            snapshots = np.array([Snapshot(tuple(header.origin.layers), piece.tobytes()) for piece in pieces])
+        observations = _filled(header.observation_layout, arrays)
+    except (LookupError, ValueError, TypeError) as error:
+        raise StorageError(f"{label} doesn't hold the arrays of a branch log: {error!r}") from error
+    return Recording(
+        task=task,
+        ids=arrays["ids"],
+        phases=arrays["phases"],
+        episodes=arrays["episodes"],
+        actions=arrays["actions"],
+        all_states=arrays["future_states"],
+        all_rewards=arrays["rewards"],
+        all_terminated=arrays["terminated"],
+        all_returns=arrays["returns"],
+        starts=StateBatch(
+            arrays["past_states"],
+            observations,
+            arrays["past_actions"],
+            arrays["goal"],
+            arrays["elapsed"],
+            snapshots,
+        ),
+        action_space=space,
+        origin=header.origin,
+        scored=header.scored,
+    )

@@ -1,0 +1,61 @@
+"""Where a log came from."""
+
+import json
+from typing import Any
+
+from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.versions import library_versions
+from wamprobe_gym.envs.families import libraries_of
+from wamprobe_gym.envs.registry import entry_for_id
+from wamprobe_gym.simulation.description import time_limit_of
+from wamprobe_gym.simulation.forking import runs_as_arrays
+from wamprobe_gym.snapshots.layers import FROM_MAKE, Env, describe, is_setting, layers_of, stateful_layers
+from wamprobe_gym.snapshots.replay import ReplayJournal
+from wamprobe_gym.storage.documents import DocumentPart
+
+
+class Origin(DocumentPart):
+    """The env, suite and library versions behind a log."""
+
+    env_id: str | None
+    env_kwargs: dict[str, Any]
+    time_limit: int | None
+    layers: list[str]
+    remakeable: bool  # whether `gym.make` on the id and arguments gives an equal env
+    suite: str
+    seed: int | None
+    libraries: dict[str, str]
+
+    @property
+    def label(self) -> str:
+        name = self.env_id or self.layers[0]
+        return f"{name} ({self.env_kwargs['task']})" if "task" in self.env_kwargs else name
+
+
+def completed_task(stored: TaskSpec, origin: Origin) -> TaskSpec:
+    """Give a task read from a file its functions back, if it is one of ours.
+
+    The file only picks among the registry's ids; it can't name code to import.
+    """
+    entry = entry_for_id(origin.env_id)
+    return stored if entry is None else entry.env_type()._complete_task(stored, **origin.env_kwargs)
+
+
+def origin_of(env: Env, suite: str, seed: int | None) -> Origin:
+    base, *stack = layers_of(env)
+    spec = base.spec
+    kwargs = {} if spec is None else {name: value for name, value in spec.kwargs.items() if name != "render_mode"}
+    is_plain = all(map(is_setting, kwargs.values()))
+    is_patched = any(callable(value) and hasattr(type(base), name) for name, value in vars(base).items())
+    as_made = not is_patched and all(type(layer) in (*FROM_MAKE, ReplayJournal) for layer in stack)
+    layers = [describe(layer) for layer in stateful_layers(env) if not isinstance(layer, ReplayJournal)]
+    return Origin(
+        env_id=None if spec is None else spec.id,
+        env_kwargs=json.loads(json.dumps(kwargs)) if is_plain else {},
+        time_limit=time_limit_of(env),
+        layers=layers,
+        remakeable=spec is not None and is_plain and (as_made or runs_as_arrays(env)),
+        suite=suite,
+        seed=seed,
+        libraries=library_versions(libraries_of(base)),
+    )

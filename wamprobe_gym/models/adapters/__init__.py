@@ -1,0 +1,1 @@
+"""Other kinds of model, as our protocol wants them."""

@@ -1,0 +1,1 @@
+"""Models that are right, or broken in known ways."""

@@ -1,0 +1,152 @@
+"""The true futures, and ways to get them wrong. `FaultyModel` makes a model of any of these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from gymnasium import spaces
+
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.actions import bounds, branch_keys
+from wamprobe_gym.core.arrays import Array, length
+from wamprobe_gym.core.simulator import Futures
+from wamprobe_gym.core.situations import Situations
+from wamprobe_gym.core.task import conceal, judge, position_groups, whole_state
+
+Fault = Callable[[Situations, Array, Array], Futures | Array]
+"""`(situations, actions[B, K, H, A], seeds[B])` to the futures that a model would predict, or to their states."""
+
+
+def true_futures(situations: Situations, actions: Array, seeds: Array) -> Futures:
+    return situations.simulate(actions, seeds)
+
+
+def reversed_futures(situations: Situations, actions: Array, seeds: Array) -> Futures:
+    """The future of the negated action; where the space isn't centred on zero, of its mirror image there."""
+    space = situations.action_space
+    ends = 2 * space.start + space.n - 1 if isinstance(space, spaces.Discrete) else sum(bounds(space))
+    return situations.simulate(ends - actions, seeds)
+
+
+def best_future_for_all(situations: Situations, actions: Array, seeds: Array) -> Futures:
+    futures = situations.simulate(actions, seeds)
+    # Equal returns are settled by content, so that the order of the candidates doesn't matter.
+    best = np.lexsort((branch_keys(actions), futures.returns(situations.task, situations.starts.goal)))[:, -1:]
+    chosen = np.arange(len(actions))[:, None], best.repeat(actions.shape[1], axis=1)
+    return Futures(futures.states[chosen], futures.rewards[chosen], futures.terminated[chosen])
+
+
+@dataclass(frozen=True)
+class NoisyMoves:
+    deviation: float
+
+    def __call__(self, situations: Situations, actions: Array, seeds: Array) -> Futures:
+        futures, task = situations.simulate(actions, seeds), situations.task
+        states = futures.states.copy()
+        parts = {name: task.groups[name] for name in position_groups(task)} or {"state": whole_state(task)}
+        before = np.concatenate(
+            [np.broadcast_to(situations.starts.state[:, None, None], states[:, :, :1].shape), states[:, :, :-1]], axis=2
+        )
+        moves = states - before
+        for name, group in parts.items():
+            moving = np.sqrt(sum(moves[..., index] ** 2 for index in group)) > task.resolution[name]
+            noise = self.deviation * seeding.normal(seeding.derive(seeds, name), 1, states.shape[2], len(group))
+            for column, index in enumerate(group):
+                states[..., index] += np.cumsum(noise[..., column] * moving, axis=2)
+        return futures._replace(states=states)
+
+
+@dataclass(frozen=True)
+class Misremembering:
+    """Simulates from the visible fields, and the hidden ones times `factor`."""
+
+    factor: float
+
+    def __call__(self, situations: Situations, actions: Array, seeds: Array) -> Futures:
+        states = situations.starts.states
+        visible = conceal(situations.task, states)
+        believed = replace(situations.starts, states=visible + self.factor * (states - visible))
+        return replace(situations, starts=believed).simulate(actions, seeds)
+
+
+def standing_still(situations: Situations, actions: Array, seeds: Array) -> Futures:
+    shape = actions.shape[:3]
+    states = np.broadcast_to(_present(situations), (*shape, len(situations.task.fields)))
+    return Futures(states, np.zeros(shape), np.zeros(shape, dtype=bool))
+
+
+def _true_states(situations: Situations, actions: Array, seeds: Array) -> Array:
+    return situations.simulate(actions, seeds).states.copy()
+
+
+def _present(situations: Situations) -> Array:
+    return situations.starts.state[:, None, None]
+
+
+def _group(situations: Situations, name: str) -> list[int]:
+    return list(situations.task.groups[name])
+
+
+def no_contact_physics(situations: Situations, actions: Array, seeds: Array) -> Array:
+    """The object follows the effector whenever that heads toward the goal, touching or not."""
+    states, effector, thing = (
+        _true_states(situations, actions, seeds),
+        _group(situations, "effector"),
+        _group(situations, "object"),
+    )
+    travelled = states[..., effector] - _present(situations)[..., effector]
+    moves = np.diff(travelled, axis=2, prepend=0.0)
+    wanted = situations.starts.goal[:, None, None] - _present(situations)[..., thing]
+    states[..., thing] = _present(situations)[..., thing] + np.cumsum(
+        moves * ((moves * wanted).sum(-1, keepdims=True) > 0), axis=2
+    )
+    return states
+
+
+def frozen_object(situations: Situations, actions: Array, seeds: Array) -> Array:
+    states, thing = _true_states(situations, actions, seeds), _group(situations, "object")
+    states[..., thing] = _present(situations)[..., thing]
+    return states
+
+
+def scaled_effect(factor: float, situations: Situations, actions: Array, seeds: Array) -> Array:
+    idle = _true_states(situations, np.broadcast_to(situations.task.noop, actions[:, :1].shape), seeds)
+    return np.asarray(idle + factor * (_true_states(situations, actions, seeds) - idle))
+
+
+def one_step_lag(situations: Situations, actions: Array, seeds: Array) -> Array:
+    idle = np.broadcast_to(situations.task.noop, actions[:, :, :1].shape)
+    return _true_states(situations, np.concatenate([idle, actions[:, :, :-1]], axis=2), seeds)
+
+
+def first_action_only(situations: Situations, actions: Array, seeds: Array) -> Array:
+    return _true_states(situations, actions[:, :, :1].repeat(actions.shape[2], axis=2), seeds)
+
+
+def swapped_axes(situations: Situations, actions: Array, seeds: Array) -> Array:
+    return _true_states(situations, actions[..., [1, 0, *range(2, actions.shape[-1])]], seeds)
+
+
+def pure_noise(situations: Situations, actions: Array, seeds: Array) -> Array:
+    steps = seeding.normal(seeding.derive(seeds, "pure noise"), *actions.shape[1:3], len(situations.task.fields))
+    return np.asarray(_present(situations) + 0.1 * steps.cumsum(axis=2))
+
+
+def drifting(situations: Situations, actions: Array, seeds: Array) -> Array:
+    """Everything slides along the first axis at half the effector's top speed."""
+    states, effector = _true_states(situations, actions, seeds), _group(situations, "effector")
+    full_speed = _true_states(situations, np.ones_like(actions[:, :1, :1]), seeds)
+    slide = 0.5 * length((full_speed - _present(situations))[..., effector]) * np.arange(1, actions.shape[2] + 1)
+    states[..., list(whole_state(situations.task, flags=False))[::2]] += slide[..., None]
+    return states
+
+
+def wishful(situations: Situations, actions: Array, seeds: Array) -> Array:
+    """The better half of the branches end in success, whether or not they would."""
+    states, task, goal = _true_states(situations, actions, seeds), situations.task, situations.starts.goal
+    assert task.score is not None
+    assert task.solved is not None
+    scores = judge(task.score, states[:, :, -1], goal)
+    near = scores > np.median(scores, axis=1, keepdims=True)
+    states[:, :, -1] = np.where(near[..., None], task.solved(states[:, :, -1], goal[:, None]), states[:, :, -1])
+    return states

@@ -1,0 +1,1 @@
+"""A study's result, with its files, summary and comparisons."""

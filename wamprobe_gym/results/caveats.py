@@ -1,0 +1,97 @@
+"""The notes at the top of a report: what its numbers don't show."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from wamprobe_gym.core.run_summary import FindingEntry, RunRecord
+from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, Estimates
+from wamprobe_gym.models.runner import unrepeatable_warning
+from wamprobe_gym.reports.content import listed
+from wamprobe_gym.results.rows import ContextTable
+
+_NOTABLE_TIE_PENALTY = 0.05
+
+
+def run_caveats(run: RunRecord, contexts: ContextTable, fingerprint: str | None) -> Iterator[str]:
+    if fingerprint is None:
+        yield "These values are WAMProbe 0.1's own, by its definitions; no findings are drawn from them."
+    if run.settings.get("suite") == "reference":
+        yield (
+            "The reference suite is a calibration with only a few distinct situations, so its intervals are narrow "
+            "and a model with wrong physics can pass it. Judge a learned model on the challenge suite."
+        )
+    if run.settings.get("suite") == "forks":
+        yield (
+            "A model is tested only on the candidates that were forked. If those are the task's few constant "
+            "actions, wrong physics can pass; record(policy=...) gives varied ones."
+        )
+    if run.kind == "open_loop" and any(model.judged_on in ("frames", "latents") for model in run.models):
+        yield (
+            "On frames and latents, correctness is only partly tested: a response that is missing or matches the "
+            "wrong future is caught, but one of the wrong size is not."
+        )
+    if run.kind == "open_loop" and len(spaces := {model.judged_on for model in run.models} - {"values"}) > 1:
+        others = ", ".join(f"{m.model_id} on {m.judged_on}" for m in run.models if m.judged_on in spaces - {"states"})
+        yield f"Dependence and retrieval are not on one scale: they judge {others}, and other rows on states."
+    has_proposals = "policy-alone" in {entry.model_id for entry in run.models} | {skip.model_id for skip in run.skipped}
+    if run.kind == "closed_loop" and has_proposals:
+        yield (
+            "A world model here chooses among a policy's proposals, and any of those may solve the task. It helps "
+            "only as far as it beats policy-alone; beating the blind controls shows nothing."
+        )
+    if 0 < (compared := max((c.models for c in run.offline_correlation if c.spearman is not None), default=0)) < 10:
+        yield f"The correlations with offline metrics rest on {compared} models, and say little with fewer than ten."
+    profiled = run.settings.get("offline env")
+    if profiled is not None and profiled != run.settings["env"]:
+        yield f"The offline metrics are from {listed(profiled)}, and the returns from {run.settings['env']}."
+    if by_goal_image := [model.model_id for model in run.models if model.ranked_by_goal_image]:
+        yield (
+            f"For {', '.join(by_goal_image)}, branches are valued by their distance to the goal image. That "
+            "distance can rank even exact predictions poorly, so a failure to choose well may be its fault."
+        )
+    if run.kind == "open_loop" and len(contexts.ids) < MIN_CONTEXTS:
+        yield f"A finding needs at least {MIN_CONTEXTS} contexts, and this run has {len(contexts.ids)}."
+    elif (episodes := len(np.unique(contexts.episodes))) < MIN_CONTEXTS:
+        yield f"Intervals from fewer than {MIN_CONTEXTS} episodes are rough, and this run has {episodes}."
+
+
+def _splits_true_ties(estimates: Estimates) -> bool:
+    """Tau-b falls short of twice the pairwise accuracy less one only if the model has fewer ties than the truth."""
+    tau, pairwise = (estimates.get(f"candidate_ranking_{name}") for name in ("kendall_tau", "pairwise_accuracy"))
+    if tau is None or pairwise is None:
+        return False
+    return 0 < tau.estimate < 2 * pairwise.estimate - 1 - _NOTABLE_TIE_PENALTY
+
+
+def model_caveats(
+    run: RunRecord,
+    estimates: Mapping[str, Estimates],
+    findings: Sequence[FindingEntry],
+    verdicts: Mapping[str, Mapping[str, str]],
+) -> Iterator[str]:
+    own = [model.model_id for model in run.models if not model.baseline]
+    if any("inconclusive" in verdicts.get(name, {}).values() for name in own):
+        yield "Inconclusive means that an interval spans a finding's threshold. More contexts may settle it."
+    for name in (model.model_id for model in run.models if model.unrepeatable):
+        yield f"The {unrepeatable_warning(name)}."
+    if splitting := [name for name in own if _splits_true_ties(estimates.get(name, {}))]:
+        yield (
+            f"For {', '.join(splitting)}, Spearman's and Kendall's correlations are lowered by candidates that truly "
+            "tie and are valued apart, however slightly. Compare models on pairwise accuracy, which leaves those out."
+        )
+    ignoring = {entry.model_id for entry in findings if entry.finding == "ignores_action"}
+    sampled = (model.model_id for model in run.models if model.stochastic and model.model_id not in ignoring)
+    dependence = {name: estimates.get(name, {}).get("action_dependence") for name in sampled}
+    if wide := [name for name, found in dependence.items() if found is not None and found.estimate < 0.2]:
+        yield (
+            f"For {', '.join(wide)}, action dependence is low because the samples spread widely, and it counts only "
+            "what stands out from them. That is no sign of ignoring the action; more samples= raise it."
+        )
+    faulted = dict.fromkeys(entry.model_id for entry in findings if entry.finding in ("drifts", "wrong_effect"))
+    spreads = {name: estimates[name].get("sample_spread") for name in faulted}
+    if noisy := [name for name, spread in spreads.items() if spread is not None and spread.estimate > 0]:
+        yield (
+            f"For {', '.join(noisy)}, errors are those of a mean over samples, whose noise counts against the model. "
+            "To tell noise from bias, raise samples= in wp.evaluate."
+        )

@@ -1,0 +1,87 @@
+"""Paired comparisons, which are only fair on the same contexts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.errors import WamprobeError, require_choice
+from wamprobe_gym.evaluators.metric import Column
+from wamprobe_gym.results.run import Run
+from wamprobe_gym.storage.documents import Document
+
+_CONTEXT_SETTINGS = ("env", "suite", "suite_seed", "horizon", "branches", "draws", "steps")
+_METHOD_SETTINGS = ("planner", "planning horizon", "executed prefix", "samples", "seeds")
+
+
+class Comparison(Document):
+    """What `compare` writes: the left model's value minus the right one's."""
+
+    FORMAT: ClassVar[str] = "wamprobe-gym/comparison"
+
+    metric: str
+    left_model: str
+    right_model: str
+    left: float | None
+    right: float | None
+    estimate: float | None
+    lower: float | None
+    upper: float | None
+    contexts: int
+    paired_by: Literal["content", "ids alone"]
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> "Comparison":
+        return cls.model_validate({name: None if value != value else value for name, value in values.items()})
+
+
+def _settings(left: Run, right: Run, names: Sequence[str]) -> dict[str, tuple[Any, Any]]:
+    return {name: (left.record.settings.get(name), right.record.settings.get(name)) for name in names}
+
+
+def _unequal(pairs: Mapping[str, tuple[Any, Any]]) -> list[str]:
+    return [f"{name} {a!r} against {b!r}" for name, (a, b) in pairs.items() if a != b and None not in (a, b)]
+
+
+def other_differences(left: Run, right: Run) -> list[str]:
+    """Settings that may explain a difference between two runs as well as their models do."""
+    return _unequal(_settings(left, right, _METHOD_SETTINGS))
+
+
+def _what_differs(left: Run, right: Run, column: str) -> str:
+    ours, theirs = (getattr(side.contexts, column) for side in (left, right))
+    pairs = _settings(left, right, _CONTEXT_SETTINGS)
+    pairs |= {"kind of run": (left.record.kind, right.record.kind), "number of contexts": (len(ours), len(theirs))}
+    pairs |= {name: (version, right.record.libraries.get(name)) for name, version in left.record.libraries.items()}
+    shared = f"{len(np.intersect1d(ours, theirs))} contexts have the same {'content' if column == 'digests' else 'id'}"
+    return "; ".join([*_unequal(pairs), shared])
+
+
+def _alignment(left: Run, right: Run) -> tuple[Array, str]:
+    """For each of the left's rows, the right's row; and what the pairing rests on."""
+    by_content = None not in (left.fingerprint, right.fingerprint)
+    column = "digests" if by_content else "ids"
+    ours, theirs = (np.lexsort((side.contexts.ids, getattr(side.contexts, column))) for side in (left, right))
+    same = np.array_equal(getattr(left.contexts, column)[ours], getattr(right.contexts, column)[theirs])
+    if not same or (not by_content and _unequal(_settings(left, right, _CONTEXT_SETTINGS))):
+        raise WamprobeError(
+            f"the runs have different contexts, so they can't be paired: {_what_differs(left, right, column)}"
+        )
+    return theirs[ours.argsort()], "content" if by_content else "ids alone"
+
+
+def _terms_of(run: Run, model_id: str, metric: str) -> tuple[Column, Array]:
+    require_choice("model", model_id, run.terms)
+    require_choice(f"metric of model {model_id!r}:", metric, run.terms[model_id])
+    return next(item for item in run.terms[model_id].items() if item[0] == metric)
+
+
+def paired_comparison(left: Run, left_model: str, right: Run, right_model: str, metric: str) -> dict[str, Any]:
+    (found, ours), (_, theirs) = _terms_of(left, left_model, metric), _terms_of(right, right_model, metric)
+    if found.metric.interval == "none":
+        raise WamprobeError(f"{metric} is a test, not a size, so a difference in it means nothing")
+    rows, basis = _alignment(left, right)
+    left_value, right_value, difference = left.resampler().difference(ours, theirs[rows], found)
+    sides = {"left_model": left_model, "right_model": right_model, "left": left_value, "right": right_value}
+    return {"metric": metric, **difference._asdict(), **sides, "paired_by": basis}

@@ -1,0 +1,95 @@
+"""Saving and opening run folders."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from wamprobe_gym.compat.files import wamprobe_run
+from wamprobe_gym.core.errors import StorageError
+from wamprobe_gym.core.run_summary import LatencyDocument, ModelEntry, RunRecord, RunSummary
+from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES
+from wamprobe_gym.reports.documents import html_report, markdown_report
+from wamprobe_gym.results.rows import read_rows, result_lines
+from wamprobe_gym.results.run import Run
+from wamprobe_gym.storage.atomic import Content, write_files
+from wamprobe_gym.storage.documents import read_json
+from wamprobe_gym.storage.replacing import require_replaceable
+
+SUMMARY, RESULTS, LATENCY = "summary.json", "results.jsonl", "latency.json"
+MARKDOWN, HTML = "report.md", "report.html"
+
+
+def require_room_for_run(folder: Path) -> None:
+    # WAMProbe 0.1's rows have that mark too, so its command lines can be repeated with ours.
+    marks = {RESULTS: '"context_id"', SUMMARY: f'"{RunSummary.FORMAT}"'}
+    require_replaceable(folder, "a run", marks, (MARKDOWN, HTML, LATENCY))
+
+
+def save_run(run: Run, summary: RunSummary, folder: Path) -> list[Path]:
+    require_room_for_run(folder)
+    checksum = hashlib.sha256()
+
+    def lines() -> Iterator[bytes]:
+        for block in result_lines(run.contexts, run.terms):
+            checksum.update(block)
+            yield block
+
+    # These two are generators so that they run after the rows have been written and hashed.
+    def latency() -> Iterator[bytes]:
+        yield LatencyDocument(results_sha256=checksum.hexdigest(), models=list(run.latency)).to_bytes()
+
+    def sealed_summary() -> Iterator[bytes]:
+        yield summary.model_copy(update={"results_sha256": checksum.hexdigest()}).to_bytes()
+
+    # Timings vary, so only the report that is about them shows them.
+    timings = run.latency if run.record.kind == "action_chunks" else []
+    files: dict[str, Content] = {
+        RESULTS: lines(),
+        MARKDOWN: markdown_report(summary, timings).encode(),
+        HTML: html_report(summary, timings).encode(),
+    }
+    if run.latency:
+        files[LATENCY] = latency()
+    paths = write_files(folder, files | {SUMMARY: sealed_summary()})
+    if not run.latency:
+        # Timings of the run that this one replaces.
+        with suppress(StorageError):
+            LatencyDocument.read(folder / LATENCY)
+            (folder / LATENCY).unlink()
+    return paths
+
+
+def _load_wamprobe_run(body: dict[str, Any], folder: Path) -> Run:
+    contexts, tables = read_rows(folder / RESULTS, None)
+    settings = wamprobe_run(body, dict.fromkeys(tables, len(contexts.ids)), folder)
+    models = [ModelEntry(model_id=model_id) for model_id in tables]
+    return Run(
+        RunRecord(
+            kind="open_loop",
+            settings=settings,
+            libraries={},
+            models=models,
+            resamples=DEFAULT_RESAMPLES,
+            bootstrap_seed=0,
+        ),
+        contexts,
+        tables,
+    )
+
+
+def load_run(path: Path) -> Run:
+    file = path / SUMMARY if path.is_dir() else path
+    if not file.is_file():
+        raise StorageError(f"{path} is not a run: there is no {SUMMARY}")
+    body = read_json(file)
+    if isinstance(body, dict) and "format" not in body:
+        return _load_wamprobe_run(body, file.parent)
+    summary = RunSummary.parse(body, str(file))
+    contexts, tables = read_rows(file.parent / RESULTS, summary)
+    latency = []
+    with suppress(StorageError):
+        timings = LatencyDocument.read(file.parent / LATENCY)
+        latency = timings.models if timings.results_sha256 == summary.results_sha256 else []
+    return Run(summary.run, contexts, tables, latency, summary)

@@ -1,0 +1,173 @@
+"""The result of any study, as pandas tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wamprobe_gym.core.run_summary import (
+    BudgetInterval,
+    Correlation,
+    FindingEntry,
+    Interval,
+    Latency,
+    RunSummary,
+    Skip,
+)
+from wamprobe_gym.evaluators.statistics import Estimate
+from wamprobe_gym.reports.documents import notebook_html
+from wamprobe_gym.reports.terminal import plain_text
+from wamprobe_gym.results.comparison import paired_comparison
+from wamprobe_gym.results.folder import load_run, save_run
+from wamprobe_gym.results.rows import row_values
+from wamprobe_gym.results.run import Run
+from wamprobe_gym.results.summary import summarise
+from wamprobe_gym.storage.atomic import StrPath
+from wamprobe_gym.storage.documents import DocumentPart
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _frame(rows: Sequence[DocumentPart], kind: type[DocumentPart]) -> pd.DataFrame:
+    import pandas as pd
+
+    numbers = {name: float for name, field in kind.model_fields.items() if field.annotation == float | None}
+    return pd.DataFrame([vars(row) for row in rows], columns=list(kind.model_fields)).astype(numbers)
+
+
+class Result:
+    """What `evaluate` and the other studies return. An undefined value is NaN, and is left out of means."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @cached_property
+    def _summary(self) -> RunSummary:
+        # A stored run keeps what it was published with, even if today's rules would say otherwise.
+        return self._run.stored or summarise(self._run, self._run.estimates())
+
+    @property
+    def kind(self) -> str:
+        """`"open_loop"`, `"closed_loop"` or `"action_chunks"`."""
+        return self._run.record.kind
+
+    @property
+    def fingerprint(self) -> str | None:
+        """A hash of the contexts' content; None for a run of WAMProbe 0.1, which has none."""
+        return self._run.fingerprint
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row per `model_id` (the index), and one column per metric."""
+        wide = self.intervals.pivot(index="model_id", columns="metric", values="estimate")
+        return wide.reindex(index=list(self._run.terms), columns=list(map(str, self._run.columns))).rename_axis(
+            columns=None
+        )
+
+    @property
+    def intervals(self) -> pd.DataFrame:
+        """`model_id, metric, estimate, lower, upper, contexts`: 95% intervals, and where each is defined."""
+        return _frame(self._summary.intervals, Interval)
+
+    @property
+    def findings(self) -> pd.DataFrame:
+        """`model_id, finding, metric, message`: what each model gets wrong, in plain words."""
+        return _frame(self._summary.findings, FindingEntry)
+
+    @property
+    def skipped(self) -> pd.DataFrame:
+        """`model_id, metric, reason`."""
+        return _frame(self._run.record.skipped, Skip)
+
+    @property
+    def per_context(self) -> pd.DataFrame:
+        """One row per model and context (in closed loop, episode), with its phase and each metric.
+
+        A pooled metric, such as `effect_error`, is a ratio of sums, and so not the mean of its column here.
+        """
+        import pandas as pd
+
+        labels = dict(zip(("context_id", "episode", "phase"), self._run.contexts, strict=False))
+        undefined = dict.fromkeys(list(map(str, self._run.columns)), np.nan)
+        parts = [
+            {"model_id": model_id} | labels | undefined | row_values(terms)
+            for model_id, terms in self._run.terms.items()
+        ]
+        return pd.concat([pd.DataFrame(part) for part in parts], ignore_index=True)
+
+    @property
+    def by_phase(self) -> pd.DataFrame:
+        """`intervals` within each phase, with a `phase` column."""
+        import pandas as pd
+
+        phases = self._run.contexts.phases
+        rows = [
+            (model_id, phase, str(metric), *estimate)
+            for phase in np.unique(phases).tolist()
+            for model_id, estimates in self._run.estimates(phases == phase).items()
+            for metric, estimate in estimates.items()
+        ]
+        return pd.DataFrame(rows, columns=["model_id", "phase", "metric", *Estimate._fields])
+
+    @property
+    def by_step(self) -> pd.DataFrame:
+        """`model_id, step, metric, estimate`: each metric as if the horizon ended at that step."""
+        import pandas as pd
+
+        rows = [
+            (entry.model_id, entry.at, *item) for entry in self._run.record.by_step for item in entry.metrics.items()
+        ]
+        return pd.DataFrame(rows, columns=["model_id", "step", "metric", "estimate"]).astype({"estimate": float})
+
+    @property
+    def budget_sweep(self) -> pd.DataFrame:
+        """In closed loop with `budgets`: `intervals` for each number of `candidates`."""
+        return _frame(self._run.record.budget_sweep, BudgetInterval)
+
+    @property
+    def offline_correlation(self) -> pd.DataFrame:
+        """In closed loop with `offline`: each open-loop metric's rank correlation with return, across models."""
+        return _frame(self._run.record.offline_correlation, Correlation)
+
+    @property
+    def latency(self) -> pd.DataFrame:
+        """In closed loop and for action chunks: seconds for a batch of decisions, with its size. It varies by run."""
+        return _frame(self._run.latency, Latency)
+
+    def compare(self, left: str, right: str, metric: str, *, other: Result | None = None) -> pd.Series[Any]:
+        """Model `left` minus model `right` on the same contexts, with a paired 95% interval.
+
+        Returns `estimate, lower, upper, contexts` for the difference, and each side's value. With `other`, `right` is
+        a model of that result; results on different contexts are refused.
+        """
+        import pandas as pd
+
+        return pd.Series(paired_comparison(self._run, left, (other or self)._run, right, metric))
+
+    def save(self, path: StrPath) -> list[Path]:
+        """Write `summary.json`, `results.jsonl`, `report.md` and `report.html` to a folder: all of them or none."""
+        return save_run(self._run, self._summary, Path(path))
+
+    @classmethod
+    def load(cls, path: StrPath) -> Result:
+        """Read a run folder, ours or WAMProbe 0.1's."""
+        return cls(load_run(Path(path)))
+
+    def __repr__(self) -> str:
+        return plain_text(self._summary)
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self._summary)
+
+
+def run_of(result: Result) -> Run:
+    return result._run
+
+
+def summary_of(result: Result) -> RunSummary:
+    return result._summary

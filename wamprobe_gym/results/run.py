@@ -1,0 +1,54 @@
+"""All that a study found. Users get it as a `Result`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from wamprobe_gym.core.arrays import Array, Rows
+from wamprobe_gym.core.run_summary import Latency, RunRecord, RunSummary
+from wamprobe_gym.core.seeding import require_seed
+from wamprobe_gym.evaluators.catalog import in_catalog_order
+from wamprobe_gym.evaluators.metric import Column, Terms
+from wamprobe_gym.evaluators.statistics import Estimate, Resampler, require_resamples
+from wamprobe_gym.logs.recording import fingerprint_of
+from wamprobe_gym.results.rows import ContextTable
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    record: RunRecord
+    contexts: ContextTable
+    terms: dict[str, Terms]  # by model
+    latency: Sequence[Latency] = ()
+    stored: RunSummary | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(
+            self, "terms", {each.model_id: self.terms.get(each.model_id, {}) for each in self.record.models}
+        )
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return in_catalog_order(name for own in self.terms.values() for name in own)
+
+    @cached_property
+    def fingerprint(self) -> str | None:
+        return fingerprint_of(self.contexts.digests) if self.contexts.digests[0] else None
+
+    def resampler(self, rows: Rows = slice(None)) -> Resampler:
+        contexts, record = self.contexts, self.record
+        return Resampler(contexts.episodes[rows], contexts.digests[rows], record.resamples, record.bootstrap_seed)
+
+    def estimates(self, rows: Array | None = None, models: Iterable[str] = ()) -> dict[str, dict[Column, Estimate]]:
+        """Of the given models on the given contexts; by default, of all on all."""
+        within = slice(None) if rows is None else rows
+        tables = {name: {c: values[within] for c, values in self.terms[name].items()} for name in models or self.terms}
+        return self.resampler(within).estimates(tables)
+
+    def resampled(self, resamples: int | None, seed: int | None) -> "Run":
+        """The same rows, to be summed up again by today's rules, with other settings for the bootstrap if given."""
+        changes = {
+            "resamples": self.record.resamples if resamples is None else require_resamples(resamples),
+            "bootstrap_seed": self.record.bootstrap_seed if seed is None else require_seed(seed),
+        }
+        return replace(self, record=self.record.model_copy(update=changes), stored=None)

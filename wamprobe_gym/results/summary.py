@@ -1,0 +1,118 @@
+"""From estimates to all that a report says: findings, a verdict on each question, and notes."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.core.run_summary import (
+    ColumnEntry,
+    FindingEntry,
+    Interval,
+    Latency,
+    ModelEntry,
+    RunSummary,
+    Slice,
+)
+from wamprobe_gym.core.timing import Timing
+from wamprobe_gym.evaluators.catalog import column
+from wamprobe_gym.evaluators.findings import (
+    MIN_CONTEXTS,
+    QUESTION_OF,
+    Estimates,
+    Finding,
+    Subject,
+    divergence_finding,
+    doubtful_questions,
+    findings_of,
+    tested_questions,
+)
+from wamprobe_gym.evaluators.metric import CORRECT, QUESTIONS, Terms
+from wamprobe_gym.evaluators.statistics import Estimate, shown
+from wamprobe_gym.results.caveats import model_caveats, run_caveats
+from wamprobe_gym.results.run import Run
+
+
+def number(value: Any) -> float | None:
+    return None if math.isnan(value) else float(shown(value))
+
+
+def interval_fields(estimate: Estimate) -> dict[str, Any]:
+    return {name: value if name == "contexts" else number(value) for name, value in estimate._asdict().items()}
+
+
+def slice_of(model_id: str, at: int | str, contexts: int, sums: Terms) -> Slice:
+    metrics = {str(name): number(name.metric.reduce(total)) for name, total in sums.items()}
+    return Slice(model_id=model_id, at=at, contexts=contexts, metrics=metrics)
+
+
+def _by_phase(run: Run) -> Iterator[Slice]:
+    phases = np.unique(run.contexts.phases).tolist()
+    for model_id, terms in run.terms.items() if len(phases) > 1 else ():
+        for phase in phases:
+            within = run.contexts.phases == phase
+            sums = {name: values[within].sum(axis=0) for name, values in terms.items()}
+            yield slice_of(model_id, phase, int(within.sum()), sums)
+
+
+def _judged(run: Run, model: ModelEntry, estimates: Estimates) -> tuple[list[Finding], dict[str, Any]]:
+    """A model's findings and verdicts. Contexts in which it diverges would swamp the rest, so they stand apart."""
+    contexts, divergence = run.contexts, run.terms[model.model_id].get(column("divergence"))
+    subject, found, sound = Subject(model.judged_on, run.record.position_groups, model.stochastic), [], estimates
+    if divergence is not None and (diverged := divergence[:, 0] > 0).any():
+        found, kept, sound = [divergence_finding(contexts.ids[diverged].tolist(), len(diverged))], ~diverged, {}
+        if kept.sum() >= MIN_CONTEXTS:
+            estimates = sound = run.estimates(kept, [model.model_id])[model.model_id]
+        else:
+            estimates = {name: each for name, each in estimates.items() if math.isfinite(name.metric.bounds[1])}
+    found += findings_of(estimates, subject)
+    verdict: dict[str, Any] = dict.fromkeys(QUESTIONS, "not tested")
+    verdict |= dict.fromkeys(tested_questions(sound, model.judged_on), "no fault found")
+    if model.judged_on != "states" and verdict[CORRECT] == "no fault found":
+        verdict[CORRECT] = "partly tested"
+    verdict |= dict.fromkeys(doubtful_questions(sound, subject), "inconclusive")
+    return found, verdict | {QUESTION_OF[finding.finding]: "fails" for finding in found}
+
+
+def summarise(run: Run, estimates: Mapping[str, Estimates]) -> RunSummary:
+    record, findings, fingerprint = run.record, [], run.fingerprint
+    verdicts: dict[str, Any] = {}
+    for model in record.models if record.kind == "open_loop" and fingerprint is not None else ():
+        found, verdicts[model.model_id] = _judged(run, model, estimates.get(model.model_id, {}))
+        findings += [FindingEntry(model_id=model.model_id, **finding._asdict()) for finding in found]
+    return RunSummary(
+        contexts=len(run.contexts.ids),
+        fingerprint=fingerprint,
+        results_sha256="",
+        findings=findings,
+        verdicts=verdicts,
+        notes=[*run_caveats(record, run.contexts, fingerprint), *model_caveats(record, estimates, findings, verdicts)],
+        intervals=[
+            Interval(model_id=model_id, metric=metric, **interval_fields(estimate))
+            for model_id, own in estimates.items()
+            for metric, estimate in own.items()
+        ],
+        by_phase=list(_by_phase(run)),
+        columns={
+            each: ColumnEntry(metric=each.metric.id, group=each.group, output=each.output, prefix=each.prefix)
+            for each in run.columns
+            if each != each.metric.id
+        },
+        run=record,
+    )
+
+
+def latency_of(model_id: str, timings: Sequence[Timing], peak_memory: int | None = None) -> Latency:
+    seconds = [timing.seconds for timing in timings]
+    mean, batch_size = np.mean(timings, axis=0).tolist() if timings else (None, None)
+    median, p95 = np.quantile(seconds, [0.5, 0.95]).tolist() if seconds else (None, None)
+    return Latency(
+        model_id=model_id,
+        calls=len(seconds),
+        mean_batch_size=batch_size,
+        mean_seconds=mean,
+        median_seconds=median,
+        p95_seconds=p95,
+        peak_memory_bytes=peak_memory,
+    )

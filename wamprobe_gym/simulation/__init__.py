@@ -1,0 +1,1 @@
+"""Driving any environment in batches: the simulators, the general suite and frames."""

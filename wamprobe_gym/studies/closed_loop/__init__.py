@@ -1,0 +1,1 @@
+"""Letting models steer."""

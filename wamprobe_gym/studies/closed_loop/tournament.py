@@ -1,0 +1,169 @@
+"""Many controllers on the same episodes: in pieces, on any executor, and through the cache."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.control.controller import Controller, decision_ids, proposal_policy
+from wamprobe_gym.control.episodes import EpisodePlan, Outcomes, episode_seeds, run_episodes
+from wamprobe_gym.core.arrays import Array, batches, concatenate_nests, stack_nests
+from wamprobe_gym.core.errors import ModelError
+from wamprobe_gym.evaluators.catalog import measure
+from wamprobe_gym.evaluators.control import EpisodeEvidence
+from wamprobe_gym.evaluators.metric import Terms
+from wamprobe_gym.models.runner import model_key, uses_frames
+from wamprobe_gym.planners import BUILT_IN
+from wamprobe_gym.results.rows import concatenate_terms, row_values
+from wamprobe_gym.storage.cache import Cache, cache_key
+from wamprobe_gym.studies.env_handle import EnvHandle
+from wamprobe_gym.studies.failures import Failures
+from wamprobe_gym.studies.workers import run_pieces
+
+_PIECE_CELLS = 1_500_000
+_PIECE_FRAMES = 2048
+
+
+def episode_ids(indices: Array, plan: EpisodePlan, label: str = "") -> Array:
+    return decision_ids(episode_seeds(indices, plan.seed, f"id {plan.suite} {label}") + (indices << 32), -1)
+
+
+def _planner_key(planner: Any) -> Any:
+    """Ours are known by their settings, and a user's by its `revision`; None if it can't be known."""
+    if type(planner) not in BUILT_IN.values():
+        revision = getattr(planner, "revision", None)
+        return revision and [type(planner).__qualname__, str(revision)]
+    settings = (value for name, value in vars(planner).items() if name != "policy")
+    return [type(planner).__name__, *(value if value is None else np.asarray(value) for value in settings)]
+
+
+def controller_key(controller: Controller) -> str | None:
+    policy = proposal_policy(controller.planner, controller.task) if controller.plans else None
+    declared = [model.capabilities for model in (controller.model, policy) if model is not None]
+    planner = _planner_key(controller.planner) if controller.plans else "none"
+    if planner is None or controller.frame_distance is not None or any(each.revision is None for each in declared):
+        return None
+    return cache_key(
+        [model_key(each) for each in declared],
+        planner,
+        controller.horizon,
+        controller.prefix,
+        controller.allow_non_finite,
+        controller.samples,
+    )
+
+
+def _piece_size(controller: Controller, vectorised: bool) -> int:
+    """Episodes that run together, and that an interruption loses: at most one batch of the model's."""
+    return min(_fitting_episodes(controller, vectorised), controller.model.capabilities.batch_size or 1024)
+
+
+def _fitting_episodes(controller: Controller, vectorised: bool) -> int:
+    if not vectorised:
+        return 1 if controller.task.costly else 8
+    cells = getattr(controller.planner, "samples", 16) * controller.horizon if controller.plans else 1
+    budget = (
+        _PIECE_FRAMES if uses_frames(controller.model.capabilities) else _PIECE_CELLS // len(controller.task.fields)
+    )
+    return max(int(budget // cells), 1)
+
+
+@dataclass(frozen=True)
+class Tournament:
+    environment: EnvHandle
+    plan: EpisodePlan
+    controllers: Sequence[Controller]
+    cache: Cache | None = None
+    _errors: dict[int, ModelError] = field(default_factory=dict, init=False)
+
+    def _run(self, controller: Controller, indices: Array) -> Outcomes:
+        simulator = self.environment.simulator
+        starts, seeds = self.plan.starts(simulator, indices, controller.history)
+        return run_episodes(simulator, controller, starts, seeds, self.plan, recheck=bool(indices[0] == 0))
+
+    def __call__(self, piece: tuple[int, slice]) -> Outcomes | ModelError:
+        number, rows = piece
+        if number not in self._errors:
+            try:
+                return self._cached(self.controllers[number], np.arange(rows.start, rows.stop))
+            except ModelError as error:
+                self._errors[number] = error
+        return self._errors[number]
+
+    def _cached(self, controller: Controller, indices: Array) -> Outcomes:
+        known = self.cache and self.environment.key(), self.cache and controller_key(controller)
+        if self.cache is None or None in known:
+            return self._run(controller, indices)
+        keys = [cache_key("episode", known, repr(self.plan), index) for index in indices.tolist()]
+        rows = [self.cache.get(key) for key in keys]
+        fresh = Outcomes({}, [], unrepeatable=False)
+        if len(missing := np.flatnonzero([row is None for row in rows])):
+            fresh = self._run(controller, indices[missing])
+            for position, row in enumerate(missing):
+                rows[row] = {name: values[position] for name, values in fresh.totals.items()}
+                self.cache.put(keys[row], rows[row])
+        return fresh._replace(totals=stack_nests(rows))
+
+    def play(self, episodes: int, executor: Executor | None, failures: Failures | None = None) -> dict[int, Outcomes]:
+        """The outcomes of each controller that finished, by its position.
+
+        A model's error carries the episodes that were finished. It is raised unless `failures` has models to go on.
+        """
+        vectorised = self.environment.simulator.vectorised
+        pieces = [
+            (number, rows)
+            for number, controller in enumerate(self.controllers)
+            for rows in batches(episodes, _piece_size(controller, vectorised))
+        ]
+        done: list[list[Outcomes]] = [[] for _ in self.controllers]
+        failures = failures or Failures(())
+        for (number, _), outcomes in zip(pieces, run_pieces(self, pieces, executor), strict=True):
+            if isinstance(outcomes, ModelError):
+                failures.add(self.controllers[number].model_id, outcomes)
+            elif self.controllers[number].model_id not in failures.errors:
+                done[number].append(outcomes)
+            if not failures.any_left:
+                break
+        if failures.errors and failures.first.finished is None:
+            import pandas as pd
+
+            measured = (
+                (each, episode_terms(each, _joined(parts))[0])
+                for each, parts in zip(self.controllers, done, strict=True)
+                if parts
+            )
+            tables = [
+                pd.DataFrame({"model_id": each.model_id, **row_values(terms)}).pipe(_numbered)
+                for each, terms in measured
+            ]
+            failures.first.finished = pd.concat(tables or [pd.DataFrame()], ignore_index=True)
+        if not failures.any_left:
+            raise failures.first
+        whole = (number for number, each in enumerate(self.controllers) if each.model_id not in failures.errors)
+        return {number: _joined(done[number]) for number in whole}
+
+
+def _numbered(episodes: Any) -> Any:
+    episodes.insert(1, "episode", episodes.index)
+    return episodes
+
+
+def _joined(parts: Sequence[Outcomes]) -> Outcomes:
+    metrics, latencies, unrepeatable = zip(*parts, strict=True)
+    return Outcomes(concatenate_nests(metrics), [timing for own in latencies for timing in own], any(unrepeatable))
+
+
+def episode_terms(
+    controller: Controller, outcomes: Outcomes, oracle: Outcomes | None = None
+) -> tuple[Terms, dict[str, str]]:
+    """A controller's metrics, and why it lacks the others."""
+    predicts_states, resolution = "states" in controller.model.capabilities.outputs, controller.task.resolution["state"]
+    best = None if oracle is None else oracle.totals["returns"]
+    evidence = EpisodeEvidence(
+        outcomes.totals, controller.plans, controller.values_are_returns, predicts_states, resolution, best
+    )
+    kinds = ["episodes", *["non-finite episodes"] * (controller.plans and controller.allow_non_finite)]
+    terms, skipped = measure(dict.fromkeys(kinds, evidence))
+    return concatenate_terms([terms]), skipped

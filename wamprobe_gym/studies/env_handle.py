@@ -1,0 +1,128 @@
+"""An env as a study holds it: made from its id when first needed, in whichever process needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError, one_line, require_choice
+from wamprobe_gym.core.simulator import Simulator
+from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.versions import library_versions
+from wamprobe_gym.envs.families import libraries_of
+from wamprobe_gym.envs.registry import ENTRIES, EnvEntry, entry_for_id
+from wamprobe_gym.logs.origin import Origin
+from wamprobe_gym.simulation.forking import is_random, simulator_for
+from wamprobe_gym.simulation.stepping import SteppingSimulator
+from wamprobe_gym.snapshots.check import check_snapshot
+from wamprobe_gym.snapshots.layers import Env, layers_of
+from wamprobe_gym.storage.cache import cache_key
+from wamprobe_gym.storage.packing import NotPlainData
+
+
+@dataclass(frozen=True, eq=False)
+class EnvHandle:
+    given: str | Env
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    own_task: TaskSpec | None = None
+
+    @classmethod
+    def of(cls, env: str | Env, kwargs: Mapping[str, Any] | None = None, task: TaskSpec | None = None) -> EnvHandle:
+        if not isinstance(env, str):
+            layers_of(env)
+            if kwargs:
+                raise WamprobeError("env_kwargs go with an env id, not with an env that is already made")
+        return cls(env, dict(kwargs or {}), task)
+
+    @classmethod
+    def behind(cls, origin: Origin, live: Env | None, task: TaskSpec) -> EnvHandle:
+        """The env of a log. A stored log can only pick among the ids that are already registered."""
+        if live is not None:
+            return cls(live, {}, task)
+        if not origin.remakeable or origin.env_id not in gym.registry:
+            raise MissingDependencyError(
+                f"the env {origin.label} isn't registered, or had wrappers that a log can't name"
+            )
+        return cls(str(origin.env_id), {**origin.env_kwargs, "max_episode_steps": origin.time_limit or -1}, task)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return EnvHandle, (self.given, self.kwargs, self.own_task)
+
+    @property
+    def entry(self) -> EnvEntry | None:
+        return entry_for_id(self.given) if isinstance(self.given, str) else None
+
+    @cached_property
+    def env(self) -> Env:
+        if not isinstance(self.given, str):
+            return self.given
+        ours = [entry.id for entry in ENTRIES]
+        if self.given.startswith("wamprobe/") and self.given not in gym.registry:
+            require_choice("env", self.given, ours)
+        try:
+            return gym.make(self.given, **{"disable_env_checker": True, **self.kwargs})
+        except WamprobeError:
+            raise
+        except (gym.error.DependencyNotInstalled, ImportError) as error:
+            raise MissingDependencyError(f"can't make the env {self.given!r}: {one_line(error)}") from error
+        except (gym.error.Error, TypeError, ValueError, OSError) as error:
+            if isinstance(error, gym.error.UnregisteredEnv) and _bare_name(self.given) in map(_bare_name, ours):
+                require_choice("env", self.given, ours)
+            raise WamprobeError(f"can't make the env {self.given!r}: {one_line(error)}") from error
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return simulator_for(self.env, self.own_task)
+
+    @property
+    def forked_env(self) -> Env:
+        """The env that the simulator drives: `env`, with a journal on top if it is bare and restored by replay."""
+        return self.simulator.env if isinstance(self.simulator, SteppingSimulator) else self.env
+
+    def with_defaults(self, kwargs: Mapping[str, Any]) -> EnvHandle:
+        """The same env with these arguments, unless the user gave them or made the env."""
+        if not isinstance(self.given, str) or set(kwargs) <= set(self.kwargs):
+            return self
+        self.close()
+        return replace(self, kwargs={**kwargs, **self.kwargs})
+
+    def verify(self, steps: int = 0) -> bool:
+        """Refuse an env whose forks aren't exact. Returns whether its first steps, or the first `steps`, are random."""
+        if (self.entry and self.entry.deterministic) or self.simulator.vectorised:
+            return False
+        check_snapshot(self.env)
+        return is_random(self.simulator, self.simulator.reset(np.zeros(1), 1), steps)
+
+    def key(self) -> str | None:
+        """All that decides how the env behaves; None where code of the user's may have changed it."""
+        if not isinstance(self.given, str) or self.own_task is not None:
+            return None
+        base: Any = self.env.unwrapped
+        if self.entry is None and not str(base.spec.entry_point).startswith("gymnasium."):
+            return None
+        try:
+            return cache_key(
+                self.given, sorted({**base.spec.kwargs, **self.kwargs}.items()), library_versions(libraries_of(base))
+            )
+        except NotPlainData:
+            return None
+
+    def close(self) -> None:
+        """Close the env if it was made here. It is made again on the next use."""
+        vars(self).pop("simulator", None)
+        if (env := vars(self).pop("env", None)) is not None and isinstance(self.given, str):
+            env.close()
+
+
+def _bare_name(env_id: str) -> str:
+    return env_id.removeprefix("wamprobe/").removesuffix("-v0").replace("-", "").lower()
+
+
+def piece_size(task: TaskSpec, vectorised: bool) -> int:
+    """Contexts in one unit of work: what a worker takes at a time, and what an interruption loses."""
+    return 512 if vectorised else 4 if task.costly else 32

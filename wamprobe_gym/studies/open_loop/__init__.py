@@ -1,0 +1,1 @@
+"""Holding a model's predictions against the true branches."""

@@ -1,0 +1,269 @@
+"""The open-loop study: stream the pieces of some sources past some models, and gather the terms."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import batches
+from wamprobe_gym.core.errors import MissingDependencyError, ModelError, WamprobeError
+from wamprobe_gym.core.run_summary import Example, ModelEntry, RunRecord, Skip, Slice
+from wamprobe_gym.core.simulator import Simulator
+from wamprobe_gym.core.task import position_groups, whole_state
+from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS, in_catalog_order
+from wamprobe_gym.evaluators.metric import NO_FUTURES, Terms
+from wamprobe_gym.logs.recording import Recording, content_digests, situations_of
+from wamprobe_gym.models.checks import predicts_futures, require_divisible
+from wamprobe_gym.models.frames import view_of
+from wamprobe_gym.models.privileged import needs_simulator
+from wamprobe_gym.models.runner import uses_frames, warn_if_uncached, warn_of_unrepeatable
+from wamprobe_gym.results.result import Result
+from wamprobe_gym.results.rows import ContextTable, concatenate_terms, model_entry
+from wamprobe_gym.results.run import Run
+from wamprobe_gym.results.summary import slice_of
+from wamprobe_gym.simulation.forking import LateNoise
+from wamprobe_gym.studies.failures import Failures
+from wamprobe_gym.studies.open_loop.evidence import TrueBranches, samples_for, score_model
+from wamprobe_gym.studies.open_loop.examples import batch_examples, final_examples, shortlist
+from wamprobe_gym.studies.options import StudyOptions
+from wamprobe_gym.studies.recording.sources import LogSource, PlannedSource, simulator_in_use
+from wamprobe_gym.studies.workers import run_pieces
+
+MAX_BRANCHES = 256
+_BATCH_BYTES = 48 * 2**20
+_LATENT_BATCH = 8
+
+
+@dataclass
+class _ModelTotals:
+    """What is kept of one model's batches."""
+
+    rows: list[Terms] = field(default_factory=list)
+    step_sums: dict[int, Terms] = field(default_factory=dict)
+    step_contexts: dict[int, int] = field(default_factory=dict)
+    examples: list[Example] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    unrepeatable: bool = False
+
+    def add(self, other: "_ModelTotals") -> None:
+        self.rows += other.rows
+        for step, sums in other.step_sums.items():
+            self.step_contexts[step] = self.step_contexts.get(step, 0) + other.step_contexts[step]
+            own = self.step_sums.setdefault(step, {})
+            own |= {name: own.get(name, 0.0) + total for name, total in sums.items()}
+        self.examples = shortlist(self.examples + other.examples)
+        self.skipped |= other.skipped
+        self.unrepeatable |= other.unrepeatable
+
+
+@dataclass
+class _ScoredPiece:
+    contexts: ContextTable
+    settings: dict[str, Any]
+    libraries: dict[str, str]
+    groups: list[str]
+    tallies: dict[str, _ModelTotals]
+    errors: dict[str, ModelError]
+
+
+def _batch_size(model: Any, log: Recording, options: StudyOptions) -> int:
+    """Contexts whose predictions, and the arrays made from them, fit the memory budget."""
+    _, draws, branches, horizon, size = log.all_states.shape
+    capabilities, samples = model.capabilities, samples_for(model, draws, options)
+    per_context = (
+        8 * max(samples, draws) * branches * size * max(branches // 2, horizon) + 8 * draws * horizon * branches**2
+    )
+    if uses_frames(capabilities):
+        per_context += (samples + 1) * branches * horizon * int(np.prod(view_of(capabilities).shape))
+    fitting = max(_BATCH_BYTES // per_context, 1)
+    if "latents" in capabilities.outputs:
+        fitting = min(fitting, _LATENT_BATCH)
+    return min(fitting, len(log))
+
+
+def _tally(model: Any, truth: TrueBranches, *, recheck: bool) -> _ModelTotals:
+    terms, skipped, outputs, unrepeatable = score_model(model, truth, recheck=recheck)
+    rows = {name: np.array(values[:, -1]) for name, values in terms.items()}
+    tally = _ModelTotals([rows], skipped=skipped, unrepeatable=unrepeatable)
+    if truth.options.by_step:
+        sums = {name: np.einsum("n...->...", values) for name, values in terms.items()}
+        for back, step in enumerate(truth.kept[::-1].tolist(), start=1):
+            tally.step_sums[step + 1] = {name: total[-back] for name, total in sums.items() if len(total) >= back}
+            tally.step_contexts[step + 1] = len(truth.log)
+    tally.examples = batch_examples(model.capabilities, truth, terms, outputs)
+    return tally
+
+
+def _wants_simulator(model: Any, log: Recording) -> bool:
+    capabilities = model.capabilities
+    lacks_frames = uses_frames(capabilities) and (
+        log.stored_frames is None or log.stored_frames.view != view_of(capabilities)
+    )
+    encodes_observations = "latents" in capabilities.outputs and "frames" not in capabilities.inputs
+    looks_for_the_object = "frames" in capabilities.outputs and "object" in log.task.groups
+    return needs_simulator(model) or lacks_frames or encodes_observations or looks_for_the_object
+
+
+@dataclass
+class _ScorePiece:
+    models: Sequence[Any]
+    sources: Sequence[LogSource]
+    options: StudyOptions
+    _in_use: int = 0  # only one source keeps its simulator open
+    _errors: dict[str, ModelError] = field(default_factory=dict)
+
+    def __call__(self, located: tuple[int, int, Any]) -> _ScoredPiece:
+        number, position, piece = located
+        if self._in_use != number:
+            self.sources[self._in_use].close()
+        self._in_use, source = number, self.sources[number]
+        log = source.read(piece, self.options.cache)
+        _, draws, branches, horizon, _ = log.all_states.shape
+        if not 2 <= branches <= MAX_BRANCHES:
+            raise WamprobeError(f"the metrics compare 2 to {MAX_BRANCHES} branches from each context, not {branches}")
+        tallies = {model.capabilities.model_id: _ModelTotals() for model in self.models}
+        with ExitStack() as stack:
+            simulator, absence = None, ""
+            if any(_wants_simulator(model, log) for model in self.models):
+                try:
+                    simulator = stack.enter_context(simulator_in_use(source))
+                except MissingDependencyError as error:
+                    absence = f"it needs the simulator: {error}"
+            runnable = []
+            for model in self.models:
+                tally = tallies[model.capabilities.model_id]
+                if absence and needs_simulator(model):
+                    tally.skipped = dict.fromkeys(OPEN_LOOP_METRICS, absence)
+                elif not predicts_futures(model.capabilities):
+                    tally.skipped = dict.fromkeys(OPEN_LOOP_METRICS, NO_FUTURES)
+                else:
+                    require_divisible(model.capabilities, horizon)
+                    runnable.append(model)
+            for model, truth in self._batches(runnable, log, simulator):
+                if (model_id := model.capabilities.model_id) in self._errors:
+                    continue
+                try:
+                    tally = tallies[model_id]
+                    tally.add(_tally(model, truth, recheck=position == 0 and not tally.rows))
+                except ModelError as error:
+                    if len(self.sources) > 1:
+                        size = len(log.task.fields)
+                        error.args = (f"{error}; that is in {log.origin.label}, with states of {size} numbers",)
+                    self._errors[model_id] = error
+        origin, whole = log.origin, whole_state(log.task)
+        return _ScoredPiece(
+            ContextTable(log.ids, log.episodes, log.phases, content_digests(log)),
+            {
+                "env": origin.label,
+                "suite": origin.suite,
+                "suite_seed": origin.seed,
+                "horizon": horizon,
+                "branches": branches,
+                "draws": draws,
+            },
+            origin.libraries,
+            [name for name in position_groups(log.task) if tuple(sorted(log.task.groups[name])) != whole],
+            tallies,
+            self._errors,
+        )
+
+    def _batches(
+        self, models: list[Any], log: Recording, simulator: Simulator | None
+    ) -> Iterator[tuple[Any, TrueBranches]]:
+        """Models that need frames go through small batches together, so that true frames are drawn once."""
+        for heavy in (False, True):
+            alike = [
+                model
+                for model in models
+                if (uses_frames(model.capabilities) or "latents" in model.capabilities.outputs) == heavy
+            ]
+            size = min((_batch_size(model, log, self.options) for model in alike), default=len(log))
+            for rows in batches(len(log), size):
+                batch = log[rows]
+                situations = situations_of(batch, simulator)
+                skips = {model.capabilities.frame_skip for model in alike}
+                truths = {skip: TrueBranches(batch, situations, skip, self.options) for skip in skips}
+                yield from ((model, truths[model.capabilities.frame_skip]) for model in alike)
+
+
+def _merged_settings(found: list[dict[str, Any]]) -> dict[str, Any]:
+    distinct = {name: list(dict.fromkeys(each[name] for each in found)) for name in found[0]}
+    return {name: values[0] if len(values) == 1 else values for name, values in distinct.items()}
+
+
+def _step_slices(model_id: str, tally: _ModelTotals) -> Iterator[Slice]:
+    for step, sums in sorted(tally.step_sums.items()):
+        yield slice_of(model_id, step, tally.step_contexts[step], {name: sums[name] for name in in_catalog_order(sums)})
+
+
+def profile(models: Sequence[Any], sources: Sequence[LogSource], options: StudyOptions) -> Result:
+    if not models:
+        raise WamprobeError("there are no models to evaluate")
+    if options.cache is not None:
+        warn_if_uncached(models)
+    try:
+        return _profile(models, sources, options)
+    except LateNoise:
+        noisy = [PlannedSource(each.plan.with_noise()) if isinstance(each, PlannedSource) else each for each in sources]
+        return _profile(models, noisy, options)
+
+
+def _profile(models: Sequence[Any], sources: Sequence[LogSource], options: StudyOptions) -> Result:
+    failures = Failures(models)
+    tallies = {model.capabilities.model_id: _ModelTotals() for model in models}
+    contexts, settings = [], []
+    libraries: dict[str, str] = {}
+    groups: dict[str, None] = {}
+    pieces = [(number, *placed) for number, source in enumerate(sources) for placed in enumerate(source.pieces())]
+    try:
+        for scored in run_pieces(_ScorePiece(models, sources, options), pieces, options.executor):
+            for model_id, error in scored.errors.items():
+                failures.add(model_id, error)
+            if not failures.any_left:
+                raise failures.first
+            contexts.append(scored.contexts)
+            settings.append(scored.settings)
+            libraries |= scored.libraries
+            groups |= dict.fromkeys(scored.groups)
+            for model_id, tally in scored.tallies.items():
+                if tally.unrepeatable:
+                    warn_of_unrepeatable(model_id)
+                tallies[model_id].add(tally)
+    finally:
+        for source in sources:
+            source.close()
+
+    table = ContextTable.concatenate(contexts)
+    tallies = {model_id: tally for model_id, tally in tallies.items() if model_id not in failures.errors}
+    terms = {model_id: concatenate_terms(tally.rows) for model_id, tally in tallies.items() if tally.rows}
+    if partial := [
+        model_id for model_id, own in terms.items() if len(next(iter(own.values()), table.ids)) != len(table.ids)
+    ]:
+        raise WamprobeError(f"model {partial[0]!r} could run on only some of the logs, so it can't be compared")
+    entries: list[ModelEntry] = [
+        model_entry(model, tallies[model_id].unrepeatable)
+        for model in models
+        if (model_id := model.capabilities.model_id) in terms or (model_id in tallies and not needs_simulator(model))
+    ]
+    run = RunRecord(
+        kind="open_loop",
+        settings=_merged_settings(settings) | {"model_seed": options.seed, "samples": options.samples},
+        libraries=libraries,
+        models=entries,
+        position_groups=list(groups),
+        skipped=[
+            Skip(model_id=name, metric=metric, reason=reason)
+            for name, tally in tallies.items()
+            for metric, reason in tally.skipped.items()
+        ]
+        + list(failures.skips(OPEN_LOOP_METRICS)),
+        by_step=[entry for model_id, tally in tallies.items() for entry in _step_slices(model_id, tally)],
+        examples=[example for name in terms for example in final_examples(tallies[name].examples, terms[name])],
+        resamples=options.resamples,
+        bootstrap_seed=options.seed,
+    )
+    result = Result(Run(run, table, terms))
+    failures.raise_with(result)
+    return result

@@ -1,0 +1,1 @@
+"""Recording true branches, and reading them back piece by piece."""

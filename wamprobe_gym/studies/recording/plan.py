@@ -1,0 +1,153 @@
+"""How a log is recorded, piece by piece. Any process can record any piece."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_gym.control.controller import history_needed
+from wamprobe_gym.core.actions import checked_actions
+from wamprobe_gym.core.arrays import batches
+from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
+from wamprobe_gym.core.simulator import MAX_CONTEXTS, ForkPoints, SuiteRequest
+from wamprobe_gym.core.task import DEFAULT_HISTORY, MAX_HISTORY, MAX_HORIZON
+from wamprobe_gym.logs.format import LogHeader, log_from_arrays, shard_arrays
+from wamprobe_gym.logs.origin import origin_of
+from wamprobe_gym.logs.recording import Recording, context_ids, new_log
+from wamprobe_gym.models.checks import predicts_futures, require_divisible
+from wamprobe_gym.simulation.forking import DEFAULT_DRAWS, fork_draws
+from wamprobe_gym.simulation.random_suite import CANDIDATES, all_suites
+from wamprobe_gym.storage.cache import Cache, cache_key
+from wamprobe_gym.studies.env_handle import EnvHandle, piece_size
+from wamprobe_gym.studies.recording.policy import policy_fork_points
+
+_PIECE_CELLS = 4_000_000
+
+
+class PlanPiece(NamedTuple):
+    rows: slice
+    points: ForkPoints | None
+
+
+@dataclass(frozen=True)
+class RecordingPlan:
+    environment: EnvHandle
+    suite: str
+    contexts: int
+    seed: int
+    horizon: int
+    history: int
+    draws: int
+    points: ForkPoints | None = None  # given where a policy had to be played in order
+    watches_noise: bool = True  # off where only the first draw is used
+
+    @classmethod
+    def of(
+        cls,
+        environment: EnvHandle,
+        suite: str | None = None,
+        contexts: int | None = None,
+        seed: int = 0,
+        horizon: int | None = None,
+        history: int | None = None,
+    ) -> RecordingPlan:
+        # Before the env is made, which can take a while.
+        if contexts is not None:
+            require_count("contexts", contexts, MAX_CONTEXTS)
+        simulator = environment.simulator
+        task, suites = simulator.task, all_suites(simulator.task)
+        name = suite if suite is not None else "challenge" if "challenge" in suites else "random"
+        require_choice("suite", name, suites)
+        chosen = suites[name]
+        contexts = require_count("contexts", contexts or chosen.default_contexts, chosen.max_contexts)
+        horizon = require_count(
+            "horizon", (chosen.horizon or task.horizon) if horizon is None else horizon, MAX_HORIZON
+        )
+        history = max(
+            require_count("history", DEFAULT_HISTORY if history is None else history, MAX_HISTORY),
+            task.history,
+        )
+        draws = DEFAULT_DRAWS if environment.verify() else 1
+        environment = environment.with_defaults(chosen.env_kwargs(horizon))
+        return cls(environment, name, contexts, seed, horizon, history, draws)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Workers get the fork points piece by piece.
+        return vars(self) | {"points": None}
+
+    def with_noise(self) -> RecordingPlan:
+        return replace(self, draws=DEFAULT_DRAWS)
+
+    @property
+    def piece_size(self) -> int:
+        simulator = self.environment.simulator
+        fitting = _PIECE_CELLS // (self.draws * CANDIDATES * self.horizon * len(simulator.task.fields))
+        return min(piece_size(simulator.task, simulator.vectorised), max(fitting, 1))
+
+    def _request(self, rows: slice) -> SuiteRequest:
+        return SuiteRequest(np.arange(rows.start, rows.stop), self.seed, self.horizon, self.history)
+
+    def pieces(self) -> list[PlanPiece]:
+        return [
+            PlanPiece(
+                rows, self.points and ForkPoints(**{name: each[rows] for name, each in vars(self.points).items()})
+            )
+            for rows in batches(self.contexts, self.piece_size)
+        ]
+
+    def along(self, policy: Any, fork_every: int | None) -> RecordingPlan:
+        """This plan with its contexts taken from a policy's episodes."""
+        every = require_count("fork_every", self.horizon if fork_every is None else fork_every, 2**31)
+        points = policy_fork_points(policy, self.environment.simulator, self._request(slice(0, self.contexts)), every)
+        return replace(self, suite="policy", points=points)
+
+    def key(self) -> str | None:
+        """All that decides the pieces; None where that can't be known."""
+        if (env_key := self.environment.key()) is None or self.suite == "policy":
+            return None
+        return cache_key(
+            "plan", env_key, self.suite, self.seed, self.horizon, self.history, self.draws, self.watches_noise
+        )
+
+    def record(self, piece: PlanPiece, cache: Cache | None = None) -> Recording:
+        simulator = self.environment.simulator
+        if cache is None or simulator.vectorised or (plan_key := self.key()) is None:
+            return self._simulate(piece)
+        key = cache_key(plan_key, piece.rows.start, piece.rows.stop)
+        if (stored := cache.get(key)) is not None:
+            return log_from_arrays(stored["arrays"], LogHeader(**stored["header"]), simulator.task, "a cache entry")
+        log = self._simulate(piece)
+        inputs, truth = shard_arrays(log)
+        cache.put(key, {"header": LogHeader.of(log).model_dump(), "arrays": inputs | truth})
+        return log
+
+    def _simulate(self, piece: PlanPiece) -> Recording:
+        simulator, request = self.environment.simulator, self._request(piece.rows)
+        points = piece.points or all_suites(simulator.task)[self.suite].build(simulator, request)
+        if (actions := checked_actions(points.actions, simulator.action_space, "NKH")).shape[2] != self.horizon:
+            raise WamprobeError(
+                f"the suite {self.suite!r} gave {actions.shape[2]} steps for the horizon {self.horizon}"
+            )
+        origin = origin_of(self.environment.env, self.suite, self.seed)
+        ids = context_ids(points, request.indices, origin)
+        futures = fork_draws(simulator, points.starts, actions, ids, self.draws, watch=self.watches_noise)
+        return new_log(simulator, origin, points, ids, futures, None)
+
+
+def plan_for(
+    models: Sequence[Any],
+    environment: EnvHandle,
+    suite: str | None,
+    contexts: int | None,
+    seed: int,
+    horizon: int | None,
+) -> RecordingPlan:
+    """A plan with enough history for every model."""
+    needs = [history_needed(model.capabilities, environment.simulator.task) for model in models]
+    plan = RecordingPlan.of(environment, suite, contexts, seed, horizon, max([DEFAULT_HISTORY, *needs]))
+    for capabilities in filter(predicts_futures, (model.capabilities for model in models)):
+        require_divisible(capabilities, plan.horizon)
+    return plan

@@ -1,0 +1,72 @@
+"""Contexts along the episodes of a user's own policy."""
+
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.control.controller import Decisions
+from wamprobe_gym.control.episodes import EpisodeLoop
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.actions import checked_actions
+from wamprobe_gym.core.arrays import Array, map_nest
+from wamprobe_gym.core.errors import WamprobeError, one_line
+from wamprobe_gym.core.simulator import ForkPoints, Simulator, SuiteRequest
+from wamprobe_gym.core.situations import Situations
+from wamprobe_gym.core.state_batch import StateBatch
+from wamprobe_gym.core.task import MAX_HORIZON
+from wamprobe_gym.models.checks import capabilities_of
+from wamprobe_gym.models.runner import ModelRunner
+from wamprobe_gym.simulation.random_suite import varied_candidates
+
+_LONGEST_EPISODE = 1000
+
+
+@dataclass(frozen=True)
+class _Player:
+    """Executes all of a chunk from an `ActionPredictorAdapter`, or one action from a function of the observation."""
+
+    policy: Any
+    prefix: int = MAX_HORIZON
+
+    def decide(
+        self, situations: Situations, steps_left: int | None, leftover: Array | None, *, recheck: bool = False
+    ) -> Decisions:
+        if hasattr(self.policy, "predict_action"):
+            seeds = seeding.seeds(seeding.text_keys(situations.ids), 1)[:, 0]
+            return Decisions.given(ModelRunner(self.policy, situations).act(seeds)[:, None])
+        starts = situations.starts
+        observation = map_nest(lambda history: history[0, -1].copy(), starts.observations)
+        try:
+            action = checked_actions(self.policy(observation), situations.action_space, "")
+        except Exception as error:
+            raise WamprobeError(
+                f"the policy failed at step {starts.elapsed[0]} of an episode: {one_line(error)}"
+            ) from error
+        return Decisions.given(action[None, None, None].copy())
+
+
+def policy_fork_points(policy: Any, simulator: Simulator, request: SuiteRequest, fork_every: int) -> ForkPoints:
+    """A context before every `fork_every`-th step. One candidate is what the policy went on to do."""
+    if hasattr(policy, "predict_action"):
+        capabilities_of(policy)
+    elif not callable(policy):
+        raise WamprobeError(f"a policy is a function from an observation to an action, not a {type(policy).__name__}")
+    # Where the task hides things, the first state has no history to infer them from.
+    first = 0 if simulator.task.visible is None else 1
+    found: list[tuple[StateBatch, Array, int]] = []
+    for episode in count():
+        seed = seeding.seeds(seeding.derive(np.array([episode]), "policy", request.seed), 1)[:, 0]
+        start, steps = simulator.reset(seed, request.history), simulator.time_limit or _LONGEST_EPISODE
+        loop = EpisodeLoop.begin(simulator, _Player(policy), start, seed, steps, is_random=False)
+        situations, actions = zip(*((step.before, step.actions[0]) for step in loop.play()), strict=True)
+        for step in range(min(first, len(actions) - 1), len(actions), fork_every):
+            ahead = np.minimum(np.arange(step, step + request.horizon), len(actions) - 1)
+            found.append((situations[step], np.stack([actions[index] for index in ahead]), episode))
+        if len(found) >= len(request.indices):
+            break
+    starts, plans, episodes = zip(*found[: len(request.indices)], strict=True)
+    keys = seeding.derive(request.indices, "policy candidates", request.seed)
+    candidates = varied_candidates(simulator, keys, request.horizon, np.stack(plans))
+    return ForkPoints(StateBatch.concatenate(starts), candidates, np.full(len(keys), "policy"), np.array(episodes))

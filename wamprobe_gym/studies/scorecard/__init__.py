@@ -1,6 +1,0 @@
-"""World-in-World scorecards, from that benchmark's result files or from our own closed-loop runs."""
-
-from wamprobe_gym.studies.scorecard.card import Scorecard
-from wamprobe_gym.studies.scorecard.merge import scorecard
-
-__all__ = ["Scorecard", "scorecard"]
