@@ -174,3 +174,12 @@ def test_importing_loads_nothing_heavy_and_the_module_runs():
         subprocess.check_output([sys.executable, "-m", "wamprobe_gym", "--version"], text=True)
         == f"wamprobe-gym {wp.__version__}\n"
     )
+
+
+def test_a_model_that_fails_to_close_loses_nothing(command, tmp_path):
+    (tmp_path / "m.py").write_text(
+        "from support import gliding\nmodel = gliding()\nmodel.close = lambda: 1 / 0",
+    )
+    status, _, errors = command("evaluate --benchmark pointmass --model m.py:model --contexts 4 --output run")
+    assert (status, errors) == (0, "warning: model 'glide' failed to close: ZeroDivisionError: division by zero\n")
+    assert (tmp_path / "run/summary.json").is_file()

@@ -128,3 +128,31 @@ def test_a_true_branch_that_flies_off_leaves_the_others_apart():
         env.fork(np.array([1, 0.1 * seed, -0.5, -0.7])[:, None, None])
     table = wp.evaluate(wp.baselines(env.log)[0], env.log).table
     assert table[["branch_retrieval", "branch_retrieval_chance"]].values.tolist() == [[1, 0.25]]
+
+
+@pytest.mark.parametrize("non_finite", ["raise", "diverge"])
+@pytest.mark.parametrize("veto", [-np.inf, -1e300])
+def test_a_veto_of_any_size_ranks_last(veto, non_finite):
+    def predict(context, actions, seeds):
+        distances = np.linalg.norm(glide(context, actions)[:, :, -1] - context.goal[:, None], axis=-1)
+        return {"scores": np.where(distances == distances.max(axis=1, keepdims=True), veto, -distances)}
+
+    table = wp.evaluate(Model(predict, outputs="scores"), POINTMASS, suite="reference", non_finite=non_finite).table
+    assert table[["divergence", "top1_regret"]].values.tolist() == [[0, 0]]
+
+
+def test_a_frozen_model_that_blows_up_is_not_said_to_point_the_wrong_way(challenge):
+    log = challenge("PointMass", 16)
+
+    def predict(context, actions, seeds):
+        return {"states": glide(context, actions, 0.0) + 1e30 * np.isin(context.ids, log.ids[:8])[:, None, None, None]}
+
+    assert "wrong_direction" not in findings(wp.evaluate(Model(predict), log), "model")
+
+
+def test_a_finite_blow_up_shows_in_closed_loop():
+    result = wp.evaluate_closed_loop(
+        [gliding(), Model(lambda c, a, s: {"states": glide(c, a) + 1e20})], POINTMASS, episodes=2, steps=3, controls=()
+    )
+    assert result.table.divergence.tolist() == [0, 1]
+    assert "predictions of model blow up" in repr(result)

@@ -71,7 +71,7 @@ def turning(speed=0.5, offset=0.0):
         states = spelled(glide(context, actions, speed)[..., 0] + offset)
         way = np.round(1000 * actions[..., 0]) % 3 - 1
         states[..., 0] += 2 * np.pi * way
-        states[..., 1:] *= np.where(way, -1, 1)[..., None]
+        states[..., 1:] *= np.where(way, -1, 1.5)[..., None]
         return {"states": states}
 
     return Model(predict)

@@ -294,3 +294,8 @@ def test_a_run_records_its_offline_source_and_notes_another_task(profiled_on, tm
     loop.save(tmp_path)
     assert offline.fingerprint in (tmp_path / "report.md").read_text()
     assert (f"offline metrics are from {profiled_on}" in repr(wp.Result.load(tmp_path))) == (profiled_on == BLOCKPUSH)
+
+
+def test_a_control_that_is_asked_for_and_cannot_run_is_listed():
+    result = wp.evaluate_closed_loop(gliding(), POINTMASS, episodes=1, steps=2, controls=["policy-alone"])
+    assert "no policy" in reasons(result, "policy-alone")["closed_loop_return"]

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -91,12 +92,20 @@ def load_model(spec: str) -> Any:
     return model if isinstance(model, PrivilegedModel) else _Reloadable(model, f"{source}:{name}")
 
 
+def _close(model: Any) -> None:
+    """A failure here mustn't hide the finished run, or an earlier error."""
+    try:
+        model.close()
+    except Exception as error:
+        warnings.warn(f"model {model.capabilities.model_id!r} failed to close: {one_line(error)}", stacklevel=1)
+
+
 @contextmanager
 def loaded_models(specs: Sequence[str] | str | None) -> Iterator[list[Any]]:
     with ExitStack() as stack:
         models = []
         for spec in [specs] if isinstance(specs, str) else specs or ():
             models.append(load_model(spec))
-            if callable(close := getattr(models[-1], "close", None)):
-                stack.callback(close)
+            if callable(getattr(models[-1], "close", None)):
+                stack.callback(_close, models[-1])
         yield models

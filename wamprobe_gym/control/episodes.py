@@ -9,6 +9,7 @@ import numpy as np
 from wamprobe_gym.control.controller import Controller, Decisions, decision_ids
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array, length
+from wamprobe_gym.core.choice import blown_up
 from wamprobe_gym.core.rotations import difference
 from wamprobe_gym.core.simulator import Simulator, SuiteRequest, Transition
 from wamprobe_gym.core.situations import Situations
@@ -116,14 +117,12 @@ class Outcomes(NamedTuple):
     unrepeatable: bool
 
 
-def _optimism(step: Step, simulator: Simulator) -> Array:
-    """The predicted minus the true return of the whole chosen sequence, with noise that the episode doesn't share."""
+def _true_return(step: Step, simulator: Simulator) -> Array:
+    """Of the whole chosen sequence, with noise that the episode doesn't share."""
     situations, decisions = step.situations, step.decisions
     noise = seeding.seeds(seeding.derive(seeding.text_keys(situations.ids), "check"), 1)[:, 0]
     futures = simulator.rollout(situations.starts, decisions.chosen(decisions.candidates)[:, None], noise=noise)
-    return np.asarray(
-        decisions.chosen(decisions.scores) - futures.returns(situations.task, situations.starts.goal)[:, 0]
-    )
+    return futures.returns(situations.task, situations.starts.goal)[:, 0]
 
 
 def run_episodes(
@@ -147,7 +146,10 @@ def run_episodes(
             totals["diverged"][rows[made.diverged]] = 1
             totals["calls"][rows] += made.model_calls
             totals["decisions"][rows] += 1
-            totals["optimism"][rows] += _optimism(step, simulator) if judged else 0.0
+            if judged:
+                expected, true = made.chosen(made.scores), _true_return(step, simulator)
+                totals["optimism"][rows] += expected - true
+                totals["diverged"][rows[blown_up(expected, true)]] = 1
         totals["returns"][rows] = (
             totals["returns"][rows] + rewards if task.score is None else judge(task.score, now.state, now.goal)
         )

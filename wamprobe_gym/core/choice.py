@@ -6,7 +6,12 @@ from wamprobe_gym.core.arrays import Array
 
 _ROUNDING = 1e-13
 UNUSABLE = -1e30
-"""The value of a candidate whose prediction is not finite."""
+"""The value of a candidate that is vetoed, or whose prediction is not finite."""
+
+
+def blown_up(value: Array, true_return: Array) -> Array:
+    """Whether a predicted return is out of all proportion."""
+    return np.asarray(np.abs(value) > 1e4 * np.maximum(np.abs(true_return), 1.0))
 
 
 def tie_ranges(values: Array, resolution: float) -> tuple[Array, Array]:

@@ -2,8 +2,14 @@
 
 import numpy as np
 
-from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.task import TaskSpec
+
+
+def _unit(quaternions: Array) -> Array:
+    """A multiple of a quaternion is the same rotation. One that is of length 1 but for rounding keeps its bits."""
+    size = length(quaternions)[..., None]
+    return np.asarray(quaternions / np.where((np.abs(size - 1) > 1e-6) & (size > 0), size, 1.0))
 
 
 def continuous(task: TaskSpec, paths: Array, start: Array) -> Array:
@@ -17,6 +23,7 @@ def continuous(task: TaskSpec, paths: Array, start: Array) -> Array:
     whole = np.concatenate([first, paths], axis=-2)
     whole[..., list(task.angles)] = np.unwrap(whole[..., list(task.angles)], axis=-2)
     for fields in map(list, task.quaternions):
+        whole[..., fields] = _unit(whole[..., fields])
         flips = np.vecdot(whole[..., 1:, fields], whole[..., :-1, fields]) < 0
         whole[..., 1:, fields] *= np.where(np.logical_xor.accumulate(flips, axis=-1), -1.0, 1.0)[..., None]
     return whole[..., 1:, :]
@@ -28,6 +35,6 @@ def difference(task: TaskSpec, first: Array, second: Array) -> Array:
     if angles := list(task.angles):
         gap[..., angles] -= 2 * np.pi * np.round(gap[..., angles] / (2 * np.pi))
     for fields in map(list, task.quaternions):
-        ours, theirs = first[..., fields], second[..., fields]
+        ours, theirs = _unit(first[..., fields]), _unit(second[..., fields])
         gap[..., fields] = np.where(np.vecdot(ours, theirs)[..., None] < 0, -ours, ours) - theirs
     return gap

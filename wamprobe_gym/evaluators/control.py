@@ -69,6 +69,6 @@ def trace_consistency(episodes: EpisodeEvidence) -> Array:
     return episodes.unless_diverged(np.maximum(1 - ratio(error, motion, episodes.resolution), 0.0))
 
 
-@measures("divergence", "non-finite episodes")
+@measures("divergence", "episodes", needs=[_PLANS])
 def _divergence_while_steering(episodes: EpisodeEvidence) -> Array:
     return mean_terms(episodes.totals["diverged"])

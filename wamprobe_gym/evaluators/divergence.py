@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
+from wamprobe_gym.core.choice import blown_up
 from wamprobe_gym.core.task import whole_state
 from wamprobe_gym.evaluators.appearance import AppearanceEvidence
 from wamprobe_gym.evaluators.metric import CORRECT, SHARE, mean_terms, metric
@@ -14,7 +15,6 @@ from wamprobe_gym.evaluators.ranking import ValueEvidence
 
 # A reversed model is off by twice the true motion, and one with too much gain by a few times.
 _TIMES_THE_MOTION = 20
-_TIMES_THE_RETURN = 1e4
 _LARGEST_SCORE = 1e15
 
 
@@ -36,9 +36,8 @@ def _latents_diverge(latents: AppearanceEvidence) -> Array:
 
 def _values_diverge(values: ValueEvidence) -> Array:
     """Only the favourite counts, since a veto of some candidates is no fault."""
-    returns = np.maximum(np.abs(values.draws[0]).max(axis=-1), 1.0)
-    limit = _TIMES_THE_RETURN * returns if values.same_scale else _LARGEST_SCORE
-    return np.asarray(np.abs(values.predicted.max(axis=-1)) > limit)
+    best = values.predicted.max(axis=-1)
+    return blown_up(best, np.abs(values.draws[0]).max(axis=-1)) if values.same_scale else np.abs(best) > _LARGEST_SCORE
 
 
 class PredictionEvidence(NamedTuple):

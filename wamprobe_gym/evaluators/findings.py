@@ -53,6 +53,9 @@ def _not_hidden_by_spread(estimates: Estimates, suffix: str) -> bool:
 
 
 def _responds(estimates: Estimates, suffix: str) -> bool:
+    if "action_dependence" not in estimates:
+        # A model that stands still has a cosine of 0, and nothing here tells it from one that goes sideways.
+        return _lies(estimates, "counterfactual_direction_accuracy", below=-0.2)
     ignores = _lies(estimates, "action_dependence", below=0.2) and _not_hidden_by_spread(estimates, suffix)
     return _not_reversed(estimates, suffix) and not ignores
 

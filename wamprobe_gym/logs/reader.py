@@ -37,8 +37,8 @@ class LogFolder:
         judged_by = {*header.other_functions, *["score"] * header.scored} & {"score", "success", "solved"}
         if task is None and (lost := sorted(name for name in judged_by if getattr(self.task, name) is None)):
             warnings.warn(
-                f"the task of {path} had your own {' and '.join(lost)}, which a file can't hold: load it with task=, "
-                "or models are judged without",
+                f"the task of {path} had your own {' and '.join(lost)}, which a file can't hold: in Python, "
+                "pass task= to BranchLog.load or evaluate; without it, models are judged without that",
                 stacklevel=3,
             )
         warn_if_simulator_differs(header.origin.libraries, str(path))

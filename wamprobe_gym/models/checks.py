@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.choice import UNUSABLE
 from wamprobe_gym.core.errors import ModelError, WamprobeError, one_line
 from wamprobe_gym.core.model import FUTURE_OUTPUTS, ModelCapabilities, Prediction
 from wamprobe_gym.models.frames import frame_shape, from_model, range_problem
@@ -114,6 +115,10 @@ class CheckedCall:
 
     def array(self, name: str, value: Any, shape: tuple[int | None, ...], *, open_ended: bool = False) -> Array:
         array = self._shaped(name, value, shape, open_ended=open_ended)
+        self._require_finite(name, array)
+        return array
+
+    def _require_finite(self, name: str, array: Array) -> None:
         if (unusable := _unusable(array)) is not None:
             where = np.argwhere(unusable)[0].tolist()
             remedy = "; to count that as divergence, set non_finite to 'diverge'" * (name in FUTURE_OUTPUTS)
@@ -122,7 +127,6 @@ class CheckedCall:
                 f"expected finite numbers of shape {list(array.shape)}{remedy}",
                 where[0] * len(self._ids) // len(array),
             )
-        return array
 
     def prediction(
         self, prediction: Any, branches: int, steps: int, state_size: int, *, allow_non_finite: bool = False
@@ -137,10 +141,14 @@ class CheckedCall:
             "scores": lead[:2],
         }
         outputs = {NON_FINITE: np.zeros(lead[:2], dtype=bool)} if allow_non_finite else {}
-        check = self._shaped if allow_non_finite else self.array
         for name in (name for name in capabilities.outputs if name in FUTURE_OUTPUTS):
-            array = check(name, getattr(prediction, name), shapes.get(name, lead), open_ended=name == "latents")
-            if allow_non_finite and (unusable := _unusable(array)) is not None:
+            array = self._shaped(name, getattr(prediction, name), shapes.get(name, lead), open_ended=name == "latents")
+            if name == "scores":
+                # Minus infinity is the usual way to veto a candidate.
+                array = np.maximum(array, UNUSABLE, dtype=np.float64)
+            if not allow_non_finite:
+                self._require_finite(name, array)
+            elif (unusable := _unusable(array)) is not None:
                 lost = unusable.reshape(*lead[:2], -1).any(axis=-1)
                 outputs[NON_FINITE] |= lost
                 array = np.where(lost.reshape(*lost.shape, *[1] * (array.ndim - 2)), 0, array)

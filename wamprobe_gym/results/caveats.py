@@ -34,8 +34,7 @@ def run_caveats(run: RunRecord, contexts: ContextTable, fingerprint: str | None)
     if run.kind == "open_loop" and len(spaces := {model.judged_on for model in run.models} - {"values"}) > 1:
         others = ", ".join(f"{m.model_id} on {m.judged_on}" for m in run.models if m.judged_on in spaces - {"states"})
         yield f"Dependence and retrieval are not on one scale: they judge {others}, and other rows on states."
-    has_proposals = "policy-alone" in {entry.model_id for entry in run.models} | {skip.model_id for skip in run.skipped}
-    if run.kind == "closed_loop" and has_proposals:
+    if run.kind == "closed_loop" and run.settings["planner"].startswith("PolicyProposals"):
         yield (
             "A world model here chooses among a policy's proposals, and any of those may solve the task. It helps "
             "only as far as it beats policy-alone; beating the blind controls shows nothing."
@@ -75,6 +74,9 @@ def model_caveats(
         yield "Inconclusive means that an interval spans a finding's threshold. More contexts may settle it."
     for name in (model.model_id for model in run.models if model.unrepeatable):
         yield f"The {unrepeatable_warning(name)}."
+    blow_ups = {name: estimates.get(name, {}).get("divergence") for name in own if run.kind == "closed_loop"}
+    if diverging := [name for name, found in blow_ups.items() if found is not None and found.estimate > 0]:
+        yield f"The predictions of {', '.join(diverging)} blow up in some episodes: see the metric divergence."
     if splitting := [name for name in own if _splits_true_ties(estimates.get(name, {}))]:
         yield (
             f"For {', '.join(splitting)}, Spearman's and Kendall's correlations are lowered by candidates that truly "

@@ -74,6 +74,8 @@ def _states(
             raise StorageError(f"{path}, line {number}, has {len(row)} cells, but the header has {len(header)}")
         values = []
         context_id, *cells = ("0" if place is None else row[place] if place < len(row) else "" for place in places)
+        if not context_id:
+            raise StorageError(f"{path}, line {number}, has no context_id: fill it in, or remove a row of totals")
         for name, text in zip((*_KEYS[1:], *fields), cells, strict=True):
             try:
                 values.append(_number(text))

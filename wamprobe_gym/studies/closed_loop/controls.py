@@ -68,8 +68,10 @@ def control_lineup(
         absent.setdefault("oracle", NO_POLICY)
     if task.noop is None:
         absent["no-op"] = "the task has no no-op"
+    if policy is None:
+        absent["policy-alone"] = "the planner has no policy that proposes chunks"
     irrelevant = {
-        "policy-alone": policy is None,
+        "policy-alone": policy is None and (wanted is CONTROLS or "policy-alone" not in wanted),
         "oracle": any(is_oracle(each.model) for each in tournament.controllers),
     }
 

@@ -164,6 +164,5 @@ def episode_terms(
     evidence = EpisodeEvidence(
         outcomes.totals, controller.plans, controller.values_are_returns, predicts_states, resolution, best
     )
-    kinds = ["episodes", *["non-finite episodes"] * (controller.plans and controller.allow_non_finite)]
-    terms, skipped = measure(dict.fromkeys(kinds, evidence))
+    terms, skipped = measure({"episodes": evidence})
     return concatenate_terms([terms]), skipped
