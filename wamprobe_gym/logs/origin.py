@@ -48,12 +48,11 @@ def origin_of(env: Env, suite: str, seed: int | None) -> Origin:
     is_plain = all(map(is_setting, kwargs.values()))
     is_patched = any(callable(value) and hasattr(type(base), name) for name, value in vars(base).items())
     as_made = not is_patched and all(type(layer) in (*FROM_MAKE, ReplayJournal) for layer in stack)
-    layers = [describe(layer) for layer in stateful_layers(env) if not isinstance(layer, ReplayJournal)]
     return Origin(
         env_id=None if spec is None else spec.id,
         env_kwargs=json.loads(json.dumps(kwargs)) if is_plain else {},
         time_limit=time_limit_of(env),
-        layers=layers,
+        layers=list(map(describe, stateful_layers(env))),
         remakeable=spec is not None and is_plain and (as_made or runs_as_arrays(env)),
         suite=suite,
         seed=seed,

@@ -25,21 +25,13 @@ _FIXTURES = frozenset(
 _UNCHANGING = (gym.Space, FunctionType, BuiltinFunctionType, MethodType, partial, type)
 
 
-def _candidates(layer: Env) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in vars(layer).items()
-        if name not in _FIXTURES and not isinstance(value, _UNCHANGING)
-    }
-
-
 def save_attributes(layer: Env) -> tuple[dict[str, Any], list[str]]:
     """The layer's plain-data attributes, and the names of those that aren't plain data."""
     is_fixed = family_of(layer).is_fixed
     saved: dict[str, Any] = {}
     opaque = []
-    for name, value in _candidates(layer).items():
-        if is_fixed(name):
+    for name, value in vars(layer).items():
+        if name in _FIXTURES or isinstance(value, _UNCHANGING) or is_fixed(name):
             continue
         content = vars(value) if isinstance(value, RunningMeanStd) else value
         try:

@@ -23,20 +23,10 @@ def needs_replay(base: Env) -> bool:
     return not (has_hooks(base) or family_of(base).save) and bool(save_attributes(base)[1])
 
 
-def add_journal(env: Env) -> Env:
-    """Slip a journal under the wrappers. Returns the top of the stack, which is new only for a bare env."""
-    base, *wrappers = layers_of(env)
-    if not wrappers:
-        return ReplayJournal(base)
-    assert isinstance(wrappers[0], gym.Wrapper)
-    wrappers[0].env = ReplayJournal(base)
-    return env
-
-
 def reset_restorably(
     wrapper: gym.Wrapper[Any, Any, Any, Any], seed: int | None, options: dict[str, Any] | None
 ) -> tuple[Any, dict[str, Any]]:
-    """Reset what `wrapper` wraps, adding a journal if the env turns out to need one.
+    """Reset what `wrapper` wraps, slipping a journal under the wrappers if the env turns out to need one.
 
     Some envs build their simulator in `reset`, so that only a reset shows it.
     """
@@ -45,7 +35,9 @@ def reset_restorably(
             opening = wrapper.env.reset(seed=seed, options=options)
             if not needs_replay(wrapper.unwrapped):
                 return opening
-        add_journal(wrapper)
+        base, innermost, *_ = layers_of(wrapper)
+        assert isinstance(innermost, gym.Wrapper)
+        innermost.env = ReplayJournal(base)
     return wrapper.env.reset(seed=seed, options=options)
 
 

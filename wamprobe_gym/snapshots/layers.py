@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.snapshots.replay import ReplayJournal
 
 Env: TypeAlias = gym.Env[Any, Any]
 
@@ -38,8 +39,9 @@ def layers_of(env: Env) -> list[Env]:
     return layers[::-1]
 
 
-def stateful_layers(env: Env) -> list[Env]:
-    return [layer for layer in layers_of(env) if not isinstance(layer, _BYSTANDERS)]
+def stateful_layers(env: Env) -> list[Any]:
+    """The layers that a snapshot names. A journal is saved as part of the base env."""
+    return [layer for layer in layers_of(env) if not isinstance(layer, (*_BYSTANDERS, ReplayJournal))]
 
 
 def is_setting(value: Any) -> bool:

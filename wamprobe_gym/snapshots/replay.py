@@ -7,7 +7,6 @@ import gymnasium as gym
 import numpy as np
 
 from wamprobe_gym.core.errors import SnapshotError
-from wamprobe_gym.snapshots.layers import Env
 
 
 def same_but_for_rounding(first: Any, second: Any) -> bool:
@@ -21,7 +20,7 @@ class ReplayJournal(gym.Wrapper[Any, Any, Any, Any]):
 
     _is_transparent = True
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
         self.opening: dict[str, Any] | None = None
         self.actions: list[Any] = []

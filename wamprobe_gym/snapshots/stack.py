@@ -12,13 +12,8 @@ from wamprobe_gym.snapshots.attributes import load_attributes, save_attributes
 from wamprobe_gym.snapshots.base import has_hooks, journal_of, load_base, save_base
 from wamprobe_gym.snapshots.layers import Env, describe, layers_of, other_settings, stateful_layers
 from wamprobe_gym.snapshots.observation import present_observation
-from wamprobe_gym.snapshots.replay import ReplayJournal
 from wamprobe_gym.snapshots.snapshot import Snapshot, snapshot_bytes
 from wamprobe_gym.storage.packing import NotPlainData, pack, unpack
-
-
-def _saved_layers(env: Env) -> list[Any]:
-    return [layer for layer in stateful_layers(env) if not isinstance(layer, ReplayJournal)]
 
 
 def _never_reset(env: Env) -> bool:
@@ -33,7 +28,7 @@ def snapshot(env: Env) -> Snapshot:
     """
     if _never_reset(env):
         raise SnapshotError("reset the env before taking a snapshot")
-    base, *stack = layers = _saved_layers(env)
+    base, *stack = layers = stateful_layers(env)
     states = [save_base(base, journal_of(env))]
     states += [layer.snapshot_state() if has_hooks(layer) else save_attributes(layer)[0] for layer in stack]
     states[0]["settings"] = list(map(other_settings, layers))
@@ -47,7 +42,7 @@ def load_snapshot(env: Env, saved: Snapshot) -> None:
     """`restore`, without the cost of rebuilding the observation."""
     if not isinstance(saved, Snapshot):
         raise SnapshotError(f"expected a Snapshot, not a {type(saved).__name__}")
-    base, *stack = layers = _saved_layers(env)
+    base, *stack = layers = stateful_layers(env)
     for theirs, ours in zip_longest(saved.layers, map(describe, layers), fillvalue="no further wrapper"):
         if theirs != ours:
             raise SnapshotError(f"the snapshot is of another env: it has {theirs} where this env has {ours}")
