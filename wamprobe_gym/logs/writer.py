@@ -92,8 +92,8 @@ class LogWriter:
             truth["future_frames"] = situations.future_frames(self.view, log.states, np.arange(log.states.shape[2]))
         return Shard(
             contexts=len(log),
-            inputs=self._store(f"inputs/{name}.npz", archive_bytes(inputs, compress=True)),
-            truth=self._store(f"truth/{name}.npz", archive_bytes(truth, compress=True)),
+            inputs=self._store(f"inputs/{name}.npz", archive_bytes(inputs)),
+            truth=self._store(f"truth/{name}.npz", archive_bytes(truth)),
         )
 
     def write_piece(self, piece: int, log: Recording, simulator: Simulator | None = None) -> PieceReceipt:

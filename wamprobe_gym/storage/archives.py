@@ -30,15 +30,14 @@ _DAMAGE = (
 )
 
 
-def archive_bytes(arrays: Mapping[str, NDArray[Any]], *, compress: bool = False) -> bytes:
-    """Like `numpy.savez`, but with no clock in the result."""
+def archive_bytes(arrays: Mapping[str, NDArray[Any]]) -> bytes:
+    """Like `numpy.savez_compressed`, but with no clock in the result."""
     buffer = io.BytesIO()
-    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():
             member = io.BytesIO()
             np.lib.format.write_array(member, np.array(array, order="C", copy=None), allow_pickle=False)
-            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), member.getvalue(), method, compresslevel=1)
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), member.getvalue(), zipfile.ZIP_DEFLATED, compresslevel=1)
     return buffer.getvalue()
 
 

@@ -9,18 +9,6 @@ from pathlib import Path
 from wamprobe_gym.storage.errors import StorageError, explained
 from wamprobe_gym.storage.locking import locked
 
-__all__ = [
-    "Content",
-    "StrPath",
-    "explained",
-    "require_writable_file",
-    "require_writable_folder",
-    "staged",
-    "write_content",
-    "write_file",
-    "write_files",
-]
-
 Content = bytes | Iterable[bytes]
 StrPath = str | os.PathLike[str]
 
