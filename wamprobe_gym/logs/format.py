@@ -194,12 +194,9 @@ def shard_arrays(log: Recording) -> tuple[dict[str, Array], dict[str, Array]]:
         "returns": log.all_returns,
     }
     if starts.snapshots is not None:
-        truth["snapshot_sizes"] = np.array(
-            [len(snapshot_bytes(snapshot)) for snapshot in starts.snapshots], dtype=np.int64
-        )
-        truth["snapshot_bytes"] = np.frombuffer(
-            b"".join(snapshot_bytes(snapshot) for snapshot in starts.snapshots), np.uint8
-        )
+        packed = list(map(snapshot_bytes, starts.snapshots))
+        truth["snapshot_sizes"] = np.array(list(map(len, packed)), dtype=np.int64)
+        truth["snapshot_bytes"] = np.frombuffer(b"".join(packed), np.uint8)
     return inputs, truth
 
 

@@ -57,15 +57,13 @@ class LogFolder:
         return path
 
     def read(self, index: int) -> Recording:
-        shard = self.manifest.shards[index]
+        shard, header, label = self.manifest.shards[index], self.manifest.header, f"shard {index} of {self.path}"
         arrays: dict[str, Array] = {}
         for file in (shard.inputs, shard.truth):
             arrays |= read_archive(self._verified(file), file.path, lambda name: name not in FRAME_ARRAYS)
-        log = log_from_arrays(
-            arrays, self.manifest.header, self.manifest.header.task.task(), f"shard {index} of {self.path}"
-        )
+        log = log_from_arrays(arrays, header, header.task.task(), label)
         if len(log) != shard.contexts:
-            raise StorageError(f"shard {index} of {self.path} holds {len(log)} contexts, not {shard.contexts}")
+            raise StorageError(f"{label} holds {len(log)} contexts, not {shard.contexts}")
         log = with_task(log, self.task, str(self.path))
         if self.manifest.frames is None:
             return log
