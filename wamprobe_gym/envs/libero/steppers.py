@@ -1,6 +1,7 @@
-"""The two ways to carry out an action: the compiled controller, and robosuite's own."""
+"""The two ways to carry out an action: the compiled controller, and robosuite's own.
 
-from typing import Protocol
+`first_step` is the first settling step, in which stock's controller still believes the arm to be at home.
+"""
 
 import mujoco
 import numpy as np
@@ -9,14 +10,6 @@ from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.envs.libero import kernel
 from wamprobe_gym.envs.libero.controls import OPEN, REACH, SUBSTEPS, TURN, WAIT_OPEN
 from wamprobe_gym.envs.libero.scene import Scene
-
-
-class Stepper(Protocol):
-    def first_step(self) -> None:
-        """The first settling step, in which stock's controller still believes the arm to be at home."""
-        ...
-
-    def step(self, action: Array) -> None: ...
 
 
 class FastStepper:

@@ -13,7 +13,7 @@ from wamprobe_gym.envs.libero.controls import SETTLING_STEPS, WAIT_OPEN
 from wamprobe_gym.envs.libero.files import TaskFiles
 from wamprobe_gym.envs.libero.layout import StateLayout
 from wamprobe_gym.envs.libero.scene import Scene
-from wamprobe_gym.envs.libero.steppers import FastStepper, RobosuiteStepper, Stepper
+from wamprobe_gym.envs.libero.steppers import FastStepper, RobosuiteStepper
 
 _UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
 
@@ -30,7 +30,9 @@ class World:
         self.scene = Scene(files.problem)
         self.layout = StateLayout(self.scene)
         self._init_states = files.init_states
-        self._stepper: Stepper = FastStepper(self.scene) if fast_step else RobosuiteStepper(self.scene)
+        self._stepper: FastStepper | RobosuiteStepper = (
+            FastStepper(self.scene) if fast_step else RobosuiteStepper(self.scene)
+        )
         if fast_step:
             # LIBERO's own walks the contacts in Python, which takes as long as the physics.
             self.scene.stock.check_contact = self.scene.touching

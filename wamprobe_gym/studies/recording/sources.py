@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import gymnasium as gym
 
@@ -25,19 +25,6 @@ from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.cache import Cache
 from wamprobe_gym.studies.env_handle import EnvHandle, piece_size
 from wamprobe_gym.studies.recording.plan import RecordingPlan
-
-
-class LogSource(Protocol):
-    def pieces(self) -> list[Any]: ...
-
-    def read(self, piece: Any, cache: Cache | None) -> Recording: ...
-
-    @property
-    def environment(self) -> EnvHandle:
-        """Raises where the env can't be had."""
-        ...
-
-    def close(self) -> None: ...
 
 
 @dataclass
@@ -64,6 +51,7 @@ class _Recorded:
 
     @cached_property
     def environment(self) -> EnvHandle:
+        """Raises where the env can't be had."""
         return EnvHandle.behind(self.origin, self._live, self.task)
 
     def close(self) -> None:
@@ -98,6 +86,9 @@ class FolderSource(_Recorded):
 
     def read(self, piece: int, cache: Cache | None) -> Recording:
         return self.folder.read(piece)
+
+
+LogSource: TypeAlias = PlannedSource | MemorySource | FolderSource
 
 
 def names_an_env(log: Any) -> bool:
