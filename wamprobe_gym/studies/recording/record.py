@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,18 +31,14 @@ T = TypeVar("T")
 MAX_BYTES_IN_MEMORY = 4 * 2**30
 
 
-@dataclass(frozen=True)
-class _WritePiece:
-    plan: RecordingPlan
-    writer: LogWriter
-    cache: Cache | None
-
-    def __call__(self, numbered: tuple[int, PlanPiece]) -> PieceReceipt:
-        number, piece = numbered
-        done = self.writer.finished_piece(number)
-        if done is not None and len(done.digests) == piece.rows.stop - piece.rows.start:
-            return done
-        return self.writer.write_piece(number, self.plan.record(piece, self.cache), self.plan.environment.simulator)
+def _write_piece(
+    plan: RecordingPlan, writer: LogWriter, cache: Cache | None, numbered: tuple[int, PlanPiece]
+) -> PieceReceipt:
+    number, piece = numbered
+    done = writer.finished_piece(number)
+    if done is not None and len(done.digests) == piece.rows.stop - piece.rows.start:
+        return done
+    return writer.write_piece(number, plan.record(piece, cache), plan.environment.simulator)
 
 
 def stored_view(image_size: Sequence[int] | None, cameras: Sequence[str]) -> View | None:
@@ -67,9 +63,8 @@ def write_log(plan: RecordingPlan, output: Path, view: View | None, options: Stu
     def write(plan: RecordingPlan) -> None:
         key = plan.key()
         writer = LogWriter(output, view, key and cache_key(key, repr(view)))
-        writer.finish(
-            list(run_pieces(_WritePiece(plan, writer, options.cache), list(enumerate(plan.pieces())), options.executor))
-        )
+        job = partial(_write_piece, plan, writer, options.cache)
+        writer.finish(list(run_pieces(job, list(enumerate(plan.pieces())), options.executor)))
 
     with locked(output, wait=False):
         _minding_noise(write, plan)
