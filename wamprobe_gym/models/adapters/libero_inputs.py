@@ -6,11 +6,15 @@ from PIL import Image
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import ModelError
+from wamprobe_gym.core.model import ModelCapabilities
 
 CAMERAS = ("agentview", "wrist")
 RENDERED = (256, 256)
 POLICY_SIZE = (224, 224)
 ACTION_SIZE = 7
+CAPABILITIES = ModelCapabilities(
+    "policy", ("actions",), inputs=("frames",), history=1, stochastic=True, image_size=RENDERED, cameras=CAMERAS
+)
 
 
 def mirrored(image: Array, size: tuple[int, int]) -> Array:

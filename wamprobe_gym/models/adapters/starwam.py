@@ -22,7 +22,6 @@ from wamprobe_gym.core.errors import (
     require_choice,
     require_count,
 )
-from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.models.adapters import libero_inputs
 from wamprobe_gym.storage.archives import file_sha256, sha256
 from wamprobe_gym.storage.atomic import StrPath
@@ -93,17 +92,8 @@ class StarWAM:
         model_id: str = "starwam",
         revision: str | None = None,
     ) -> None:
-        declared = ModelCapabilities(
-            model_id,
-            ("actions",),
-            inputs=("frames",),
-            history=1,
-            stochastic=True,
-            batch_size=1,
-            image_size=libero_inputs.RENDERED,
-            cameras=libero_inputs.CAMERAS,
-            settings={"nfe": require_count("nfe", nfe, _MAX_NFE)},
-        )
+        settings = {"nfe": require_count("nfe", nfe, _MAX_NFE)}
+        declared = dataclasses.replace(libero_inputs.CAPABILITIES, model_id=model_id, batch_size=1, settings=settings)
         # Upstream only prints a line about a missing file, and goes on with default sizes or no VAE.
         files = [Path(checkpoint), Path(stats), *(Path(backbone, name) for name in _BACKBONE_FILES)]
         for path in files:

@@ -185,15 +185,7 @@ class OpenpiPolicy:
 
     def __init__(self, channel: Channel, renamed: Mapping[str, Any]) -> None:
         self._channel = channel
-        declared = ModelCapabilities(
-            f"openpi@{urlsplit(channel.url).netloc}",
-            ("actions",),
-            inputs=("frames",),
-            history=1,
-            stochastic=True,
-            image_size=libero_inputs.RENDERED,
-            cameras=libero_inputs.CAMERAS,
-        )
+        declared = dataclasses.replace(libero_inputs.CAPABILITIES, model_id=f"openpi@{urlsplit(channel.url).netloc}")
         self.capabilities = dataclasses.replace(declared, **renamed)
 
     def predict_action(self, context: Context, *, seeds: Array) -> Array:
