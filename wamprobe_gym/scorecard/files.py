@@ -63,10 +63,7 @@ def json_values(text: str, source: str) -> list[Any] | None:
 def sheets_of(text: str, values: list[Any] | None, source: str, options: Options, notes: list[str]) -> list[Sheet]:
     if values is None:
         return csv_sheets(text, source, options, notes)
-    return _json_sheets(values[0] if len(values) == 1 else values, source, options, notes)
-
-
-def _json_sheets(body: Any, source: str, options: Options, notes: list[str]) -> list[Sheet]:
+    body = values[0] if len(values) == 1 else values
     if isinstance(body, list) and len(body) == 1 and isinstance(body[0], dict):
         body = body[0]
     if isinstance(body, dict) and not {"metric", "metricid"} & set(map(names.key, body)):
