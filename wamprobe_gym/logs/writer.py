@@ -11,15 +11,7 @@ import numpy as np
 from wamprobe_gym.core.arrays import batches
 from wamprobe_gym.core.errors import StorageError, WamprobeError
 from wamprobe_gym.core.simulator import Simulator, View
-from wamprobe_gym.logs.format import (
-    MANIFEST,
-    LogHeader,
-    LogManifest,
-    Shard,
-    StoredFile,
-    StoredView,
-    shard_arrays,
-)
+from wamprobe_gym.logs.format import MANIFEST, LogHeader, LogManifest, Shard, StoredFile, StoredView, shard_arrays
 from wamprobe_gym.logs.recording import Recording, content_digests, fingerprint_of, situations_of
 from wamprobe_gym.storage.archives import archive_bytes, resolve_inside, sha256, verify_file
 from wamprobe_gym.storage.atomic import require_writable_folder, write_file

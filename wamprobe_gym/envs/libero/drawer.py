@@ -6,14 +6,7 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.envs.libero.controls import CLOSE
-from wamprobe_gym.envs.libero.geometry import (
-    compose,
-    from_rotation_vector,
-    nearness,
-    ramp,
-    rotate,
-    rotation_between,
-)
+from wamprobe_gym.envs.libero.geometry import compose, from_rotation_vector, nearness, ramp, rotate, rotation_between
 from wamprobe_gym.envs.libero.skill import (
     ORIENTATION,
     POINTING_DOWN,

@@ -15,13 +15,7 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
-from wamprobe_gym.core.errors import (
-    MissingDependencyError,
-    ModelError,
-    one_line,
-    require_choice,
-    require_count,
-)
+from wamprobe_gym.core.errors import MissingDependencyError, ModelError, one_line, require_choice, require_count
 from wamprobe_gym.models.adapters import libero_inputs
 from wamprobe_gym.storage.archives import file_sha256, sha256
 from wamprobe_gym.storage.atomic import StrPath
