@@ -106,11 +106,7 @@ class BranchLog:
         import pandas as pd
 
         context, branch, step = (index.ravel() for index in np.indices(self.actions.shape[:3]))
-        table = {
-            "context_id": self.ids[context],
-            "episode": self.episodes[context],
-            "phase": self.phases[context],
-        }
+        table = {"context_id": self.ids[context], "episode": self.episodes[context], "phase": self.phases[context]}
         table |= {"branch": branch, "step": step + 1}
         table |= {f"action_{index}": part for index, part in enumerate(self.actions.reshape(len(step), -1).T)}
         outcome = {"reward": self.rewards.ravel(), "terminated": self.terminated.ravel()}

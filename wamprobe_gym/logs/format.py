@@ -245,12 +245,7 @@ def log_from_arrays(arrays: Mapping[str, Array], header: LogHeader, task: TaskSp
         all_terminated=arrays["terminated"],
         all_returns=arrays["returns"],
         starts=StateBatch(
-            arrays["past_states"],
-            observations,
-            arrays["past_actions"],
-            arrays["goal"],
-            arrays["elapsed"],
-            snapshots,
+            arrays["past_states"], observations, arrays["past_actions"], arrays["goal"], arrays["elapsed"], snapshots
         ),
         action_space=space,
         origin=header.origin,

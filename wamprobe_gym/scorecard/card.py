@@ -71,11 +71,7 @@ class Scorecard:
     """
 
     def __init__(
-        self,
-        scores: Mapping[str, Score],
-        reasons: Mapping[str, str],
-        videos: dict[str, Any],
-        notes: Sequence[str],
+        self, scores: Mapping[str, Score], reasons: Mapping[str, str], videos: dict[str, Any], notes: Sequence[str]
     ) -> None:
         self._rows: list[dict[str, Any]] = _encodable(
             [_row(metric, scores.get(metric), reasons.get(metric, "not in the results")) for metric in names.TITLES]

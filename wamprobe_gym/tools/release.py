@@ -62,10 +62,8 @@ def _unpacked(wheel: Path, sdist: Path) -> tuple[Files, Files]:
     try:
         with zipfile.ZipFile(wheel) as zipped, tarfile.open(sdist) as tarred:
             _require_small([entry.file_size for entry in zipped.infolist()], wheel.name)
-            built, source = (
-                {name: zipped.read(name) for name in zipped.namelist()},
-                _tar_files(tarred, sdist.name),
-            )
+            built = {name: zipped.read(name) for name in zipped.namelist()}
+            source = _tar_files(tarred, sdist.name)
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, OSError) as error:
         raise WamprobeError(f"an archive in {wheel.parent} is damaged: {error}") from error
     if unsafe := [name for name in (*built, *source) if name.startswith("/") or ".." in PurePosixPath(name).parts]:
@@ -82,12 +80,7 @@ def _git(source: Path, *arguments: str) -> bytes:
 
 def _problems(wheel: Files, sdist: Files, committed: Files, version: str) -> Iterator[str]:
     info = f"wamprobe_gym-{version}.dist-info/"
-    for name in (
-        f"{_PACKAGE}py.typed",
-        f"{info}licenses/LICENSE",
-        f"{info}RECORD",
-        f"{info}entry_points.txt",
-    ):
+    for name in (f"{_PACKAGE}py.typed", f"{info}licenses/LICENSE", f"{info}RECORD", f"{info}entry_points.txt"):
         if name not in wheel:
             yield f"the wheel lacks {name}"
     listed = {row[0]: row[1] for row in csv.reader(io.StringIO(wheel.get(f"{info}RECORD", b"").decode())) if row[1:]}
@@ -121,7 +114,5 @@ def audit_release(dist: Path, source: Path) -> ReleaseAudit:
         for path, files in zip(paths, (wheel, sdist), strict=True)
     ]
     return ReleaseAudit(
-        package_version=version,
-        commit=_git(source, "rev-parse", "HEAD").decode().strip(),
-        artifacts=artifacts,
+        package_version=version, commit=_git(source, "rev-parse", "HEAD").decode().strip(), artifacts=artifacts
     )

@@ -65,12 +65,7 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
     _is_transparent = True
 
     def __init__(
-        self,
-        env: Env,
-        fork_every: int | None = None,
-        *,
-        task: TaskSpec | None = None,
-        history: int = DEFAULT_HISTORY,
+        self, env: Env, fork_every: int | None = None, *, task: TaskSpec | None = None, history: int = DEFAULT_HISTORY
     ) -> None:
         gym.utils.RecordConstructorArgs.__init__(
             self, fork_every=fork_every, task=task, history=history, _disable_deepcopy=True

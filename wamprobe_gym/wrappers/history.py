@@ -63,11 +63,7 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
         return self._past[-1][1]
 
     def snapshot_state(self) -> dict[str, Any]:
-        return {
-            "past": list(self._past),
-            "elapsed": self._elapsed,
-            "ended": [self._terminated, self._truncated],
-        }
+        return {"past": list(self._past), "elapsed": self._elapsed, "ended": [self._terminated, self._truncated]}
 
     def restore_state(self, state: dict[str, Any]) -> None:
         self._past = deque(state["past"], self._past.maxlen)

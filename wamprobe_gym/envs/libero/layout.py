@@ -82,11 +82,7 @@ class StateLayout:
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
         mujoco.mj_jacSite(model, data, self._jacobian, None, scene.site)
-        effector = (
-            data.site_xpos[scene.site],
-            data.xquat[scene.hand],
-            (self._jacobian * data.qvel).sum(axis=1),
-        )
+        effector = (data.site_xpos[scene.site], data.xquat[scene.hand], (self._jacobian * data.qvel).sum(axis=1))
         contacts = [scene.touching(*pair) for pair in self._pairs]
         sources: Array = np.concatenate([data.qpos, data.qvel, *effector, scene.grip, contacts])
         return np.asarray(sources[self._sources])

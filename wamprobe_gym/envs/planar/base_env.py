@@ -37,11 +37,7 @@ class PlanarEnv(DrawnEnv):
     _rules_type: ClassVar[type[Rules]]
 
     def __init__(
-        self,
-        obs_type: str = "state",
-        image_size: int = 64,
-        arena: float | None = None,
-        render_mode: str | None = None,
+        self, obs_type: str = "state", image_size: int = 64, arena: float | None = None, render_mode: str | None = None
     ) -> None:
         super().__init__(render_mode, RENDER_SIDE)
         self._rules = self._rules_type(arena)

@@ -123,13 +123,7 @@ class _Served:
     peak_memory_bytes: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _assemble, (
-            type(self).__bases__,
-            self._channel,
-            self.capabilities,
-            self._settings,
-            self._renamed,
-        )
+        return _assemble, (type(self).__bases__, self._channel, self.capabilities, self._settings, self._renamed)
 
     def close(self) -> None:
         self._channel.close()
