@@ -82,7 +82,7 @@ def load_libero() -> Any:
 
 
 @contextmanager
-def _variable(name: str, value: str) -> Iterator[None]:
+def environment_variable(name: str, value: str) -> Iterator[None]:
     before = os.environ.get(name)
     os.environ[name] = value
     try:
@@ -113,7 +113,7 @@ def _import_mujoco() -> None:
         import_module("mujoco")
     except Exception:
         # MuJoCo loads the GL library that MUJOCO_GL names, and each missing one fails in its own way.
-        with _variable("MUJOCO_GL", "disable"):
+        with environment_variable("MUJOCO_GL", "disable"):
             import_module("mujoco")
 
 
@@ -147,7 +147,7 @@ def _import_robosuite() -> None:
     )
     if not (folder / "macros_private.py").exists():
         sys.modules["robosuite.macros_private"] = ModuleType("robosuite.macros_private")
-    with _variable("MUJOCO_GL", "disable"):
+    with environment_variable("MUJOCO_GL", "disable"):
         vars(import_module("robosuite"))["macros"] = macros
     vars(sys.modules["robosuite.utils.binding_utils"]).setdefault("GLContext", _robosuite_gl_context)
 
@@ -167,6 +167,6 @@ def _import_libero_root() -> None:
         import_module("libero.libero")
         return
     # With no config it would write one into the home folder. Its default paths serve without a file.
-    with tempfile.TemporaryDirectory() as scratch, _variable("LIBERO_CONFIG_PATH", scratch):
+    with tempfile.TemporaryDirectory() as scratch, environment_variable("LIBERO_CONFIG_PATH", scratch):
         root: Any = import_module("libero.libero")
     root.get_libero_path = root.get_default_path_dict().__getitem__

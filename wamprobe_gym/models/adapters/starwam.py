@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import gc
-import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -16,6 +15,7 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import MissingDependencyError, ModelError, one_line, require_choice, require_count
+from wamprobe_gym.envs.libero.install import environment_variable
 from wamprobe_gym.models.adapters import libero_inputs
 from wamprobe_gym.storage.archives import file_sha256, sha256
 from wamprobe_gym.storage.atomic import StrPath
@@ -141,10 +141,8 @@ class StarWAM:
 @contextmanager
 def _loading(what: str) -> Iterator[None]:
     """Upstream asks torch to unpickle its weight files in full; this variable overrules that."""
-    variable = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
-    before, os.environ[variable] = os.environ.get(variable), "1"
     try:
-        with redirect_stdout(sys.stderr):
+        with environment_variable("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "1"), redirect_stdout(sys.stderr):
             yield
     except ImportError as error:
         raise MissingDependencyError(
@@ -152,11 +150,6 @@ def _loading(what: str) -> Iterator[None]:
         ) from error
     except Exception as error:
         raise ModelError(f"StarWAM can't load {what} ({one_line(error)})") from error
-    finally:
-        if before is None:
-            del os.environ[variable]
-        else:
-            os.environ[variable] = before
 
 
 class _Network:
