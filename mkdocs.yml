@@ -30,6 +30,8 @@ nav:
   - metrics.md
   - findings.md
   - closed-loop.md
+  - diagnosis.md
+  - validity.md
   - libero.md
   - commands.md
   - formats.md

@@ -49,6 +49,13 @@ def test_the_manuals_policy_class_plays_and_is_filmed(command, tmp_path):
     assert (tmp_path / "agent.mp4").stat().st_size > 1000
 
 
+def test_the_diagnosis_page(command):
+    names = run_blocks("docs/diagnosis.md")
+    assert f"# {names['result'].causes.detail[0]}" in blocks("docs/diagnosis.md")[0]
+    assert names["result"].verdicts.loc["slow"].tolist() == ["no fault found", "fails", "no fault found"]
+    assert names["ranking"].table.index[0] == "gain 0.25"
+
+
 def test_the_offline_route(command):
     record, evaluate = (
         block.split("#")[0].removeprefix("wamprobe-gym") for block in blocks("docs/scaling.md", "bash")[:2]

@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from wamprobe_gym.snapshots.stack import restore, snapshot
     from wamprobe_gym.studies.action_chunks import evaluate_action_chunks
     from wamprobe_gym.studies.baselines import baselines
-    from wamprobe_gym.studies.closed_loop.study import evaluate_closed_loop
+    from wamprobe_gym.studies.closed_loop.evaluate import evaluate_closed_loop
+    from wamprobe_gym.studies.diagnosis.diagnose import diagnose
     from wamprobe_gym.studies.open_loop.evaluate import evaluate
+    from wamprobe_gym.studies.ranking.rank_models import rank_models
     from wamprobe_gym.studies.recording.record import record
     from wamprobe_gym.studies.videos import render_video
 
@@ -47,10 +49,12 @@ __all__ = [
     "WamprobeError",
     "baselines",
     "check_snapshot",
+    "diagnose",
     "evaluate",
     "evaluate_action_chunks",
     "evaluate_closed_loop",
     "from_step",
+    "rank_models",
     "record",
     "render_video",
     "restore",
@@ -87,7 +91,9 @@ __getattr__ = _lazy_names(
         "models.adapters.step_function": ["from_step"],
         "snapshots.check": ["check_snapshot"],
         "snapshots.stack": ["restore", "snapshot"],
-        "studies.closed_loop.study": ["evaluate_closed_loop"],
+        "studies.closed_loop.evaluate": ["evaluate_closed_loop"],
+        "studies.diagnosis.diagnose": ["diagnose"],
+        "studies.ranking.rank_models": ["rank_models"],
         "studies.baselines": ["baselines"],
         "studies.open_loop.evaluate": ["evaluate"],
         "studies.recording.record": ["record"],

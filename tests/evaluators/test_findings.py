@@ -4,12 +4,7 @@ import pytest
 from support import ROOT, TASKS, Model, dynamics, findings
 
 import wamprobe_gym as wp
-from wamprobe_gym.evaluators.catalog import column
-from wamprobe_gym.evaluators.statistics import Estimate
 from wamprobe_gym.models.baselines.lineups import gallery_models
-from wamprobe_gym.reports.terminal import plain_text
-from wamprobe_gym.results.result import run_of
-from wamprobe_gym.results.summary import summarise
 
 STILL = wp.from_step(lambda states, actions: states, "still")
 NAMED_FAULT = {
@@ -137,27 +132,6 @@ def test_on_slippery_frozen_lake_only_the_true_law_gets_no_finding():
     assert "wrong_effect" in findings(result, "firm-ice")
     assert "ignores_action" in findings(result, "copy-last-frame")
     assert result.table.energy_score["exact"] < result.table.energy_score[["firm-ice", "copy-last-frame"]].min()
-
-
-@pytest.mark.parametrize(
-    ("interval", "contexts", "verdict"),
-    [
-        ((0.70, 0.74), 200, "fails"),
-        ((0.71, 0.76), 200, "inconclusive"),
-        ((0.74, 0.80), 200, "inconclusive"),
-        ((0.76, 0.80), 200, "no fault found"),
-        ((0.71, 0.76), 9, "not tested"),
-    ],
-)
-def test_an_interval_that_spans_a_threshold_is_no_pass(interval, contexts, verdict, challenge):
-    result = wp.evaluate(wp.from_step(dynamics("PointMass")), challenge("PointMass"), by_step=False)
-    estimates = {
-        "model": {column("candidate_ranking_pairwise_accuracy"): Estimate(np.mean(interval), *interval, contexts)}
-    }
-    summary = summarise(run_of(result), estimates)
-    assert summary.verdicts["model"]["Is the future useful?"] == verdict
-    assert ("model: inconclusive" in plain_text(summary)) == (verdict == "inconclusive")
-    assert ("spans a finding's threshold" in " ".join(summary.notes)) == (verdict == "inconclusive")
 
 
 def test_a_report_warns_where_split_ties_lower_the_correlations(challenge):

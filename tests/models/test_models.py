@@ -86,7 +86,8 @@ def test_metrics_run_only_on_declared_outputs(challenge):
     assert reasons(result, "ranks")["state_fde"] == "the model doesn't predict states"
     assert reasons(result, "glide")["psnr"] == "the model doesn't predict frames"
     assert "no futures" in reasons(result, "policy")["top1_regret"]
-    assert "ranks: no fault found\n    - Not tested: Does the action matter? Is the response correct?" in repr(result)
+    assert result.verdicts.loc["ranks"].tolist() == ["not tested", "not tested", "partly tested"]
+    assert "- Not tested: Does the action matter? Is the response correct?" in repr(result)
 
 
 def with_nan(context, actions, seeds):

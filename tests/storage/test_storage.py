@@ -131,6 +131,7 @@ def test_published_schemas_match_the_code_and_the_files(schema, file):
         return {
             name: (list(part["properties"]), part.get("required"))
             for name, part in {"": whole, **whole.get("$defs", {})}.items()
+            if "$ref" not in part
         }
 
     assert outline(published) == outline(schemas()[f"{schema}.schema.json"]), "run make docs-assets"

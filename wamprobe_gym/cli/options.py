@@ -42,6 +42,11 @@ NonFinite = Annotated[
 ]
 Samples = Annotated[int, typer.Option(help="Draws from each stochastic model.")]
 Resamples = Annotated[int, typer.Option(help="Of the bootstrap.")]
+Steps = Annotated[int | None, typer.Option(help="Steps in an episode; by default the time limit.")]
+PlanHorizon = Annotated[int | None, typer.Option("--horizon", help="Steps in a plan; the default is the planner's.")]
+StopAtSuccess = Annotated[bool, typer.Option("--stop-at-success", help="End each episode at its first success.")]
+Discount = Annotated[float, typer.Option(help="For each step, of the rewards that a model predicts.")]
+KeepTrajectories = Annotated[bool, typer.Option("--keep-trajectories", help="Store every step of closed loop.")]
 Budgets = Annotated[str | None, typer.Option(help="Also plan with these numbers of candidates, such as 4,16,64.")]
 
 

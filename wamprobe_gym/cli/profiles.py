@@ -71,6 +71,9 @@ def evaluate(
     non_finite: flag.NonFinite = "raise",
     samples: flag.Samples = 8,
     resamples: flag.Resamples = 1000,
+    stop_at_success: flag.StopAtSuccess = False,
+    discount: flag.Discount = 1.0,
+    keep_trajectories: flag.KeepTrajectories = False,
 ) -> None:
     """Profile your models beside the baselines, by default on the challenge suite."""
     from wamprobe_gym.studies.benchmarks import profile_stored_log, profile_then_steer, profile_with_baselines
@@ -84,6 +87,8 @@ def evaluate(
         raise WamprobeError(
             "--episodes, --planner, --policy, --execute-prefix, --controls and --budgets go with --closed-loop"
         )
+    if not closed_loop and (stop_at_success or keep_trajectories or discount != 1):
+        raise WamprobeError("--stop-at-success, --discount and --keep-trajectories go with --closed-loop")
     if log is None and predictions:
         raise WamprobeError("--predictions needs the --log that they were made for")
     if log is not None and (
@@ -105,6 +110,9 @@ def evaluate(
             execute_prefix=execute_prefix,
             budgets=flag.numbers("--budgets", budgets),
             horizon=horizon,
+            stop_at_success=stop_at_success,
+            discount=discount,
+            keep_trajectories=keep_trajectories,
             controls=None if controls is None else [name for name in flag.words(controls) if name != "none"],
         )
         open_loop = partial(profile_with_baselines, models, envs.values(), suite, contexts, horizon, options)

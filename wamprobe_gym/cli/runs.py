@@ -16,7 +16,7 @@ BootstrapSeed = Annotated[int | None, typer.Option(help="Of the bootstrap; by de
 
 
 def report(run: RunFolder, output: flag.Folder, resamples: Resamples = None, seed: BootstrapSeed = None) -> None:
-    """Write a run's four files again from its rows."""
+    """Write a run's files again from its rows."""
     from wamprobe_gym.results.folder import load_run
     from wamprobe_gym.results.result import Result
 

@@ -63,3 +63,6 @@ class PolicyAlone:
 
     def predict_action(self, context: Context, *, seeds: Array) -> Any:
         return self.policy.predict_action(context, seeds=seeds)
+
+
+BLIND = (FixedAction, RandomActions, PolicyAlone)

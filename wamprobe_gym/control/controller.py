@@ -1,7 +1,8 @@
 """Score and choose, for a batch of episodes. The wrapper and the closed-loop study both decide through this."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from wamprobe_gym.core.task import MAX_HORIZON, TaskSpec
 from wamprobe_gym.models.checks import capabilities_of, predicts_futures, require_divisible
 from wamprobe_gym.models.runner import ModelRunner
 from wamprobe_gym.models.valuation import (
-    FrameDistance,
+    Valuation,
     missing_basis,
     value_basis,
     values_are_returns,
@@ -48,6 +49,16 @@ class Decisions(NamedTuple):
 
     def chosen(self, array: Array) -> Array:
         return np.asarray(array[np.arange(len(array)), self.choice])
+
+
+class Swap(NamedTuple):
+    """A way of asking a model in which some part of it is replaced."""
+
+    name: str  # joins the cache key
+    runner: Callable[..., ModelRunner]
+
+
+NO_SWAP = Swap("", ModelRunner)
 
 
 def _works_in_chunks(task: TaskSpec) -> bool:
@@ -79,9 +90,10 @@ class Controller:
     task: TaskSpec
     horizon: int
     prefix: int
-    frame_distance: FrameDistance | None = None
+    valuation: Valuation = field(default_factory=Valuation)
     allow_non_finite: bool = False
     samples: int = DEFAULT_SAMPLES  # of a stochastic model
+    swap: Swap = NO_SWAP
 
     @classmethod
     def of(
@@ -133,9 +145,9 @@ class Controller:
     def decide(
         self, situations: Situations, steps_left: int | None, leftover: Array | None, *, recheck: bool = False
     ) -> Decisions:
-        """`leftover[B, L, A]` is the unexecuted rest of the last choice. All randomness comes from the scene's ids."""
+        """`leftover[B, L, A]` is the unexecuted rest of the last choice. The situations' ids seed everything."""
         # The whole batch is asked again, since a controller may keep memory that has a row for each episode.
-        runner = ModelRunner(
+        runner = self.swap.runner(
             self.model, situations, allow_non_finite=self.allow_non_finite, recheck=recheck * len(situations)
         )
         keys, left, began = seeding.text_keys(situations.ids), steps_left or MAX_HORIZON, time.perf_counter()
@@ -155,8 +167,9 @@ class Controller:
         previous = np.full((len(situations), horizon, *neutral.shape), neutral, dtype=float if neutral.ndim else int)
         if leftover is not None:
             previous[:, : leftover.shape[1]] = leftover[:, :horizon]
-        resolution = self.task.resolution["returns"] if self.values_are_returns else 0.0
-        problem = ModelProblem(runner, keys, previous, self.frame_distance, resolution, self.samples)
+        are_returns = values_are_returns(runner.capabilities, self.task, self.task.score is not None)
+        resolution = self.task.resolution["returns"] if are_returns else 0.0
+        problem = ModelProblem(runner, keys, previous, self.valuation, resolution, self.samples)
         plan = self.planner.plan(problem)
         if not isinstance(plan, Plan):
             raise WamprobeError(f"a planner returns a Plan, not a {type(plan).__name__}")

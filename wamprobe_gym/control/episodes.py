@@ -16,6 +16,7 @@ from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import judge, whole_state
 from wamprobe_gym.core.timing import Timing
+from wamprobe_gym.models.valuation import Valuation
 from wamprobe_gym.simulation.random_suite import all_suites
 
 
@@ -32,6 +33,8 @@ class EpisodePlan:
     steps: int
     horizon: int
     is_random: bool
+    stops_at_success: bool = False
+    keeps_trajectories: bool = False
 
     def starts(self, simulator: Simulator, indices: Array, history: int) -> tuple[StateBatch, Array]:
         seeds = episode_seeds(indices, self.seed)
@@ -48,7 +51,7 @@ class Step(NamedTuple):
     number: int  # from 1
     situations: Situations  # where the decision was made
     decisions: Decisions
-    deciding_rows: Array  # positions of `rows` in the scene and the decisions
+    deciding_rows: Array  # positions of `rows` in the situations and the decisions
     offset: int  # steps since the decision, from 0
     before: StateBatch
     actions: Array
@@ -75,6 +78,7 @@ class EpisodeLoop:
     taken: int = 0
     leftover: Array | None = None  # the unexecuted rest of the last choice
     salt: int = 0  # tells apart episodes that share a seed
+    stops_at_success: bool = False
 
     def __post_init__(self) -> None:
         self._rows = np.arange(len(self.seeds))
@@ -99,6 +103,8 @@ class EpisodeLoop:
             self.taken += 1
             yield Step(self._rows, self.taken, decided, decisions, running, offset, starts, actions, transition)
             goes_on = ~(transition.terminated | transition.truncated) & (self.taken != self.steps)
+            if self.stops_at_success:
+                goes_on &= transition.success != 1
             self._rows, running, starts = self._rows[goes_on], running[goes_on], transition.starts[goes_on]
             if not len(running):
                 break
@@ -117,12 +123,19 @@ class Outcomes(NamedTuple):
     unrepeatable: bool
 
 
-def _true_return(step: Step, simulator: Simulator) -> Array:
+def _true_return(step: Step, simulator: Simulator, valuation: Valuation) -> Array:
     """Of the whole chosen sequence, with noise that the episode doesn't share."""
     situations, decisions = step.situations, step.decisions
     noise = seeding.seeds(seeding.derive(seeding.text_keys(situations.ids), "check"), 1)[:, 0]
     futures = simulator.rollout(situations.starts, decisions.chosen(decisions.candidates)[:, None], noise=noise)
-    return futures.returns(situations.task, situations.starts.goal)[:, 0]
+    return valuation.true_returns(futures, situations.task, situations.starts.goal)[:, 0]
+
+
+def _empty_trajectories(simulator: Simulator, starts: StateBatch, steps: int) -> dict[str, Array]:
+    shapes = {"states": starts.state.shape[1:], "actions": simulator.action_space.shape or (1,), "rewards": ()}
+    paths = {name: np.full((len(starts), steps + 1, *shape), np.nan) for name, shape in shapes.items()}
+    paths["states"][:, 0] = starts.state
+    return paths
 
 
 def run_episodes(
@@ -136,10 +149,18 @@ def run_episodes(
     names = ("returns", "success", "calls", "decisions", "optimism", "error", "motion", "diverged")
     totals = {name: np.zeros(len(starts)) for name in names} | {"first_success": np.full(len(starts), np.nan)}
     latencies, unrepeatable = [], False
-    for step in EpisodeLoop.begin(simulator, controller, starts, seeds, plan.steps, plan.is_random).play(
-        recheck=recheck
-    ):
+    if plan.keeps_trajectories:
+        totals |= _empty_trajectories(simulator, starts, plan.steps)
+    loop = EpisodeLoop.begin(simulator, controller, starts, seeds, plan.steps, plan.is_random)
+    for step in replace(loop, stops_at_success=plan.stops_at_success).play(recheck=recheck):
         rows, made, (now, rewards, _, _, success) = step.rows, step.decisions, step.transition
+        if plan.keeps_trajectories:
+            for name, values in (
+                ("states", now.state),
+                ("actions", step.actions.reshape(len(rows), -1)),
+                ("rewards", rewards),
+            ):
+                totals[name][rows, step.number] = values
         if step.offset == 0:
             latencies.append(Timing(made.seconds, len(rows)))
             unrepeatable |= made.unrepeatable
@@ -147,7 +168,7 @@ def run_episodes(
             totals["calls"][rows] += made.model_calls
             totals["decisions"][rows] += 1
             if judged:
-                expected, true = made.chosen(made.scores), _true_return(step, simulator)
+                expected, true = made.chosen(made.scores), _true_return(step, simulator, controller.valuation)
                 totals["optimism"][rows] += expected - true
                 totals["diverged"][rows[blown_up(expected, true)]] = 1
         totals["returns"][rows] = (

@@ -16,7 +16,7 @@ from wamprobe_gym.core.task import judge
 from wamprobe_gym.models.checks import NON_FINITE, capabilities_of
 from wamprobe_gym.models.runner import ModelRunner, Outputs
 from wamprobe_gym.models.valuation import (
-    FrameDistance,
+    Valuation,
     predicted_values,
     value_basis,
 )
@@ -40,7 +40,7 @@ class ModelProblem:
         runner: ModelRunner,
         keys: Array,
         previous: Array,
-        distance: FrameDistance | None,
+        valuation: Valuation,
         resolution: float,
         samples: int,
     ) -> None:
@@ -48,7 +48,7 @@ class ModelProblem:
         self.task, self.action_space = situations.task, situations.action_space
         self.horizon, self.previous = previous.shape[1], previous
         self.seeds = seeding.seeds(seeding.derive(keys, "planner"), 1)[:, 0]
-        self._situations, self._keys, self._distance, self._resolution = situations, keys, distance, resolution
+        self._situations, self._keys, self._valuation, self._resolution = situations, keys, valuation, resolution
         samples = samples if self._runner.capabilities.stochastic else 1
         self._model_seeds = seeding.seeds(seeding.derive(keys, "model"), samples)
         self.calls, self.diverged = 0, np.zeros(len(situations), dtype=bool)
@@ -76,7 +76,7 @@ class ModelProblem:
 
     def _evaluate(self, actions: Array) -> tuple[Array, Outputs]:
         outputs = self._runner.predict(actions, self._model_seeds)
-        values = predicted_values(self._runner, outputs, distance=self._distance)[..., -1]
+        values = predicted_values(self._runner, outputs, self._valuation)[..., -1]
         values = values[:, 0] if values.shape[1] == 1 else values.mean(axis=1)
         if NON_FINITE in outputs:
             self.diverged |= outputs[NON_FINITE].any(axis=(1, 2))

@@ -6,7 +6,9 @@ from pydantic import Field
 
 from wamprobe_gym.storage.documents import Document, DocumentPart
 
-RunKind = Literal["open_loop", "closed_loop", "action_chunks"]
+RunKind = Literal["open_loop", "closed_loop", "action_chunks", "diagnosis", "ranking"]
+Verdict = Literal["fails", "inconclusive", "no fault found", "partly tested", "not tested"]
+CauseName = Literal["wiring", "value", "search", "horizon", "dynamics"]
 Number = float | None
 
 
@@ -71,6 +73,26 @@ class FindingEntry(DocumentPart):
     message: str
 
 
+class Cause(DocumentPart):
+    """One change to the loop, and the share of a model's gap to the oracle that it recovers."""
+
+    model_id: str
+    cause: CauseName
+    detail: str
+    recovered: Number
+    lower: Number
+    upper: Number
+    message: str
+    episodes: int
+
+
+class Standing(DocumentPart):
+    model_id: str
+    rank: int
+    episodes: int
+    leader: bool  # whether the race can't tell it from the winner
+
+
 class Panel(DocumentPart):
     """Branches in two dimensions: each path is a list of [x, y], from the start."""
 
@@ -122,6 +144,10 @@ class RunRecord(DocumentPart):
     examples: list[Example] = Field(default_factory=list)
     budget_sweep: list[BudgetInterval] = Field(default_factory=list)
     offline_correlation: list[Correlation] = Field(default_factory=list)
+    causes: list[Cause] = Field(default_factory=list)
+    conclusions: dict[str, str] = Field(default_factory=dict)  # of a diagnosis, by model
+    standings: list[Standing] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
     resamples: int
     bootstrap_seed: int
 
@@ -136,12 +162,15 @@ class RunSummary(Document):
     fingerprint: str | None  # null where the run came from WAMProbe 0.1
     results_sha256: str
     findings: list[FindingEntry]
-    verdicts: dict[str, dict[str, Literal["fails", "inconclusive", "no fault found", "partly tested", "not tested"]]]
+    verdicts: dict[str, dict[str, Verdict]]
+    reasons: dict[str, dict[str, str]] = Field(default_factory=dict)  # for the verdicts that no finding explains
     notes: list[str]
     intervals: list[Interval]
     by_phase: list[Slice]
     columns: dict[str, ColumnEntry] = Field(default_factory=dict)  # absent in version 1
     run: RunRecord
+    profile: "RunSummary | None" = None  # of a diagnosis; its rows are in `profile.jsonl`
+    trajectories_sha256: str | None = None
 
 
 class ResultRow(DocumentPart):

@@ -116,5 +116,7 @@ class Suite:
     default_contexts: int = 200
     max_contexts: int = MAX_CONTEXTS
     is_calibration: bool = False  # laid out so that one of the task's own candidates wins within a horizon
+    phases: tuple[str, ...] = ()
+    phase_of: Callable[[Array, Array], Array] | None = None  # the phase's name, for `states[B, D]` and `goal[B, G]`
     env_kwargs: Callable[[int], Mapping[str, Any]] = field(default=_no_arguments)
     """For a horizon, the constructor arguments that the suite needs of an env made from its id."""

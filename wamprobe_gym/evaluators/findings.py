@@ -250,6 +250,15 @@ def _unflagged(estimates: Estimates) -> Estimates:
     return {**estimates, **{name: estimates[twin] for name, twin in _without_flags(estimates).items()}}
 
 
+def _answer(rule: Rule, sentence: str) -> str:
+    """Models with these faults in their choices often control all the same."""
+    return (
+        f"{sentence} That may or may not spoil control."
+        if rule.question == USEFUL
+        else f"{rule.question} No. {sentence}"
+    )
+
+
 def findings_of(estimates: Estimates, subject: Subject) -> list[Finding]:
     twins, estimates = _without_flags(estimates), _unflagged(estimates)
     findings = []
@@ -262,15 +271,15 @@ def findings_of(estimates: Estimates, subject: Subject) -> list[Finding]:
                 and (not subject.sampled or rule.applies_if_sampled(estimates, suffix))
             ):
                 sentence = rule.sentence.format(part=part, value=round(estimates[metric].estimate, 2) + 0.0)
-                findings.append(Finding(rule.finding, twins.get(metric, metric), f"{rule.question} No. {sentence}"))
+                findings.append(Finding(rule.finding, twins.get(metric, metric), _answer(rule, sentence)))
     return findings
 
 
-def doubtful_questions(estimates: Estimates, subject: Subject) -> set[str]:
-    """The questions for which any part of an interval lies past its rule's threshold."""
+def doubts(estimates: Estimates, subject: Subject) -> list[Finding]:
+    """The findings for which any part of an interval lies past the threshold."""
     # With its ends swapped, "the whole interval" in each rule reads "any of it".
     swapped = {name: found._replace(lower=found.upper, upper=found.lower) for name, found in estimates.items()}
-    return {QUESTION_OF[found.finding] for found in findings_of(swapped, subject)}
+    return findings_of(swapped, subject)
 
 
 def tested_questions(estimates: Estimates, space: str) -> set[str]:

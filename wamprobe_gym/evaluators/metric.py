@@ -26,6 +26,10 @@ QUESTIONS = (MATTERS, CORRECT, USEFUL)
 SHARE, SIGNED_SHARE, SIZE = (0.0, 1.0), (-1.0, 1.0), (0.0, math.inf)
 WITHOUT_FLAGS = "without_flags"
 """The group that is the whole state less its flags, which are in no unit that adds up with the rest."""
+IN_CLOSED_LOOP = "closed_loop"
+"""Marks a metric's closed-loop column in a table that has its open-loop one too."""
+IN_RACE = "race"
+_PART_NAMES: dict[str | int, str] = {WITHOUT_FLAGS: "without flags", IN_CLOSED_LOOP: "in closed loop"}
 
 
 def ratio(numerator: Array, denominator: Array, floor: Array | float = 0.0) -> Array:
@@ -56,7 +60,8 @@ class Metric:
     ideal: str
     pooled: bool = False
     reduce: Callable[[Array], Array] = _quotient
-    interval: Literal["bootstrap", "proportion", "none"] = "bootstrap"
+    interval: Literal["bootstrap", "proportion", "counts", "none"] = "bootstrap"
+    """`"counts"` is for one count over another: the bootstrap's interval, and never narrower than Wilson's."""
     bounds: tuple[float, float] = (-math.inf, math.inf)
 
 
@@ -78,8 +83,8 @@ class Column(str):
 
     @property
     def label(self) -> str:
-        part = "without flags" if self.group == WITHOUT_FLAGS else self.group or self.output or self.prefix
-        return f"{self.metric.title}: {part}" if part else self.metric.title
+        part = self.group or self.output or self.prefix
+        return f"{self.metric.title}: {_PART_NAMES.get(part, part)}" if part else self.metric.title
 
 
 Terms: TypeAlias = dict[Column, Array]

@@ -39,7 +39,7 @@ def shown(values: Array) -> Array:
     return np.asarray(np.round(values, DECIMALS) + 0.0)
 
 
-def wilson_interval(successes: float, trials: int) -> tuple[float, float]:
+def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     centre = (successes + _Z**2 / 2) / (trials + _Z**2)
     half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
     return max(centre - half, 0.0), min(centre + half, 1.0)
@@ -52,6 +52,13 @@ def student_t(units: int) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(units - 1, 0.975))
+
+
+def is_ahead(gaps: Array, resolution: float = 0.0) -> bool:
+    """Whether Student's 95% interval of paired differences lies above `resolution`."""
+    if len(gaps) < 2:
+        return False
+    return bool(gaps.mean() - student_t(len(gaps)) * gaps.std(ddof=1) / math.sqrt(len(gaps)) > resolution)
 
 
 def _bca_interval(estimate: float, resampled: Array, left_out: Array, units: int) -> tuple[float, float]:
@@ -136,6 +143,14 @@ class Resampler:
         metric, defined = column.metric, terms[:, -1] > 0
         if metric.interval == "bootstrap":
             return self._estimate(terms, resampled, metric.reduce, defined, metric.bounds)
+        if metric.interval == "counts":
+            found = self._estimate(terms, resampled, metric.reduce, defined, metric.bounds)
+            if math.isnan(share := found.estimate):
+                return found
+            # When every episode comes out the same way the resamples agree, which makes nothing certain.
+            within, trials = min(max(share, 0.0), 1.0), terms[:, 1].sum()
+            lower, upper = (end + share - within for end in wilson_interval(within * trials, trials))
+            return _rounded(share, np.fmin(found.lower, lower), np.fmax(found.upper, upper), found.contexts)
         estimate, units = float(metric.reduce(self._by_episode(terms).sum(axis=0))), self._units(defined)
         has_interval = metric.interval == "proportion" and units
         lower, upper = wilson_interval(estimate * units, units) if has_interval else (math.nan, math.nan)

@@ -115,6 +115,9 @@ class ModelRunner:
         self.unrepeatable, self.recheck_seconds = False, 0.0
         self.action_timings: list[Timing] = []  # of `predict_action`
 
+    def as_input(self, frames: Array) -> Array:
+        return to_model(frames, self.capabilities.frame_format)
+
     def goal_latent(self, size: int) -> Array:
         if self._goal_latent is None:
             self._goal_latent = self.encode(self.goal_image, 1, size)
@@ -131,9 +134,9 @@ class ModelRunner:
         images: dict[str, Any] = {}
         if "frames" in wanted.inputs:
             window = situations.starts.window(context.states.shape[1], wanted.frame_skip)
-            images["frames"] = to_model(situations.history_frames(view_of(wanted), window), wanted.frame_format)
+            images["frames"] = self.as_input(situations.history_frames(view_of(wanted), window))
         if "goal_image" in wanted.inputs:
-            images["goal_image"] = to_model(self.goal_image, wanted.frame_format)
+            images["goal_image"] = self.as_input(self.goal_image)
         return replace(context, **images) if images else context
 
     def _fresh(self, ask: Callable[[Rows, int], Outputs], rows: Rows) -> Outputs:
@@ -210,7 +213,7 @@ class ModelRunner:
 
         return self._answered(ask, seeds)["actions"]
 
-    def encode(self, inputs: Nest, axes: int, size: int) -> Array:
+    def encode(self, inputs: Nest, axes: int, size: int | None = None) -> Array:
         """Latents `[..., size]` of frames or observations whose first `axes` axes are a batch."""
         lead = next(leaves(inputs))[1].shape[:axes]
         flat = map_nest(lambda array: array.reshape(-1, *array.shape[axes:]), inputs)
@@ -218,11 +221,11 @@ class ModelRunner:
         for rows in batches(int(np.prod(lead)), _ENCODE_BATCH):
             part = map_nest(lambda array, rows=rows: array[rows], flat)
             if "frames" in self.capabilities.inputs:
-                part = to_model(part, self.capabilities.frame_format)
+                part = self.as_input(part)
             count = rows.stop - rows.start
             encoded = answer.call(self.model.encode, map_nest(lent, part))
             latents = answer.array("encodings", encoded, (count,), open_ended=True).reshape(count, -1)
-            if latents.shape[1] != size:
+            if size not in (None, latents.shape[1]):
                 raise answer.error(f"encodes to {latents.shape[1]} numbers, but predicts latents of {size}")
             parts.append(latents.astype(np.float64))
-        return np.concatenate(parts).reshape(*lead, size)
+        return np.concatenate(parts).reshape(*lead, -1)

@@ -1,6 +1,8 @@
 """What a model thinks each branch is worth."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -9,13 +11,65 @@ from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.choice import UNUSABLE
 from wamprobe_gym.core.errors import WamprobeError, one_line
 from wamprobe_gym.core.model import ModelCapabilities
-from wamprobe_gym.core.task import TaskSpec, judge
+from wamprobe_gym.core.simulator import Futures
+from wamprobe_gym.core.task import StateFunction, TaskSpec, judge
 from wamprobe_gym.models.checks import NON_FINITE
 from wamprobe_gym.models.runner import ModelRunner, Outputs
 
 FrameDistance: TypeAlias = Callable[[Array, Array], Array]
 """`(frames[M, h, w, 3], frames[M, h, w, 3]) -> [M]`, on uint8 frames."""
 Basis: TypeAlias = Literal["scores", "goal", "states", "rewards"]
+
+
+@dataclass(frozen=True)
+class Valuation:
+    """How predictions become values, where the model and the task leave that open."""
+
+    distance: FrameDistance | None = None
+    discount: float = 1.0  # for each step of the env
+    terminal_value: StateFunction | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.discount, bool) or not (isinstance(self.discount, Real) and 0 < float(self.discount) <= 1):
+            raise WamprobeError(f"discount must be above 0 and at most 1, not {self.discount!r}")
+        if self.terminal_value is not None and not callable(self.terminal_value):
+            raise WamprobeError(f"terminal_value must be a function of states and a goal, not {self.terminal_value!r}")
+
+    @property
+    def alters_rewards(self) -> bool:
+        return self.discount != 1 or self.terminal_value is not None
+
+    def require_used(self, models: Sequence[ModelCapabilities], task: TaskSpec) -> None:
+        summing = [each for each in models if value_basis(each, task) == "rewards"]
+        if self.alters_rewards and models and not summing:
+            raise WamprobeError(
+                "discount and terminal_value are for models that are valued by the rewards that they predict, and "
+                "none here is: scores come first, and so do states where the task has a score function"
+            )
+        if self.terminal_value is not None and (blind := [c.model_id for c in summing if "states" not in c.outputs]):
+            raise WamprobeError(
+                f"terminal_value needs predicted states, which model {blind[0]!r} lacks: have it return scores instead"
+            )
+
+    def summed_rewards(self, outputs: Outputs, goal: Array, skip: int = 1) -> Array:
+        """`[B, S, K, H]`: the discounted rewards so far, and at the last step the value of going on from there."""
+        rewards = outputs["rewards"]
+        weights = self.discount ** (skip * np.arange(rewards.shape[-1] + 1.0))
+        sums = held_after_end((rewards * weights[:-1]).cumsum(axis=-1), outputs)
+        if self.terminal_value is not None:
+            goes_on = ~outputs["terminated"][..., -1] if "terminated" in outputs else 1.0
+            sums[..., -1] += weights[-1] * goes_on * judge(self.terminal_value, outputs["states"][..., -1, :], goal)
+        return sums
+
+    def true_returns(self, futures: Futures, task: TaskSpec, goal: Array) -> Array:
+        """`[B, K]`, on the scale of a model's values."""
+        if task.score is not None or not self.alters_rewards:
+            return futures.returns(task, goal)
+        return self.summed_rewards(as_outputs(futures), goal)[:, 0, :, -1]
+
+
+def as_outputs(futures: Futures) -> Outputs:
+    return {name: getattr(futures, name)[:, None] for name in ("states", "rewards", "terminated")}
 
 
 def value_basis(capabilities: ModelCapabilities, task: TaskSpec) -> Basis | None:
@@ -80,22 +134,20 @@ def _goal_distance(runner: ModelRunner, outputs: Outputs, steps: slice, distance
     return length(latents - runner.goal_latent(latents.shape[-1])[:, None, None, None])
 
 
-def predicted_values(
-    runner: ModelRunner, outputs: Outputs, *, every_step: bool = False, distance: FrameDistance | None = None
-) -> Array:
+def predicted_values(runner: ModelRunner, outputs: Outputs, valuation: Valuation, *, every_step: bool = False) -> Array:
     """Values `[B, S, K, steps]`: of the whole branch, or with `every_step` of each prefix where the model tells."""
-    values = _values(runner, outputs, slice(None) if every_step else slice(-1, None), distance)
+    values = _values(runner, outputs, slice(None) if every_step else slice(-1, None), valuation)
     return np.where(outputs[NON_FINITE][..., None], UNUSABLE, values) if NON_FINITE in outputs else values
 
 
-def _values(runner: ModelRunner, outputs: Outputs, steps: slice, distance: FrameDistance | None) -> Array:
+def _values(runner: ModelRunner, outputs: Outputs, steps: slice, valuation: Valuation) -> Array:
     task = runner.situations.task
     basis = value_basis(runner.capabilities, task)
     if basis == "scores":
         return outputs["scores"][..., None]
     if basis == "goal":
-        return -_goal_distance(runner, outputs, steps, distance)
+        return -_goal_distance(runner, outputs, steps, valuation.distance)
     if basis == "states" and task.score is not None:
         states = held_after_end(outputs["states"], outputs)[:, :, :, steps]
         return judge(task.score, states, runner.situations.starts.goal).astype(np.float64, copy=False)
-    return held_after_end(outputs["rewards"].cumsum(axis=-1), outputs)[..., steps]
+    return valuation.summed_rewards(outputs, runner.situations.starts.goal, runner.capabilities.frame_skip)[..., steps]

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from wamprobe_gym.core.run_summary import Interval, Latency, RunSummary
 from wamprobe_gym.evaluators.catalog import in_catalog_order, stored_column
 from wamprobe_gym.evaluators.findings import DIVERGES, RULES
-from wamprobe_gym.evaluators.metric import WITHOUT_FLAGS, Column
+from wamprobe_gym.evaluators.metric import USEFUL, WITHOUT_FLAGS, Column
 
 _TITLES = {
     "open_loop": "World model profile",
     "closed_loop": "Closed-loop control",
     "action_chunks": "Action chunks",
+    "diagnosis": "Diagnosis",
+    "ranking": "Ranking",
 }
+ANSWERS = {"fails": "No", "no fault found": "Yes", "inconclusive": "Inconclusive", "partly tested": "Partly tested"}
 _HEADLINE_GROUPS = 3
 _HEADLINES = {
     "action_dependence": "dependence",
@@ -49,6 +53,12 @@ class ModelFindings(NamedTuple):
     baseline: bool
     verdicts: dict[str, str]
     findings: list[tuple[str, str]]  # each finding once, with its sentence
+    reasons: dict[str, str]  # by question
+    lead: list[str]  # what closed loop says, which goes before all else
+
+    @property
+    def explained(self) -> list[str]:
+        return [f"{asked} {ANSWERS[self.verdicts[asked]]}. {reason}" for asked, reason in self.reasons.items()]
 
 
 def figure(value: float | None) -> str:
@@ -66,7 +76,8 @@ def listed(value: object) -> str:
 class ReportContent:
     def __init__(self, summary: RunSummary, latency: Sequence[Latency] = ()) -> None:
         self.summary, self.run, self._latency = summary, summary.run, latency
-        self.title = _TITLES[self.run.kind]
+        self.title, self.steers = _TITLES[self.run.kind], self.run.kind in ("closed_loop", "diagnosis", "ranking")
+        self.open_loop = (summary.profile or summary).run
         self.models = [model.model_id for model in self.run.models]
         self.intervals = {(entry.model_id, entry.metric): entry for entry in summary.intervals}
         self.metrics = in_catalog_order(self.column(entry.metric) for entry in summary.intervals)
@@ -79,16 +90,18 @@ class ReportContent:
 
     @property
     def subtitle(self) -> str:
-        settings, unit = self.run.settings, "episode" if self.run.kind == "closed_loop" else "context"
+        settings, unit = self.run.settings, "episode" if self.steers else "context"
         unit += "s" * (self.summary.contexts != 1)
+        profiled = f", {self.summary.profile.contexts:,} contexts" if self.summary.profile else ""
         suite = f"{listed(settings['suite'])} suite, " if "suite" in settings else ""
-        return f"{listed(settings.get('env', ''))}: {suite}{self.summary.contexts:,} {unit}"
+        return f"{listed(settings.get('env', ''))}: {suite}{self.summary.contexts:,} {unit}{profiled}"
 
     @cached_property
     def findings(self) -> list[ModelFindings]:
         """Your models first. A finding that holds for several parts of the state is said once."""
         result = []
-        for model in sorted(self.run.models, key=lambda model: model.baseline) if self.summary.verdicts else ():
+        judged = (model for model in self.run.models if model.model_id in self.summary.verdicts)
+        for model in sorted(judged, key=lambda model: model.baseline):
             own = [entry for entry in self.summary.findings if entry.model_id == model.model_id]
             sentences = []
             for name in dict.fromkeys(entry.finding for entry in own):
@@ -97,7 +110,11 @@ class ReportContent:
                 parts = ["the whole state" if part in ("", WITHOUT_FLAGS) else f"the {part}" for part in suffixes]
                 sentences.append((name, first.message + (f" Likewise for {' and '.join(parts)}." if parts else "")))
             verdicts: dict[str, str] = dict(self.summary.verdicts[model.model_id])
-            result.append(ModelFindings(model.model_id, model.baseline, verdicts, sentences))
+            reasons, lead = dict(self.summary.reasons.get(model.model_id, {})), []
+            if self.steers and USEFUL in reasons:
+                lead.append(f"{USEFUL} {ANSWERS[verdicts[USEFUL]]}. {reasons.pop(USEFUL)}")
+            lead += filter(None, [self.run.conclusions.get(model.model_id)])
+            result.append(ModelFindings(model.model_id, model.baseline, verdicts, sentences, reasons, lead))
         return result
 
     def _cell(self, entry: Interval | None) -> Cell:
@@ -134,7 +151,7 @@ class ReportContent:
         """Each headline metric with its column's name. A part that never moves hides in the whole, so parts lead."""
         if self.run.kind == "action_chunks":
             return {metric: metric for metric in self.metrics}
-        groups = sorted(self.run.position_groups, key=lambda group: group != "object")[:_HEADLINE_GROUPS]
+        groups = sorted(self.open_loop.position_groups, key=lambda group: group != "object")[:_HEADLINE_GROUPS]
         wanted = {f"effect_error_{group}": f"{group} err" for group in groups} | _HEADLINES
         present = {
             metric: name
@@ -149,8 +166,14 @@ class ReportContent:
         has_flags = (model, f"state_fde_{WITHOUT_FLAGS}") in self.intervals
         return twin if (model, twin) in self.intervals or (has_flags and metric == "branch_retrieval") else metric
 
+    @cached_property
+    def _fewest(self) -> int:
+        """The contexts on which a metric that is always defined would be."""
+        counts = [each.contexts for each in (self.summary, self.summary.profile) if each]
+        return 0 if self.run.standings else min(counts)
+
     def _is_sparse(self, entry: Interval) -> bool:
-        return entry.estimate is not None and entry.contexts < self.summary.contexts / 2
+        return entry.estimate is not None and entry.contexts < self._fewest / 2
 
     def _headline_entry(self, model: str, metric: str) -> Interval | None:
         return self.intervals.get((model, self.unflagged(model, metric)))
@@ -173,7 +196,39 @@ class ReportContent:
             rows = [[Cell(metric), *(estimate(model, metric) for model in self.models)] for metric in self.metrics]
             return Table("", ["metric", *self.models], rows)
         rows = [[Cell(model), *(estimate(model, metric) for metric in self._headlines)] for model in self.models]
-        return Table("", ["model", *self._headlines.values()], rows)
+        header = ["model", *self._headlines.values()]
+        if self.run.standings:
+            header += ["rank", "episodes"]
+            for row, standing in zip(rows, self.run.standings, strict=True):
+                row += [Cell(str(standing.rank)), Cell(str(standing.episodes))]
+        return Table("", header, rows)
+
+    def causes(self, most: int | None = None) -> Table:
+        """With at most so many rows for each model."""
+
+        def share(value: float | None) -> str:
+            return "–" if value is None else f"{round(value, 2) + 0.0:.0%}"
+
+        rows = [
+            [
+                *map(
+                    Cell,
+                    (
+                        e.model_id,
+                        e.cause,
+                        e.detail,
+                        share(e.recovered),
+                        f"{share(e.lower)} to {share(e.upper)}",
+                        str(e.episodes),
+                    ),
+                )
+            ]
+            for _, own in groupby(self.run.causes, lambda entry: entry.model_id)
+            for e in list(own)[:most]
+        ]
+        return Table(
+            "What each change recovers", ["model", "cause", "change", "gap recovered", "95% interval", "episodes"], rows
+        )
 
     def extras(self) -> list[Table]:
         """The tables that only some runs have."""

@@ -137,7 +137,7 @@ def horizon_plots(content: ReportContent) -> list[Plot]:
     for whole in ("state_fde", "effect_error", "branch_retrieval", "psnr"):
         metric = twin if (twin := f"{whole}_{WITHOUT_FLAGS}") in content.metrics else whole
         series: dict[str, list[Point]] = {}
-        for entry in content.run.by_step:
+        for entry in content.open_loop.by_step:
             if (value := entry.metrics.get(metric)) is not None:
                 series.setdefault(entry.model_id, []).append((float(entry.at), value))
         steps = sorted({x for curve in series.values() for x, _ in curve})

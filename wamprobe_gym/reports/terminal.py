@@ -9,15 +9,13 @@ from wamprobe_gym.reports.content import ModelFindings, ReportContent, Table
 _WIDTH = 100
 
 
-def table_text(table: Table) -> str:
+def table_text(table: Table, words: int = 1) -> str:
+    """The first `words` columns are set to the left, and the others to the right."""
     rows = [list(table.header), *([cell.text for cell in row] for row in table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(
-            [
-                row[0].ljust(widths[0]),
-                *(text.rjust(width) for text, width in zip(row[1:], widths[1:], strict=True)),
-            ]
+            text.ljust(widths[place]) if place < words else text.rjust(widths[place]) for place, text in enumerate(row)
         )
         for row in rows
     )
@@ -27,27 +25,25 @@ def _wrapped(text: str, indent: str) -> str:
     return textwrap.fill(text, _WIDTH, initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False)
 
 
-def _model_lines(model: ModelFindings, spelled_out: int) -> Iterator[str]:
+def _model_lines(model: ModelFindings, spelled_out: int, *, in_full: bool) -> Iterator[str]:
     """The first `spelled_out` findings as sentences, and the rest by name."""
-    gaps = {
-        kind: [question for question, verdict in model.verdicts.items() if verdict == kind]
-        for kind in ("inconclusive", "partly tested", "not tested")
-    }
-    nothing_tested = len(gaps["not tested"]) == len(model.verdicts)
-    rest = ", ".join(name for name, _ in model.findings[spelled_out:])
-    if not model.findings:
-        overall = "inconclusive" if gaps["inconclusive"] else "not tested" if nothing_tested else "no fault found"
-        yield f"  {model.model_id}: {overall}"
-    elif not spelled_out:
-        yield _wrapped(f"{model.model_id}: {rest}", "  ")
-    else:
+    verdicts, rest = model.verdicts.values(), ", ".join(name for name, _ in model.findings[spelled_out:])
+    sentences = [f"{sentence} [{name}]" for name, sentence in model.findings[:spelled_out]]
+    if sentences or (model.lead and in_full):
         yield f"  {model.model_id}:"
-        yield from (_wrapped(f"- {sentence} [{name}]", "    ") for name, sentence in model.findings[:spelled_out])
-        yield from [_wrapped(f"- Also: {rest}", "    ")] if rest else []
-    if not nothing_tested and (spelled_out or not model.baseline):
-        yield from (
-            _wrapped(f"- {kind.capitalize()}: {' '.join(asked)}", "    ") for kind, asked in gaps.items() if asked
+        sentences = [*model.lead, *sentences, *[f"Also: {rest}"] * bool(rest)]
+    else:
+        overall = next((each for each in ("fails", "inconclusive") if each in verdicts), "no fault found")
+        yield _wrapped(
+            f"{model.model_id}: {rest or ('not tested' if set(verdicts) == {'not tested'} else overall)}", "  "
         )
+    if in_full:
+        sentences += model.explained
+        for kind in ("inconclusive", "partly tested", "not tested") if set(verdicts) != {"not tested"} else ():
+            unexplained = [q for q, said in model.verdicts.items() if said == kind and q not in model.reasons]
+            if asked := [each for each in unexplained if not any(lead.startswith(each) for lead in model.lead)]:
+                sentences.append(f"{kind.capitalize()}: {' '.join(asked)}")
+    yield from (_wrapped(f"- {sentence}", "    ") for sentence in sentences)
 
 
 def plain_text(summary: RunSummary) -> str:
@@ -59,9 +55,15 @@ def plain_text(summary: RunSummary) -> str:
         lines = (
             line
             for model in content.findings
-            for line in _model_lines(model, for_baselines if model.baseline else len(model.findings))
+            for line in _model_lines(
+                model, for_baselines if model.baseline else len(model.findings), in_full=not model.baseline
+            )
         )
         blocks.append("\n".join(["Findings", *lines]))
+    if summary.run.causes:
+        blocks.append(
+            f"The changes that help most; `causes` and the report have all\n{table_text(content.causes(3), words=3)}"
+        )
     blocks.append(table_text(content.headline()) + (f"\n{content.footnote}" if content.footnote else ""))
     absent: dict[str, dict[str, None]] = {}
     for skip in (skip for skip in summary.run.skipped if skip.model_id not in content.models):

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from wamprobe_gym.core.run_summary import FindingEntry, RunRecord
+from wamprobe_gym.evaluators.catalog import column
 from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, Estimates
+from wamprobe_gym.evaluators.metric import IN_CLOSED_LOOP
 from wamprobe_gym.models.runner import unrepeatable_warning
 from wamprobe_gym.reports.content import listed
 from wamprobe_gym.results.rows import ContextTable
@@ -34,7 +36,7 @@ def run_caveats(run: RunRecord, contexts: ContextTable, fingerprint: str | None)
     if run.kind == "open_loop" and len(spaces := {model.judged_on for model in run.models} - {"values"}) > 1:
         others = ", ".join(f"{m.model_id} on {m.judged_on}" for m in run.models if m.judged_on in spaces - {"states"})
         yield f"Dependence and retrieval are not on one scale: they judge {others}, and other rows on states."
-    if run.kind == "closed_loop" and run.settings["planner"].startswith("PolicyProposals"):
+    if run.kind != "ranking" and str(run.settings.get("planner")).startswith("PolicyProposals"):
         yield (
             "A world model here chooses among a policy's proposals, and any of those may solve the task. It helps "
             "only as far as it beats policy-alone; beating the blind controls shows nothing."
@@ -67,16 +69,14 @@ def model_caveats(
     run: RunRecord,
     estimates: Mapping[str, Estimates],
     findings: Sequence[FindingEntry],
-    verdicts: Mapping[str, Mapping[str, str]],
 ) -> Iterator[str]:
     own = [model.model_id for model in run.models if not model.baseline]
-    if any("inconclusive" in verdicts.get(name, {}).values() for name in own):
-        yield "Inconclusive means that an interval spans a finding's threshold. More contexts may settle it."
     for name in (model.model_id for model in run.models if model.unrepeatable):
         yield f"The {unrepeatable_warning(name)}."
-    blow_ups = {name: estimates.get(name, {}).get("divergence") for name in own if run.kind == "closed_loop"}
+    divergence = column("divergence", output=IN_CLOSED_LOOP * (run.kind == "diagnosis"))
+    blow_ups = {name: estimates.get(name, {}).get(divergence) for name in own if run.kind != "open_loop"}
     if diverging := [name for name, found in blow_ups.items() if found is not None and found.estimate > 0]:
-        yield f"The predictions of {', '.join(diverging)} blow up in some episodes: see the metric divergence."
+        yield f"The predictions of {', '.join(diverging)} blow up in some episodes: see the metric {divergence}."
     if splitting := [name for name in own if _splits_true_ties(estimates.get(name, {}))]:
         yield (
             f"For {', '.join(splitting)}, Spearman's and Kendall's correlations are lowered by candidates that truly "

@@ -12,7 +12,7 @@ from wamprobe_gym.results.run import Run
 from wamprobe_gym.storage.documents import Document
 
 _CONTEXT_SETTINGS = ("env", "suite", "suite_seed", "horizon", "branches", "draws", "steps")
-_METHOD_SETTINGS = ("planner", "planning horizon", "executed prefix", "samples", "seeds")
+_METHOD_SETTINGS = ("planner", "planning horizon", "executed prefix", "samples", "seeds", "stop at success", "discount")
 
 
 class Comparison(Document):
@@ -78,6 +78,7 @@ def _terms_of(run: Run, model_id: str, metric: str) -> tuple[Column, Array]:
 
 
 def paired_comparison(left: Run, left_model: str, right: Run, right_model: str, metric: str) -> dict[str, Any]:
+    left, right = left.half_with(metric), right.half_with(metric)
     (found, ours), (_, theirs) = _terms_of(left, left_model, metric), _terms_of(right, right_model, metric)
     if found.metric.interval == "none":
         raise WamprobeError(f"{metric} is a test, not a size, so a difference in it means nothing")

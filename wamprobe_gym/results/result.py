@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.run_summary import (
     BudgetInterval,
+    Cause,
     Correlation,
     FindingEntry,
     Interval,
     Latency,
     RunSummary,
     Skip,
+    Standing,
 )
+from wamprobe_gym.evaluators.metric import QUESTIONS
 from wamprobe_gym.evaluators.statistics import Estimate
 from wamprobe_gym.reports.documents import notebook_html
 from wamprobe_gym.reports.terminal import plain_text
@@ -26,6 +30,8 @@ from wamprobe_gym.results.folder import load_run, save_run
 from wamprobe_gym.results.rows import row_values
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.results.summary import summarise
+from wamprobe_gym.results.trajectories import Trajectories
+from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.storage.documents import DocumentPart
 
@@ -48,12 +54,11 @@ class Result:
 
     @cached_property
     def _summary(self) -> RunSummary:
-        # A stored run keeps what it was published with, even if today's rules would say otherwise.
-        return self._run.stored or summarise(self._run, self._run.estimates())
+        return summarise(self._run)
 
     @property
     def kind(self) -> str:
-        """`"open_loop"`, `"closed_loop"` or `"action_chunks"`."""
+        """`"open_loop"`, `"closed_loop"`, `"diagnosis"`, `"ranking"` or `"action_chunks"`."""
         return self._run.record.kind
 
     @property
@@ -63,11 +68,59 @@ class Result:
 
     @property
     def table(self) -> pd.DataFrame:
-        """One row per `model_id` (the index), and one column per metric."""
+        """One row per `model_id` (the index), and one column per metric. A ranking adds each one's standing."""
+        run, profile = self._run, self._run.profile
+        columns = [*map(str, run.columns), *map(str, profile.columns if profile else ())]
         wide = self.intervals.pivot(index="model_id", columns="metric", values="estimate")
-        return wide.reindex(index=list(self._run.terms), columns=list(map(str, self._run.columns))).rename_axis(
-            columns=None
-        )
+        table = wide.reindex(index=list(run.terms), columns=columns).rename_axis(columns=None)
+        standings = run.record.standings
+        return table.join(_frame(standings, Standing).set_index("model_id")) if standings else table
+
+    @property
+    def verdicts(self) -> pd.DataFrame:
+        """One row per `model_id` (the index), with the columns `responds`, `correct` and `useful`.
+
+        Each is `"fails"`, `"inconclusive"`, `"no fault found"`, `"partly tested"` or `"not tested"`.
+        """
+        import pandas as pd
+
+        said, models = self._summary.verdicts, pd.Index(list(self._run.terms), name="model_id")
+        rows = [[said.get(name, {}).get(question, "not tested") for question in QUESTIONS] for name in models]
+        return pd.DataFrame(rows, index=models, columns=["responds", "correct", "useful"])
+
+    @property
+    def causes(self) -> pd.DataFrame:
+        """Of a diagnosis: `model_id, cause, detail, recovered, lower, upper, message, episodes`.
+
+        There is a row for each change that was tried, with each model's likeliest cause first.
+        """
+        return _frame(self._run.record.causes, Cause)
+
+    @property
+    def profile(self) -> Result | None:
+        """The open-loop half of a diagnosis, whose `per_context` has the contexts and not the episodes."""
+        return Result(self._run.profile) if self._run.profile else None
+
+    def _kept(self) -> Trajectories:
+        if self._run.trajectories is None:
+            raise WamprobeError("this result has no trajectories: run closed loop with keep_trajectories=True")
+        return self._run.trajectories
+
+    @property
+    def trajectories(self) -> pd.DataFrame:
+        """Where they were kept: one row per model, episode and step, with the action and the state that it led to."""
+        return self._kept().to_frame()
+
+    def replay(self, model_id: str, context_id: str, env: Env) -> list[Any]:
+        """Reset `env` and take a kept episode's actions in it. An env that then goes elsewhere is refused.
+
+        Returns the frames, if the env's `render_mode` is `"rgb_array"`. Wrap it in `RecordVideo` for a video.
+        """
+        if suite := self._run.record.settings.get("suite"):
+            raise WamprobeError(
+                f"no reset leads to the starts of the suite {suite!r}; draw the states in `trajectories`"
+            )
+        return self._kept().replay(model_id, context_id, env)
 
     @property
     def intervals(self) -> pd.DataFrame:
@@ -105,11 +158,12 @@ class Result:
         """`intervals` within each phase, with a `phase` column."""
         import pandas as pd
 
-        phases = self._run.contexts.phases
+        run = self._run.profile or self._run
+        phases = run.contexts.phases
         rows = [
             (model_id, phase, str(metric), *estimate)
             for phase in np.unique(phases).tolist()
-            for model_id, estimates in self._run.estimates(phases == phase).items()
+            for model_id, estimates in run.estimates(phases == phase).items()
             for metric, estimate in estimates.items()
         ]
         return pd.DataFrame(rows, columns=["model_id", "phase", "metric", *Estimate._fields])
@@ -119,9 +173,8 @@ class Result:
         """`model_id, step, metric, estimate`: each metric as if the horizon ended at that step."""
         import pandas as pd
 
-        rows = [
-            (entry.model_id, entry.at, *item) for entry in self._run.record.by_step for item in entry.metrics.items()
-        ]
+        slices = (self._run.profile or self._run).record.by_step
+        rows = [(entry.model_id, entry.at, *item) for entry in slices for item in entry.metrics.items()]
         return pd.DataFrame(rows, columns=["model_id", "step", "metric", "estimate"]).astype({"estimate": float})
 
     @property

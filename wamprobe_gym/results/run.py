@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from wamprobe_gym.core.arrays import Array, Rows
 from wamprobe_gym.core.run_summary import Latency, RunRecord, RunSummary
@@ -12,6 +13,7 @@ from wamprobe_gym.evaluators.metric import Column, Terms
 from wamprobe_gym.evaluators.statistics import Estimate, Resampler, require_resamples
 from wamprobe_gym.logs.recording import fingerprint_of
 from wamprobe_gym.results.rows import ContextTable
+from wamprobe_gym.results.trajectories import Trajectories
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +23,8 @@ class Run:
     terms: dict[str, Terms]  # by model
     latency: Sequence[Latency] = ()
     stored: RunSummary | None = None
+    profile: "Run | None" = None  # the open-loop half of a diagnosis
+    trajectories: Trajectories | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(
@@ -45,10 +49,18 @@ class Run:
         tables = {name: {c: values[within] for c, values in self.terms[name].items()} for name in models or self.terms}
         return self.resampler(within).estimates(tables)
 
+    def with_record(self, **changes: Any) -> "Run":
+        return replace(self, record=self.record.model_copy(update=changes))
+
     def resampled(self, resamples: int | None, seed: int | None) -> "Run":
         """The same rows, to be summed up again by today's rules, with other settings for the bootstrap if given."""
         changes = {
             "resamples": self.record.resamples if resamples is None else require_resamples(resamples),
             "bootstrap_seed": self.record.bootstrap_seed if seed is None else require_seed(seed),
         }
-        return replace(self, record=self.record.model_copy(update=changes), stored=None)
+        profile = self.profile and self.profile.resampled(resamples, seed)
+        return replace(self.with_record(**changes), stored=None, profile=profile)
+
+    def half_with(self, metric: str) -> "Run":
+        """The run that has a metric's rows."""
+        return self.profile if self.profile is not None and metric in self.profile.columns else self

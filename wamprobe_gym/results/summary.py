@@ -1,7 +1,7 @@
 """From estimates to all that a report says: findings, a verdict on each question, and notes."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from wamprobe_gym.core.run_summary import (
     Interval,
     Latency,
     ModelEntry,
+    RunRecord,
     RunSummary,
     Slice,
 )
@@ -19,17 +20,15 @@ from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.evaluators.catalog import column
 from wamprobe_gym.evaluators.findings import (
     MIN_CONTEXTS,
-    QUESTION_OF,
     Estimates,
     Finding,
     Subject,
     divergence_finding,
-    doubtful_questions,
     findings_of,
-    tested_questions,
 )
-from wamprobe_gym.evaluators.metric import CORRECT, QUESTIONS, Terms
+from wamprobe_gym.evaluators.metric import QUESTIONS, USEFUL, Terms
 from wamprobe_gym.evaluators.statistics import Estimate, shown
+from wamprobe_gym.evaluators.verdicts import Answer, closed_loop_answer, open_loop_answers
 from wamprobe_gym.results.caveats import model_caveats, run_caveats
 from wamprobe_gym.results.run import Run
 
@@ -56,7 +55,7 @@ def _by_phase(run: Run) -> Iterator[Slice]:
             yield slice_of(model_id, phase, int(within.sum()), sums)
 
 
-def _judged(run: Run, model: ModelEntry, estimates: Estimates) -> tuple[list[Finding], dict[str, Any]]:
+def _judged(run: Run, model: ModelEntry, estimates: Estimates) -> tuple[list[Finding], dict[str, Answer]]:
     """A model's findings and verdicts. Contexts in which it diverges would swamp the rest, so they stand apart."""
     contexts, divergence = run.contexts, run.terms[model.model_id].get(column("divergence"))
     subject, found, sound = Subject(model.judged_on, run.record.position_groups, model.stochastic), [], estimates
@@ -67,27 +66,49 @@ def _judged(run: Run, model: ModelEntry, estimates: Estimates) -> tuple[list[Fin
         else:
             estimates = {name: each for name, each in estimates.items() if math.isfinite(name.metric.bounds[1])}
     found += findings_of(estimates, subject)
-    verdict: dict[str, Any] = dict.fromkeys(QUESTIONS, "not tested")
-    verdict |= dict.fromkeys(tested_questions(sound, model.judged_on), "no fault found")
-    if model.judged_on != "states" and verdict[CORRECT] == "no fault found":
-        verdict[CORRECT] = "partly tested"
-    verdict |= dict.fromkeys(doubtful_questions(sound, subject), "inconclusive")
-    return found, verdict | {QUESTION_OF[finding.finding]: "fails" for finding in found}
+    return found, open_loop_answers(sound, found, subject)
 
 
-def summarise(run: Run, estimates: Mapping[str, Estimates]) -> RunSummary:
-    record, findings, fingerprint = run.record, [], run.fingerprint
-    verdicts: dict[str, Any] = {}
-    for model in record.models if record.kind == "open_loop" and fingerprint is not None else ():
-        found, verdicts[model.model_id] = _judged(run, model, estimates.get(model.model_id, {}))
-        findings += [FindingEntry(model_id=model.model_id, **finding._asdict()) for finding in found]
-    return RunSummary(
+def _steering_answers(
+    record: RunRecord, model_id: str, estimates: Estimates, profile: RunSummary | None
+) -> dict[str, Answer]:
+    """What closed loop says replaces what the profile could."""
+    answers = {}
+    if profile is not None and model_id in profile.verdicts:
+        reasons = profile.reasons.get(model_id, {})
+        answers = {asked: Answer(said, reasons.get(asked, "")) for asked, said in profile.verdicts[model_id].items()}
+    if useful := closed_loop_answer(estimates, {skip.reason for skip in record.skipped if skip.model_id == model_id}):
+        answers = dict.fromkeys(QUESTIONS, Answer("not tested")) | answers | {USEFUL: useful}
+    return answers
+
+
+def summarise(run: Run) -> RunSummary:
+    if run.stored is not None:
+        # A stored run keeps what it was published with, even if today's rules would say otherwise.
+        return run.stored
+    record, fingerprint, estimates = run.record, run.fingerprint, run.estimates()
+    profile, findings, answers = summarise(run.profile) if run.profile else None, [], {}
+    for model in record.models if fingerprint is not None else ():
+        own = estimates.get(model.model_id, {})
+        if record.kind == "open_loop":
+            found, answers[model.model_id] = _judged(run, model, own)
+            findings += [FindingEntry(model_id=model.model_id, **finding._asdict()) for finding in found]
+        elif steering := _steering_answers(record, model.model_id, own, profile):
+            answers[model.model_id] = steering
+    summary = RunSummary(
         contexts=len(run.contexts.ids),
         fingerprint=fingerprint,
         results_sha256="",
         findings=findings,
-        verdicts=verdicts,
-        notes=[*run_caveats(record, run.contexts, fingerprint), *model_caveats(record, estimates, findings, verdicts)],
+        verdicts={name: {asked: said.verdict for asked, said in own.items()} for name, own in answers.items()},
+        reasons={
+            name: {asked: said.reason for asked, said in own.items() if said.reason} for name, own in answers.items()
+        },
+        notes=[
+            *record.notes,
+            *run_caveats(record, run.contexts, fingerprint),
+            *model_caveats(record, estimates, findings),
+        ],
         intervals=[
             Interval(model_id=model_id, metric=metric, **interval_fields(estimate))
             for model_id, own in estimates.items()
@@ -101,6 +122,12 @@ def summarise(run: Run, estimates: Mapping[str, Estimates]) -> RunSummary:
         },
         run=record,
     )
+    if profile is None:
+        return summary
+    joined = {
+        name: getattr(summary, name) + getattr(profile, name) for name in ("findings", "notes", "intervals", "by_phase")
+    }
+    return summary.model_copy(update=joined | {"columns": summary.columns | profile.columns, "profile": profile})
 
 
 def latency_of(model_id: str, timings: Sequence[Timing], peak_memory: int | None = None) -> Latency:

@@ -19,7 +19,7 @@ _NOT_COMPARABLE = (
 
 
 def read_run(result: Result, source: str, options: Options) -> Reading:
-    if result.kind != "closed_loop":
+    if result.kind not in ("closed_loop", "diagnosis"):
         raise WamprobeError(f"{source} is not a closed-loop run: make one with evaluate --closed-loop")
     if options.task not in (None, "Manip") and "task" not in options.shared:
         raise WamprobeError(f"{source} exports as task Manip, but --task says {options.task}")

@@ -17,9 +17,10 @@ from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.simulator import Transition
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.state_batch import StateBatch
-from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.task import StateFunction, TaskSpec
 from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import uses_frames, warn_of_unrepeatable
+from wamprobe_gym.models.valuation import Valuation
 from wamprobe_gym.planners import Planner
 from wamprobe_gym.simulation.description import StateReader, time_limit_of
 from wamprobe_gym.simulation.forking import borrowed, simulator_for
@@ -85,6 +86,8 @@ class ClosedLoopWrapper(HistoryWrapper):
         execute_prefix: Steps executed per cycle; by default 1, or on those tasks the horizon.
         horizon: Replaces the planner's. It is cut to the steps left in the episode.
         task: Replaces the env's own `TaskSpec`.
+        discount: As in `evaluate_closed_loop`.
+        terminal_value: As in `evaluate_closed_loop`.
 
     Attributes:
         decisions: Every executed `Decision`, across episodes. Clear it to free memory.
@@ -101,11 +104,15 @@ class ClosedLoopWrapper(HistoryWrapper):
         *,
         horizon: int | None = None,
         task: TaskSpec | None = None,
+        discount: float = 1.0,
+        terminal_value: StateFunction | None = None,
     ) -> None:
         stack = layers_of(env)
         self._forker = next((layer for layer in stack if isinstance(layer, CounterfactualWrapper)), None)
         task = task or (self._forker._task if self._forker else StateReader(env).task)
-        self._controller = Controller.of(model, task, planner, horizon, execute_prefix)
+        valuation = Valuation(None, discount, terminal_value)
+        self._controller = replace(Controller.of(model, task, planner, horizon, execute_prefix), valuation=valuation)
+        valuation.require_used([model.capabilities], task)
         HistoryWrapper.__init__(self, env, task, self._controller.history)
         askers = filter(None, (model, proposal_policy(self._controller.planner, task)))
         self._simulates = any(needs_simulator(asker) or uses_frames(asker.capabilities) for asker in askers)

@@ -102,6 +102,10 @@ def _challenge(skill: Skill, simulator: Simulator, request: SuiteRequest) -> For
     return ForkPoints(StateBatch.concatenate(starts), np.stack(actions), np.array(names), episodes)
 
 
+def _phase_names(skill: Skill, states: Array, goals: Array) -> Array:
+    return np.array([skill.intent(state, goal).phase for state, goal in zip(states, goals, strict=True)])
+
+
 def _run_past_success(horizon: int) -> Mapping[str, Any]:
     return {"terminate_on_success": False}
 
@@ -114,5 +118,6 @@ def suites_of(task: LiberoTask, skill: Skill | None) -> dict[str, Suite]:
         )
     }
     if skill is not None:
-        suites["challenge"] = suite(partial(_challenge, skill), default_contexts=24)
+        phases, phase_of = tuple(dict.fromkeys(skill.phases)), partial(_phase_names, skill)
+        suites["challenge"] = suite(partial(_challenge, skill), default_contexts=24, phases=phases, phase_of=phase_of)
     return {name: suites[name] for name in LIBERO.suites if name in suites}

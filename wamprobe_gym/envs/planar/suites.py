@@ -24,7 +24,12 @@ def suites_of(rules: Any, names: Sequence[str]) -> dict[str, Suite]:
     """The reference suite needs `CalibratedRules`."""
     wide = partial(_wide_enough, rules)
     reference = Suite(partial(_reference, rules), default_contexts=12, env_kwargs=wide, is_calibration=True)
-    return {name: {"reference": reference, "challenge": Suite(partial(_challenge, rules))}[name] for name in names}
+    challenge = Suite(partial(_challenge, rules), phases=tuple(rules.phases), phase_of=partial(_phase_names, rules))
+    return {name: {"reference": reference, "challenge": challenge}[name] for name in names}
+
+
+def _phase_names(rules: Rules, states: Array, goal: Array) -> Array:
+    return np.asarray(np.array([*rules.phases, ""])[rules.phase(*rules.named(states, goal))])
 
 
 def constant_candidates(rules: Rules, horizon: int) -> Array:

@@ -29,7 +29,7 @@ def _best_fixed_action(tournament: Tournament, template: Controller, executor: E
     ]
     tuning = replace(
         tournament,
-        plan=replace(tournament.plan, seed=tournament.plan.seed ^ 2**40),
+        plan=replace(tournament.plan, seed=tournament.plan.seed ^ 2**40, keeps_trajectories=False),
         controllers=[replace(template, model=choice, prefix=steps) for choice in choices],
     )
     outcomes = tuning.play(_COSTLY_TUNING_EPISODES if template.task.costly else _TUNING_EPISODES, executor)
@@ -77,7 +77,7 @@ def control_lineup(
 
     # Controls that look at nothing decide once for the whole episode.
     makers = {
-        "oracle": lambda: Controller.of(oracle, task, template.planner, template.horizon, template.prefix),
+        "oracle": lambda: replace(template, model=oracle),
         "no-op": lambda: replace(template, model=FixedAction("no-op", task.noop, steps), prefix=steps),
         "random": lambda: replace(template, model=RandomActions(simulator.action_space, steps), prefix=steps),
         "best-fixed-action": lambda: replace(

@@ -1,48 +1,71 @@
-"""`evaluate_closed_loop`."""
+"""The closed-loop study: models and controls on the same episodes."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from contextlib import closing, suppress
-from dataclasses import dataclass, is_dataclass, replace
-from typing import Any
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from wamprobe_gym.control.blind import RandomActions
+from wamprobe_gym.control.blind import FixedAction, RandomActions
 from wamprobe_gym.control.controller import Controller
-from wamprobe_gym.control.episodes import EpisodePlan
+from wamprobe_gym.control.episodes import EpisodePlan, Outcomes, episode_seeds
 from wamprobe_gym.core.arrays import batches
 from wamprobe_gym.core.errors import ModelError, WamprobeError, require_choice, require_count
-from wamprobe_gym.core.model import DEFAULT_SAMPLES
 from wamprobe_gym.core.run_summary import RunRecord, Skip
-from wamprobe_gym.core.task import MAX_HORIZON, TaskSpec
+from wamprobe_gym.core.task import MAX_HORIZON, StateFunction
 from wamprobe_gym.evaluators.catalog import CLOSED_LOOP_METRICS
-from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, Resampler
 from wamprobe_gym.logs.origin import origin_of
 from wamprobe_gym.logs.recording import row_digests
-from wamprobe_gym.models.baselines.faulty import is_oracle
 from wamprobe_gym.models.checks import model_list, require_distinct
 from wamprobe_gym.models.runner import warn_of_unrepeatable
-from wamprobe_gym.models.valuation import FrameDistance
+from wamprobe_gym.models.valuation import Valuation
 from wamprobe_gym.planners import FixedCandidates, Planner
 from wamprobe_gym.results.result import Result, run_of
 from wamprobe_gym.results.rows import ContextTable, model_entry
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.results.summary import latency_of
+from wamprobe_gym.results.trajectories import Trajectories
 from wamprobe_gym.simulation.random_suite import all_suites
-from wamprobe_gym.snapshots.layers import Env
-from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.studies.closed_loop.analyses import budget_sweep, offline_correlation, offline_settings, with_budgets
 from wamprobe_gym.studies.closed_loop.controls import checked_controls, control_lineup
-from wamprobe_gym.studies.closed_loop.tournament import Tournament, controller_key, episode_ids, episode_terms
+from wamprobe_gym.studies.closed_loop.tournament import (
+    Tournament,
+    episode_ids,
+    episode_terms,
+    warn_if_uncached,
+    yardstick_of,
+)
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.options import StudyOptions
 
 MAX_EPISODES = 100_000
 MAX_STEPS = 100_000
+MAX_KEPT_NUMBERS = 250_000_000
 _NOISE_PROBE_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class LoopOptions:
+    """The fields are the arguments of `evaluate_closed_loop` of the same names."""
+
+    planner: Planner | None = None
+    episodes: int | None = None
+    execute_prefix: int | None = None
+    horizon: int | None = None
+    steps: int | None = None
+    suite: str | None = None
+    controls: Sequence[str] | None = None
+    budgets: Sequence[int] = ()
+    stop_at_success: bool = False
+    discount: float = 1.0
+    terminal_value: StateFunction | None = None
+    keep_trajectories: bool = False
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        return cls(**{each.name: arguments[each.name] for each in fields(cls) if each.name in arguments})
 
 
 def _episode_table(tournament: Tournament, episodes: int, label: str) -> ContextTable:
@@ -60,14 +83,12 @@ def _planner_name(planner: Any) -> str:
     return f"{type(planner).__name__}({', '.join(plain)})"
 
 
-def _prepared(
-    environment: EnvHandle, suite: str | None, steps: int | None, horizon: int | None, seed: int
-) -> tuple[EnvHandle, EpisodePlan]:
-    task, chosen = environment.simulator.task, None
+def _prepared(environment: EnvHandle, loop: LoopOptions, seed: int) -> tuple[EnvHandle, EpisodePlan]:
+    task, chosen, suite, steps = environment.simulator.task, None, loop.suite, loop.steps
     if suite is not None:
         require_choice("closed-loop suite", suite, all_suites(task))
         chosen = all_suites(task)[suite]
-    layout_horizon = horizon or (chosen and chosen.horizon) or task.horizon
+    layout_horizon = loop.horizon or (chosen and chosen.horizon) or task.horizon
     if steps is None:
         steps = layout_horizon if chosen and chosen.is_calibration else environment.simulator.time_limit
     if steps is None:
@@ -80,174 +101,127 @@ def _prepared(
     environment = environment.with_defaults(needs)
     if steps > (limit := environment.simulator.time_limit or steps):
         raise WamprobeError(f"steps is {steps}, which is past the env's time limit of {limit}")
-    return environment, EpisodePlan(suite, seed, steps, layout_horizon, is_random)
-
-
-def _warn_if_uncached(tournament: Tournament) -> None:
-    for controller in tournament.controllers if tournament.cache is not None else ():
-        if tournament.environment.key() is None or controller_key(controller) is None:
-            warnings.warn(
-                f"episodes of {controller.model_id!r} are not cached: that needs a revision on the model, its policy "
-                "and a planner of your own, and one of our or Gymnasium's envs by id",
-                stacklevel=3,
-            )
+    return environment, EpisodePlan(
+        suite, seed, steps, layout_horizon, is_random, bool(loop.stop_at_success), bool(loop.keep_trajectories)
+    )
 
 
 def _settings(label: str, plan: EpisodePlan, template: Controller, controls: Sequence[Controller]) -> dict[str, Any]:
     settings = {"env": label, "suite_seed": plan.seed, "steps": plan.steps, "planner": _planner_name(template.planner)}
     settings |= {"planning horizon": template.horizon, "executed prefix": template.prefix}
     settings |= {"suite": plan.suite} if plan.suite else {}
-    if fixed := next((each.model for each in controls if each.model_id == "best-fixed-action"), None):
+    settings |= {"stop at success": True} if plan.stops_at_success else {}
+    if (valuation := template.valuation).alters_rewards:
+        settings |= {"discount": float(valuation.discount), "terminal value": valuation.terminal_value is not None}
+    if fixed := next((c.model for c in controls if isinstance(c.model, FixedAction) and c.model_id != "no-op"), None):
         settings["best fixed action"] = fixed.action.tolist()
     return settings
 
 
-@dataclass(frozen=True)
-class LoopOptions:
-    """The fields are the arguments of `evaluate_closed_loop` of the same names."""
+class Played(NamedTuple):
+    """The controllers that finished their episodes, in the order of the table; and the controls left out."""
 
-    planner: Planner | None = None
-    episodes: int | None = None
-    execute_prefix: int | None = None
-    horizon: int | None = None
-    steps: int | None = None
-    suite: str | None = None
-    controls: Sequence[str] | None = None
-    budgets: Sequence[int] = ()
+    entrants: list[tuple[Controller, Outcomes]]
+    skipped: list[Skip]
 
 
 class ClosedLoopStudy:
     """Making one checks every argument, so a command can do that before its other work."""
 
     def __init__(self, models: Any, environment: EnvHandle, loop: LoopOptions, options: StudyOptions) -> None:
-        listed, self._controls, self._options = model_list(models), checked_controls(loop.controls), options
+        listed, self._controls, self.options = model_list(models), checked_controls(loop.controls), options
         for name, most in (("episodes", MAX_EPISODES), ("horizon", MAX_HORIZON)):
             if getattr(loop, name) is not None:
                 require_count(name, getattr(loop, name), most)
-        environment, plan = _prepared(environment, loop.suite, loop.steps, loop.horizon, options.seed)
+        valuation = Valuation(options.frame_distance, loop.discount, loop.terminal_value)
+        environment, plan = _prepared(environment, loop, options.seed)
         task, space = environment.simulator.task, environment.simulator.action_space
         calibrates = loop.suite is not None and all_suites(task)[loop.suite].is_calibration
         planner = FixedCandidates() if loop.planner is None and calibrates else loop.planner
-        self._template, *own = (
-            Controller.of(model, task, planner, loop.horizon, loop.execute_prefix)
+        shared: dict[str, Any] = {
+            "valuation": valuation,
+            "allow_non_finite": options.allow_non_finite,
+            "samples": options.samples,
+        }
+        self.template, *own = (
+            replace(Controller.of(model, task, planner, loop.horizon, loop.execute_prefix), **shared)
             for model in (RandomActions(space, 1), *listed)
         )
-        shared = {name: getattr(options, name) for name in ("frame_distance", "allow_non_finite", "samples")}
-        own = [replace(each, **shared) for each in own]
-        self._episodes = int(loop.episodes or (5 if task.costly else 100))
-        self._planners = with_budgets(self._template.planner, loop.budgets)
-        self._tournament = Tournament(environment, plan, own, options.cache)
+        valuation.require_used([each.model.capabilities for each in own], task)
+        self.episodes = int(loop.episodes or (5 if task.costly else 100))
+        kept = (
+            (len(own) + len(self._controls)) * self.episodes * plan.steps * (len(task.fields) + sum(space.shape or ()))
+        )
+        if plan.keeps_trajectories and kept > MAX_KEPT_NUMBERS:
+            raise WamprobeError(
+                f"the trajectories would hold {kept:,} numbers, and the limit is {MAX_KEPT_NUMBERS:,}: keep none, "
+                "or play fewer episodes"
+            )
+        self._planners = with_budgets(self.template.planner, loop.budgets)
+        self.tournament = Tournament(environment, plan, own, options.cache)
         blind = [name for name in self._controls if name in ("random", "best-fixed-action")]
         require_distinct([*(each.model_id for each in own), *dict.fromkeys(blind)])
 
-    def run(self, offline: Result | None = None) -> Result:
-        tournament, options, episodes = self._tournament, self._options, self._episodes
-        own, plan, failures = tournament.controllers, tournament.plan, Failures(c.model for c in tournament.controllers)
-        with closing(tournament.environment):
-            _warn_if_uncached(tournament)
-            added, left_out = control_lineup(self._controls, tournament, self._template, episodes, options.executor)
-            if not (entrants := [*own, *added]):
-                raise WamprobeError("there are no models and no controls to run")
-            require_distinct([each.model_id for each in entrants])
-            origin = origin_of(tournament.environment.env, plan.suite or "random starts", options.seed)
-            table = _episode_table(tournament, episodes, origin.label)
-            # Controls that use no model are quick, so they go first and are kept if a model fails.
-            first = [each for each in added if not each.plans]
-            tournament = replace(tournament, controllers=[*first, *own, *(each for each in added if each.plans)])
-            outcomes = tournament.play(episodes, options.executor, failures)
-            resampler, sweep = Resampler(table.episodes, table.digests, options.resamples, options.seed), []
-            # Every model has its episodes by now, so a failure in the sweep is raised with all of those.
-            with suppress(ModelError):
-                sweep = list(budget_sweep(tournament, self._planners, resampler, episodes, options.executor, failures))
+    def play(self, failures: Failures) -> Played:
+        tournament, executor, own = self.tournament, self.options.executor, self.tournament.controllers
+        warn_if_uncached(tournament)
+        added, left_out = control_lineup(self._controls, tournament, self.template, self.episodes, executor)
+        if not (entrants := [*own, *added]):
+            raise WamprobeError("there are no models and no controls to run")
+        require_distinct([each.model_id for each in entrants])
+        # Controls that use no model are quick, so they go first and are kept if a model fails.
+        order = [*(each for each in added if not each.plans), *own, *(each for each in added if each.plans)]
+        outcomes = replace(tournament, controllers=order).play(self.episodes, executor, failures)
+        by_id = {order[number].model_id: outcome for number, outcome in outcomes.items()}
+        return Played([(each, by_id[each.model_id]) for each in entrants if each.model_id in by_id], left_out)
 
-        played = {tournament.controllers[number].model_id: outcome for number, outcome in outcomes.items()}
-        entrants = [each for each in entrants if each.model_id in played]
-        for model_id in (model_id for model_id, outcome in played.items() if outcome.unrepeatable):
-            warn_of_unrepeatable(model_id)
-        oracle = next((played[each.model_id] for each in entrants if is_oracle(each.model)), None)
-        measured = {each.model_id: episode_terms(each, played[each.model_id], oracle) for each in entrants}
-        terms, profiled = {name: own for name, (own, _) in measured.items()}, run_of(offline) if offline else None
-        run = RunRecord(
+    def summed_up(self, played: Played, failures: Failures, episodes: int) -> Run:
+        """A closed-loop run with a table of so many episodes."""
+        tournament, options, plan = self.tournament, self.options, self.tournament.plan
+        origin = origin_of(tournament.environment.env, plan.suite or "random starts", options.seed)
+        table, yardstick = _episode_table(tournament, episodes, origin.label), yardstick_of(played.entrants)
+        terms, skipped, latency = {}, [], []
+        for each, outcomes in played.entrants:
+            if outcomes.unrepeatable:
+                warn_of_unrepeatable(each.model_id)
+            terms[each.model_id], lacking = episode_terms(each, outcomes, yardstick)
+            skipped += [Skip(model_id=each.model_id, metric=metric, reason=why) for metric, why in lacking.items()]
+            latency.append(
+                latency_of(each.model_id, outcomes.latencies, getattr(each.model, "peak_memory_bytes", None))
+            )
+        record = RunRecord(
             kind="closed_loop",
-            settings=_settings(origin.label, plan, self._template, added) | offline_settings(profiled),
+            settings=_settings(origin.label, plan, self.template, [each for each, _ in played.entrants]),
             libraries=origin.libraries,
-            models=[model_entry(each.model, played[each.model_id].unrepeatable) for each in entrants],
+            models=[model_entry(each.model, outcomes.unrepeatable) for each, outcomes in played.entrants],
             skipped=[
-                *(Skip(model_id=name, metric=m, reason=why) for name in terms for m, why in measured[name][1].items()),
-                *left_out,
-                *(skip for skip in failures.skips(CLOSED_LOOP_METRICS) if skip.model_id not in played),
+                *skipped,
+                *played.skipped,
+                *(s for s in failures.skips(CLOSED_LOOP_METRICS) if s.model_id not in terms),
             ],
-            budget_sweep=sweep,
-            offline_correlation=[] if profiled is None else list(offline_correlation(profiled, terms)),
             resamples=options.resamples,
             bootstrap_seed=options.seed,
         )
-        latency = [
-            latency_of(each.model_id, played[each.model_id].latencies, getattr(each.model, "peak_memory_bytes", None))
-            for each in entrants
-        ]
-        result = Result(Run(run, table, terms, latency))
+        trajectories = None
+        if plan.keeps_trajectories:
+            totals = {each.model_id: outcomes.totals for each, outcomes in played.entrants}
+            seeds = episode_seeds(np.arange(episodes), plan.seed)
+            trajectories = Trajectories.of(totals, table.ids, seeds, self.template.task.fields)
+        return Run(record, table, terms, latency, trajectories=trajectories)
+
+    def run(self, offline: Result | None = None) -> Result:
+        tournament, executor = self.tournament, self.options.executor
+        failures, sweep = Failures(each.model for each in tournament.controllers), []
+        with closing(tournament.environment):
+            played = self.play(failures)
+            run = self.summed_up(played, failures, self.episodes)
+            everyone = replace(tournament, controllers=[each for each, _ in played.entrants])
+            # Every model has its episodes by now, so a failure in the sweep is raised with all of those.
+            with suppress(ModelError):
+                sweep = list(budget_sweep(everyone, self._planners, run.resampler(), self.episodes, executor, failures))
+        profiled = run_of(offline) if offline else None
+        correlations = [] if profiled is None else list(offline_correlation(profiled, run.terms))
+        settings = run.record.settings | offline_settings(profiled)
+        result = Result(run.with_record(settings=settings, budget_sweep=sweep, offline_correlation=correlations))
         failures.raise_with(result)
         return result
-
-
-def evaluate_closed_loop(
-    models: Any,
-    env: str | Env,
-    planner: Planner | None = None,
-    episodes: int | None = None,
-    seed: int = 0,
-    *,
-    execute_prefix: int | None = None,
-    horizon: int | None = None,
-    steps: int | None = None,
-    suite: str | None = None,
-    controls: Sequence[str] | None = None,
-    budgets: Sequence[int] = (),
-    offline: Result | None = None,
-    task: TaskSpec | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
-    resamples: int = DEFAULT_RESAMPLES,
-    frame_distance: FrameDistance | None = None,
-    cache_dir: StrPath | None = None,
-    executor: Executor | None = None,
-    non_finite: str = "raise",
-    samples: int = DEFAULT_SAMPLES,
-) -> Result:
-    """Let each model steer the same episodes, beside controls that show what the planner and luck can do.
-
-    Args:
-        models: `WAMAdapter`s, which plan; or `ActionPredictorAdapter`s, whose chunks are executed as they come.
-        env: An id, or an env with its wrappers, which is reset and stepped in the process.
-        planner: By default `CEM()`; `PolicyProposals()` where the task has a policy or is costly, as LIBERO is;
-            and `FixedCandidates()` on the reference suite.
-        episodes: By default 100, or 5 where the task is costly.
-        seed: Decides the starts, the planner's draws and the bootstrap.
-        execute_prefix: Steps executed per decision; by default 1, or the horizon where the task has a policy or
-            is costly.
-        horizon: Replaces the planner's. It is cut to the steps left in the episode.
-        steps: The length of an episode; by default the time limit, or one horizon on the reference suite.
-        suite: Start from the contexts of this suite, and not from the env's own starts. Where those lie in mid-episode,
-            as in `"challenge"` and `"random"`, the time limit counts the steps that led there.
-        controls: Which of `"oracle"`, `"no-op"`, `"random"`, `"best-fixed-action"` and `"policy-alone"` to run;
-            by default all that apply. Those left out appear in `skipped`.
-        budgets: Also play with each of these numbers of candidates, for `result.budget_sweep`.
-        offline: The same models' open-loop result, for `result.offline_correlation`.
-        task: Replaces the env's own `TaskSpec`.
-        env_kwargs: Arguments for `gym.make`.
-        resamples: Of the bootstrap.
-        frame_distance: As in `evaluate`, for the distance to a goal image.
-        cache_dir: Keep each finished episode here, so that an interrupted run resumes.
-        executor: Spreads the work over its workers.
-        non_finite: `"diverge"` ranks a candidate last if its prediction holds NaN or infinity, and goes on.
-        samples: Draws from each stochastic model, whose values are averaged.
-
-    Raises:
-        ModelError: If a model fails. The others are run to the end first, and its `result` attribute has them. Its
-            `finished` attribute is a table of every episode that was completed.
-    """
-    options = StudyOptions.among(locals())
-    loop = LoopOptions(planner, episodes, execute_prefix, horizon, steps, suite, controls, budgets)
-    if offline is not None and (not isinstance(offline, Result) or offline.kind != "open_loop"):
-        raise WamprobeError("offline must be a result of evaluate")
-    return ClosedLoopStudy(models, options.environment(env), loop, options).run(offline)

@@ -1,5 +1,6 @@
 """Many controllers on the same episodes: in pieces, on any executor, and through the cache."""
 
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -7,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from wamprobe_gym.control.blind import BLIND
 from wamprobe_gym.control.controller import Controller, decision_ids, proposal_policy
 from wamprobe_gym.control.episodes import EpisodePlan, Outcomes, episode_seeds, run_episodes
 from wamprobe_gym.core.arrays import Array, batches, concatenate_nests, stack_nests
 from wamprobe_gym.core.errors import ModelError
 from wamprobe_gym.evaluators.catalog import measure
-from wamprobe_gym.evaluators.control import EpisodeEvidence
+from wamprobe_gym.evaluators.control import EpisodeEvidence, Yardstick
 from wamprobe_gym.evaluators.metric import Terms
+from wamprobe_gym.models.baselines.faulty import is_oracle
 from wamprobe_gym.models.runner import model_key, uses_frames
 from wamprobe_gym.planners import BUILT_IN
 from wamprobe_gym.results.rows import concatenate_terms, row_values
@@ -43,7 +46,8 @@ def controller_key(controller: Controller) -> str | None:
     policy = proposal_policy(controller.planner, controller.task) if controller.plans else None
     declared = [model.capabilities for model in (controller.model, policy) if model is not None]
     planner = _planner_key(controller.planner) if controller.plans else "none"
-    if planner is None or controller.frame_distance is not None or any(each.revision is None for each in declared):
+    valuation = controller.valuation
+    if planner is None or valuation.distance or valuation.terminal_value or any(c.revision is None for c in declared):
         return None
     return cache_key(
         [model_key(each) for each in declared],
@@ -52,6 +56,8 @@ def controller_key(controller: Controller) -> str | None:
         controller.prefix,
         controller.allow_non_finite,
         controller.samples,
+        float(valuation.discount),
+        controller.swap.name,
     )
 
 
@@ -106,17 +112,28 @@ class Tournament:
                 self.cache.put(keys[row], rows[row])
         return fresh._replace(totals=stack_nests(rows))
 
+    def _pieces(self, episodes: range) -> list[tuple[int, slice]]:
+        vectorised, first = self.environment.simulator.vectorised, episodes.start
+        return [
+            (number, slice(first + rows.start, first + rows.stop))
+            for number, controller in enumerate(self.controllers)
+            for rows in batches(len(episodes), _piece_size(controller, vectorised))
+        ]
+
+    def attempt(self, episodes: range, executor: Executor | None) -> list[Outcomes | ModelError]:
+        """For each controller, its outcomes on these episodes, or its error."""
+        pieces = self._pieces(episodes)
+        done: list[list[Any]] = [[] for _ in self.controllers]
+        for (number, _), outcomes in zip(pieces, run_pieces(self, pieces, executor), strict=True):
+            done[number].append(outcomes)
+        return [next((each for each in parts if isinstance(each, ModelError)), None) or joined(parts) for parts in done]
+
     def play(self, episodes: int, executor: Executor | None, failures: Failures | None = None) -> dict[int, Outcomes]:
         """The outcomes of each controller that finished, by its position.
 
         A model's error carries the episodes that were finished. It is raised unless `failures` has models to go on.
         """
-        vectorised = self.environment.simulator.vectorised
-        pieces = [
-            (number, rows)
-            for number, controller in enumerate(self.controllers)
-            for rows in batches(episodes, _piece_size(controller, vectorised))
-        ]
+        pieces = self._pieces(range(episodes))
         done: list[list[Outcomes]] = [[] for _ in self.controllers]
         failures = failures or Failures(())
         for (number, _), outcomes in zip(pieces, run_pieces(self, pieces, executor), strict=True):
@@ -130,7 +147,7 @@ class Tournament:
             import pandas as pd
 
             measured = (
-                (each, episode_terms(each, _joined(parts))[0])
+                (each, episode_terms(each, joined(parts))[0])
                 for each, parts in zip(self.controllers, done, strict=True)
                 if parts
             )
@@ -142,7 +159,17 @@ class Tournament:
         if not failures.any_left:
             raise failures.first
         whole = (number for number, each in enumerate(self.controllers) if each.model_id not in failures.errors)
-        return {number: _joined(done[number]) for number in whole}
+        return {number: joined(done[number]) for number in whole}
+
+
+def warn_if_uncached(tournament: Tournament) -> None:
+    for controller in tournament.controllers if tournament.cache is not None else ():
+        if tournament.environment.key() is None or controller_key(controller) is None:
+            warnings.warn(
+                f"episodes of {controller.model_id!r} are not cached: that needs a revision on the model, its policy "
+                "and a planner of your own, and one of our or Gymnasium's envs by id",
+                stacklevel=3,
+            )
 
 
 def _numbered(episodes: Any) -> Any:
@@ -150,19 +177,29 @@ def _numbered(episodes: Any) -> Any:
     return episodes
 
 
-def _joined(parts: Sequence[Outcomes]) -> Outcomes:
+def joined(parts: Sequence[Outcomes]) -> Outcomes:
     metrics, latencies, unrepeatable = zip(*parts, strict=True)
     return Outcomes(concatenate_nests(metrics), [timing for own in latencies for timing in own], any(unrepeatable))
 
 
+def yardstick_of(played: Sequence[tuple[Controller, Outcomes]]) -> Yardstick:
+    oracle = next((outcomes.totals for each, outcomes in played if is_oracle(each.model)), None)
+    blind = [outcomes.totals for each, outcomes in played if isinstance(each.model, BLIND)]
+    return Yardstick(oracle, blind, played[0][0].task.resolution["returns"])
+
+
 def episode_terms(
-    controller: Controller, outcomes: Outcomes, oracle: Outcomes | None = None
+    controller: Controller, outcomes: Outcomes, yardstick: Yardstick | None = None
 ) -> tuple[Terms, dict[str, str]]:
     """A controller's metrics, and why it lacks the others."""
     predicts_states, resolution = "states" in controller.model.capabilities.outputs, controller.task.resolution["state"]
-    best = None if oracle is None else oracle.totals["returns"]
     evidence = EpisodeEvidence(
-        outcomes.totals, controller.plans, controller.values_are_returns, predicts_states, resolution, best
+        outcomes.totals,
+        controller.plans,
+        controller.values_are_returns,
+        predicts_states,
+        resolution,
+        yardstick or Yardstick(),
     )
     terms, skipped = measure({"episodes": evidence})
     return concatenate_terms([terms]), skipped

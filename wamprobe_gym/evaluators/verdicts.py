@@ -1,0 +1,85 @@
+"""A verdict on each question. Open-loop metrics describe a model; only closed loop says that it controls."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from wamprobe_gym.core.run_summary import Verdict
+from wamprobe_gym.evaluators.control import NO_LEAD
+from wamprobe_gym.evaluators.findings import (
+    MIN_CONTEXTS,
+    QUESTION_OF,
+    Estimates,
+    Finding,
+    Subject,
+    doubts,
+    tested_questions,
+)
+from wamprobe_gym.evaluators.metric import CORRECT, MATTERS, USEFUL
+from wamprobe_gym.evaluators.statistics import Estimate
+
+ENOUGH = 0.7
+"""The share of the oracle's lead that a model keeps if it controls."""
+_NEAR_CHANCE = 0.6
+_PAIRWISE = "candidate_ranking_pairwise_accuracy"
+
+
+class Answer(NamedTuple):
+    verdict: Verdict
+    reason: str = ""
+
+
+def as_share(found: Estimate) -> str:
+    estimate, lower, upper = (f"{round(value, 2) + 0.0:.0%}" for value in found[:3])
+    return estimate if lower == upper else f"{estimate} ({lower} to {upper})"
+
+
+def _by_findings(question: str, estimates: Estimates, findings: Sequence[Finding], subject: Subject) -> Answer:
+    if any(QUESTION_OF[each.finding] == question for each in findings):
+        return Answer("fails")
+    if open_ := dict.fromkeys(e.metric for e in doubts(estimates, subject) if QUESTION_OF[e.finding] == question):
+        return Answer(
+            "inconclusive", f"The interval spans a threshold for {', '.join(open_)}. More contexts may settle it."
+        )
+    if question not in tested_questions(estimates, subject.space):
+        return Answer("not tested")
+    return Answer("partly tested" if question == CORRECT and subject.space != "states" else "no fault found")
+
+
+def _by_ranking(estimates: Estimates) -> Answer:
+    found = estimates.get(_PAIRWISE)
+    if found is None or found.contexts < MIN_CONTEXTS:
+        return Answer("not tested")
+    orders = f"It orders {as_share(found)} of pairs of actions right"
+    if found.lower > 0.5:
+        return Answer("partly tested", f"{orders}, which beats chance. Only closed loop can say whether it controls.")
+    if found.upper < _NEAR_CHANCE:
+        return Answer("fails", f"{orders}, which is no better than chance.")
+    return Answer("inconclusive", f"{orders}: {_PAIRWISE} may be chance. More contexts may settle it.")
+
+
+def open_loop_answers(estimates: Estimates, findings: Sequence[Finding], subject: Subject) -> dict[str, Answer]:
+    answers = {question: _by_findings(question, estimates, findings, subject) for question in (MATTERS, CORRECT)}
+    return answers | {USEFUL: _by_ranking(estimates)}
+
+
+def closed_loop_answer(estimates: Estimates, skipped_because: Collection[str]) -> Answer | None:
+    """By success, where the oracle has a lead in that, and else by return. None without the controls to judge by."""
+    for outcome in ("success", "return"):
+        if (found := estimates.get(metric := f"{outcome}_lead_kept")) is None:
+            continue
+        keeps = f"keeps {as_share(found)} of the oracle's lead in {outcome} over the best blind control"
+        if found.lower >= ENOUGH:
+            return Answer("no fault found", f"It controls: it {keeps}.")
+        if found.upper < ENOUGH:
+            return Answer("fails", f"It {keeps}, which is short of {ENOUGH:.0%}.")
+        return Answer(
+            "inconclusive",
+            f"It {keeps}, so {metric} may lie on either side of {ENOUGH:.0%}. More episodes may settle it.",
+        )
+    if NO_LEAD in skipped_because:
+        return Answer(
+            "inconclusive",
+            f"This task or planner can't tell: in these episodes {NO_LEAD}, in closed_loop_success or in "
+            "closed_loop_return.",
+        )
+    return None

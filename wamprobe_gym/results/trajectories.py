@@ -1,0 +1,86 @@
+"""The steps that each controller took, kept so that an episode can be looked at and played again."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.columns import field_columns
+from wamprobe_gym.core.errors import StorageError, WamprobeError, require_choice
+from wamprobe_gym.simulation.description import StateReader
+from wamprobe_gym.simulation.stepping import native_action
+from wamprobe_gym.snapshots.layers import Env
+from wamprobe_gym.storage.archives import archive_bytes, file_sha256, read_archive
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_OTHER_COLUMNS = re.compile(r"model_id|context_id|seed|step|reward|action_\d+")
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectories:
+    """For M controllers and N episodes. Step 0 is the start, with no action. What didn't happen is NaN."""
+
+    model_ids: Array  # [M]
+    context_ids: Array  # [N]
+    seeds: Array  # [N]
+    fields: Array  # [D]
+    states: Array  # [M, N, steps + 1, D]
+    actions: Array  # [M, N, steps + 1, A], with A = 1 for Discrete actions
+    rewards: Array  # [M, N, steps + 1]
+
+    @classmethod
+    def of(
+        cls, totals: Mapping[str, Mapping[str, Array]], ids: Array, seeds: Array, fields: Sequence[str]
+    ) -> Trajectories:
+        paths = (np.stack([own[name] for own in totals.values()]) for name in ("states", "actions", "rewards"))
+        return cls(np.array(list(totals)), ids, seeds, np.array(fields), *paths)
+
+    def to_bytes(self) -> bytes:
+        return archive_bytes(vars(self))
+
+    @classmethod
+    def read(cls, path: Path, checksum: str) -> Trajectories:
+        if file_sha256(path) != checksum:
+            raise StorageError(f"{path} doesn't match the checksum in its summary: it was cut, altered or replaced")
+        return cls(**read_archive(path, str(path)))
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        models, episodes, steps = at = np.nonzero(~np.isnan(self.states[..., 0]))
+        return pd.DataFrame(
+            {"model_id": self.model_ids[models], "context_id": self.context_ids[episodes]}
+            | {"seed": self.seeds[episodes], "step": steps}
+            | {f"action_{index}": values for index, values in enumerate(self.actions[at].T)}
+            | dict(zip(field_columns(self.fields.tolist(), _OTHER_COLUMNS), self.states[at].T, strict=True))
+            | {"reward": self.rewards[at]}
+        )
+
+    def replay(self, model_id: str, context_id: str, env: Env) -> list[Any]:
+        models, episodes = self.model_ids.tolist(), self.context_ids.tolist()
+        require_choice("model", model_id, models)
+        if context_id not in episodes:
+            raise WamprobeError(f"{context_id!r} is not a context_id of this result; per_context lists them")
+        at, reader, frames = (models.index(model_id), episodes.index(context_id)), StateReader(env), []
+        for step, kept in enumerate(self.states[at][~np.isnan(self.states[at][:, 0])]):
+            if step == 0:
+                observation = env.reset(seed=int(self.seeds[at[1]]))[0]
+            else:
+                action = self.actions[at][step].reshape(env.action_space.shape or ())
+                observation = env.step(native_action(env.action_space, action))[0]
+            if (state := reader.state(observation)).shape != kept.shape or not np.allclose(state, kept, atol=1e-9):
+                raise WamprobeError(
+                    f"at step {step} this env is not in the kept state: make it with the id, arguments and "
+                    "wrappers of the run"
+                )
+            if env.render_mode == "rgb_array":
+                frames.append(env.render())
+        return frames

@@ -1,0 +1,234 @@
+"""The changes that a diagnosis tries on one model, each with what to do if it helps."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, is_dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_gym.control.controller import Controller, Swap
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.errors import ModelError
+from wamprobe_gym.core.run_summary import CauseName
+from wamprobe_gym.core.simulator import Simulator, Suite
+from wamprobe_gym.core.situations import Situations
+from wamprobe_gym.evaluators.ranking import ValueEvidence, candidate_ranking_pairwise_accuracy
+from wamprobe_gym.logs.recording import Recording, situations_of
+from wamprobe_gym.models.privileged import needs_simulator
+from wamprobe_gym.models.runner import ModelRunner
+from wamprobe_gym.models.valuation import predicted_values, value_basis
+from wamprobe_gym.planners import CEM, MPPI, RandomShooting
+from wamprobe_gym.planners.sampling import MAX_SAMPLES
+from wamprobe_gym.studies.diagnosis.repair import Repaired
+from wamprobe_gym.studies.diagnosis.swaps import TrueFutures, UnderTaskScore
+from wamprobe_gym.studies.diagnosis.trials import Trial
+from wamprobe_gym.studies.diagnosis.wiring import find_repair
+
+_AGREEING = 0.8
+_RETRAIN = "train it on more, or more varied, data"
+
+
+class Change(NamedTuple):
+    cause: CauseName
+    detail: str
+    advice: str
+    after: Trial
+    before: Trial | None = None  # None for the model as it is
+    is_broad: bool = False  # says less than the other changes of its cause
+
+
+class Unavailable(NamedTuple):
+    cause: CauseName
+    reason: str
+
+
+def _samples_of(planner: Any) -> int | None:
+    return planner.samples if is_dataclass(planner) and hasattr(planner, "samples") else None
+
+
+def _with_samples(controller: Controller, samples: int) -> Trial:
+    planner: Any = controller.planner
+    return Trial(replace(controller, planner=replace(planner, samples=samples)))
+
+
+def stronger_searches(controller: Controller, usual: Controller) -> Iterator[Change]:
+    """`usual` has the planner that a diagnosis takes when it is given none."""
+    if samples := _samples_of(controller.planner):
+        samples_itself = isinstance(controller.planner, CEM | MPPI | RandomShooting)
+        more = min(max(4 * samples, (_samples_of(usual.planner) or 0) * samples_itself), MAX_SAMPLES)
+        yield Change(
+            "search",
+            f"{more} candidates, not {samples}",
+            "The search is too weak: give the planner more candidates.",
+            _with_samples(controller, more),
+        )
+    if (controller.planner, controller.horizon) != (
+        usual.planner,
+        usual.horizon,
+    ) and not usual.horizon % controller.model.capabilities.frame_skip:
+        other = replace(
+            controller, planner=usual.planner, horizon=usual.horizon, prefix=min(controller.prefix, usual.horizon)
+        )
+        detail = f"{type(usual.planner).__name__} as by default, with plans of {usual.horizon} steps"
+        yield Change(
+            "search", detail, "This planner doesn't suit the task: use the default one.", Trial(other), is_broad=True
+        )
+
+
+def _weaker_searches(controller: Controller) -> Iterator[Change | Unavailable]:
+    if (samples := _samples_of(controller.planner)) is None:
+        yield Unavailable("search", "the planner has no `samples` field to raise or lower")
+        return
+    fewest = 4 if isinstance(controller.planner, CEM | MPPI | RandomShooting) else 2
+    for fewer in dict.fromkeys(max(samples // part, fewest) for part in (4, 16)) if samples > fewest else ():
+        advice = (
+            "The planner seeks out the model's errors: search less, or train it on the actions that the planner picks."
+        )
+        yield Change("search", f"{fewer} candidates, not {samples}", advice, _with_samples(controller, fewer))
+
+
+def more_replanning(controller: Controller) -> Iterator[Change]:
+    if controller.prefix > 1:
+        prefix = max(controller.prefix // 4, 1) if controller.task.costly else 1
+        detail = f"replanning after {_steps(prefix)}, not {controller.prefix}"
+        advice = f"Plans go stale before they end: replan more often, with execute_prefix={prefix}."
+        yield Change("horizon", detail, advice, Trial(replace(controller, prefix=prefix)))
+
+
+def _steps(count: int) -> str:
+    return f"{count} step{'s' * (count > 1)}"
+
+
+def _shorter_plans(controller: Controller) -> Iterator[Change | Unavailable]:
+    skip, strides = (
+        controller.model.capabilities.frame_skip,
+        controller.horizon // controller.model.capabilities.frame_skip,
+    )
+    lengths = sorted({length for length in (strides // 2, strides // 4, 2, 1) if 0 < length < strides}, reverse=True)
+    if not lengths and controller.prefix == 1:
+        yield Unavailable("horizon", "plans are as short, and replanning as frequent, as they can be")
+    for horizon in (length * skip for length in lengths):
+        shorter = replace(controller, horizon=horizon, prefix=min(controller.prefix, horizon))
+        advice = f"Its errors build up along a plan: plan with horizon={horizon}, or train it on longer rollouts."
+        yield Change("horizon", f"plans of {_steps(horizon)}, not {controller.horizon}", advice, Trial(shorter))
+
+
+def _in_phase(suite: Suite, phase: str, situations: Situations) -> Array:
+    assert suite.phase_of is not None
+    return np.asarray(suite.phase_of(situations.starts.state, situations.starts.goal) == phase)
+
+
+@dataclass
+class Suspect:
+    """A model that falls short, and what is needed to find out why."""
+
+    controller: Controller
+    oracle: Trial
+    usual: Controller
+    simulator: Simulator
+    log: Callable[[], Recording]
+    resembles_truth: bool  # whether its futures mostly match the right branch in open loop
+
+    def __post_init__(self) -> None:
+        self._basis = value_basis(self.controller.model.capabilities, self.controller.task)
+        self._true_futures = partial(TrueFutures, valuation=self.controller.valuation)
+
+    def _swapped(self, name: str, runner: Callable[..., ModelRunner]) -> Trial:
+        return Trial(replace(self.controller, swap=Swap(name, runner)))
+
+    def _values(self, runner_type: Callable[..., ModelRunner]) -> Array:
+        """`[N, K]` on the log, when the model is asked in this way."""
+        log = self.log()
+        runner = runner_type(self.controller.model, situations_of(log, self.simulator), allow_non_finite=True)
+        outputs = runner.predict(log.actions, seeding.seeds(seeding.text_keys(log.ids), 1))
+        return predicted_values(runner, outputs, self.controller.valuation)[:, 0, :, -1]
+
+    def _agreement(self, values: Array, reference: Array) -> float:
+        """The share of the pairs that `reference` tells apart which `values` order alike; 0 if there are none."""
+        resolution, idle = self.controller.task.resolution["returns"], np.zeros(1, dtype=bool)
+        evidence = ValueEvidence(values[None, :, None], reference[None, :, None], idle, resolution, same_scale=False)
+        agreeing, contexts = candidate_ranking_pairwise_accuracy(evidence).sum(axis=(0, 1))
+        return float(agreeing / max(contexts, 1))
+
+    def _wiring(self) -> Change | Unavailable:
+        if (found := find_repair(self.controller.model, self.log(), self.simulator)) is None:
+            return Unavailable(
+                "wiring", "no repair of its actions, timing or frames halves its error, so none was played"
+            )
+        advice = f"It is fed the wrong thing: make that repair in the adapter. {found.evidence}"
+        trial = self._swapped(repr(found.repair), partial(Repaired, repair=found.repair))
+        return Change("wiring", str(found.repair), advice, trial)
+
+    def _whole_dynamics(self) -> Change | Unavailable:
+        change = partial(Change, "dynamics", advice=f"Its futures are wrong: {_RETRAIN}.", is_broad=True)
+        if self._basis == "states":
+            return change("true futures", after=self.oracle)
+        if self._basis != "goal" and needs_simulator(self.controller.model) and not self.simulator.vectorised:
+            return Unavailable("dynamics", "this baseline can't be asked about states that it has no snapshot of")
+        if self._basis == "scores":
+            try:
+                ways = [self._values(partial(self._true_futures, sums_scores=sums)) for sums in (False, True)]
+            except ModelError as error:
+                return Unavailable("dynamics", f"it can't be asked for one step from each true state: {error}")
+            last, summed = (self._agreement(values, self.log().returns) for values in ways)
+            self._true_futures = partial(self._true_futures, sums_scores=summed > last + 0.02)
+        own = "distance to the goal image" if self._basis == "goal" else self._basis
+        return change(f"true futures under its own {own}", after=self._swapped("true futures", self._true_futures))
+
+    def _dynamics_and_value(self) -> Iterator[Change | Unavailable]:
+        """Where only one can be swapped, and it looks sound, the gap that its swap leaves is the other's."""
+        task, outputs = self.controller.task, self.controller.model.capabilities.outputs
+        own = "the distance to the goal image" if self._basis == "goal" else f"its {self._basis}"
+        advice = f"Its futures will do, but {own} would not pick the good ones: mend or replace that value."
+        if self._basis != "states" and "states" in outputs and task.score is not None:
+            rescored = self._swapped("task score", UnderTaskScore)
+            yield Change("value", "its futures under the task's score", advice, rescored)
+            if (
+                self._basis == "scores"
+                and self._agreement(self._values(ModelRunner), self._values(UnderTaskScore)) >= _AGREEING
+            ):
+                detail = "true futures under the task's score, which its own agrees with"
+                yield Change(
+                    "dynamics", detail, f"Its futures are wrong: {_RETRAIN}.", self.oracle, rescored, is_broad=True
+                )
+            else:
+                yield self._whole_dynamics()
+            return
+        yield (dynamics := self._whole_dynamics())
+        if self._basis == "states":
+            yield Unavailable("value", "its futures are valued by the task's score already")
+        elif isinstance(dynamics, Change) and self._basis != "scores" and self.resembles_truth:
+            yield Change("value", "the task's value for its own, on true futures", advice, self.oracle, dynamics.after)
+        else:
+            yield Unavailable("value", "that needs predicted states, and a task with a score function")
+
+    def changes(self) -> Iterator[Change | Unavailable]:
+        yield self._wiring()
+        yield from self._dynamics_and_value()
+        yield from stronger_searches(self.controller, self.usual)
+        yield from _weaker_searches(self.controller)
+        yield from more_replanning(self.controller)
+        yield from _shorter_plans(self.controller)
+
+    def places(self) -> Iterator[Change | Unavailable]:
+        """Changes that say where the dynamics are wrong."""
+        task = self.controller.task
+        groups = {name: fields for name, fields in task.groups.items() if len(fields) < len(task.fields)}
+        for name in (name for name in groups if name not in task.secondary) if self._basis == "states" else ():
+            advice = f"Its futures are wrong for the {name}: {_RETRAIN} in which that part of the state changes."
+            trial = self._swapped(f"group {name}", partial(self._true_futures, fields=groups[name]))
+            yield Change("dynamics", f"true futures for the {name}", advice, trial)
+        if self._basis != "states" or not groups:
+            yield Unavailable(
+                "dynamics", "a swap for one group needs a state with groups, and a model that is valued by its states"
+            )
+        suite = next((each for each in task.suites.values() if each.phase_of is not None), None)
+        if suite is None:
+            yield Unavailable("dynamics", "a swap within one phase needs a task with phases")
+            return
+        for phase in suite.phases:
+            advice = f"Its futures are wrong in the phase {phase!r}: {_RETRAIN} from that phase."
+            trial = self._swapped(f"phase {phase}", partial(self._true_futures, where=partial(_in_phase, suite, phase)))
+            yield Change("dynamics", f"true futures in the phase {phase!r}", advice, trial)

@@ -1,0 +1,116 @@
+"""Ways of asking a model in which its futures, or its value for them, are replaced by the truth."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.core.arrays import Array, map_nest
+from wamprobe_gym.core.simulator import Futures
+from wamprobe_gym.core.situations import Situations
+from wamprobe_gym.models.checks import NON_FINITE
+from wamprobe_gym.models.frames import view_of
+from wamprobe_gym.models.runner import ModelRunner, Outputs
+from wamprobe_gym.models.valuation import Valuation, as_outputs, held_after_end, predicted_values, value_basis
+
+
+class UnderTaskScore(ModelRunner):
+    """The model's predicted states, without its own value for them."""
+
+    def __init__(self, model: Any, situations: Situations, **options: Any) -> None:
+        super().__init__(model, situations, **options)
+        kept = [name for name in self.capabilities.outputs if name in ("states", "terminated")]
+        self.capabilities = replace(self.capabilities, outputs=kept, goal_distance=False)
+
+
+def _steps_from_the_truth(
+    runner: ModelRunner, actions: Array, seeds: Array, futures: Futures, output: str, first: int
+) -> Array:
+    """`[B, K, steps]` of one output, from step `first` on, with each step predicted from the true state."""
+    situations, skip = runner.situations, runner.capabilities.frame_skip
+    rows = np.arange(len(actions)).repeat(actions.shape[1])
+    taken, states, seen = map_nest(
+        lambda array: array.reshape(len(rows), *array.shape[2:]), (actions, futures.states, futures.observations)
+    )
+    starts, answers = situations.starts[rows], []
+    for step in range(actions.shape[2]):
+        if step >= first and step % skip == 0:
+            asker = ModelRunner(runner.model, replace(situations, starts=starts, ids=situations.ids[rows]))
+            answer = asker.predict(taken[:, None, step : step + skip], seeds[rows, None])[output]
+            answers.append(answer.reshape(actions.shape[:2]))
+        observation = map_nest(lambda array, step=step: array[:, step], seen)
+        starts = starts.after(taken[:, step], states[:, step], observation, starts.snapshots)
+    return np.stack(answers, axis=-1)
+
+
+def _as_the_model_would_give(runner: ModelRunner, actions: Array, seeds: Array, sums_scores: bool) -> Outputs:
+    """The true futures, as the outputs that the model's value rests on."""
+    situations, capabilities = runner.situations, runner.capabilities
+    basis, skip = value_basis(capabilities, situations.task), capabilities.frame_skip
+    simulator = situations.require_simulator("true futures")
+    futures = simulator.rollout(situations.starts, actions, noise=seeds, observe=basis in ("scores", "rewards"))
+    outputs = {name: array[:, :, :, skip - 1 :: skip] for name, array in as_outputs(futures).items()}
+    if basis == "goal":
+        frames = situations.draw(outputs["states"][:, :, :, -1:], view_of(capabilities))
+        return {"latents": runner.encode(frames, 4)} if "latents" in capabilities.outputs else {"frames": frames}
+    if basis == "scores":
+        first = 0 if sums_scores else actions.shape[2] - skip
+        return {"scores": _steps_from_the_truth(runner, actions, seeds, futures, "scores", first).sum(axis=-1)[:, None]}
+    if basis == "rewards":
+        outputs["rewards"] = _steps_from_the_truth(runner, actions, seeds, futures, "rewards", 0)[:, None]
+    return outputs
+
+
+class TrueFutures(ModelRunner):
+    """True futures under the model's own value: in the situations `where` it says, or only for some `fields`.
+
+    A model that gives rewards or scores can't be handed a future. It is asked for one step at a time from the true
+    states, and its score is that of the last step or, with `sums_scores`, the sum of all.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        situations: Situations,
+        *,
+        valuation: Valuation,
+        where: Callable[[Situations], Array] | None = None,
+        fields: Sequence[int] = (),
+        sums_scores: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(model, situations, **options)
+        is_true = np.ones(len(situations), dtype=bool) if where is None else where(situations)
+        sides = ((np.flatnonzero(is_true), True), (np.flatnonzero(~is_true | bool(fields)), False))
+        self._sides = [
+            (rows, ModelRunner(model, situations[rows], **options), true) for rows, true in sides if len(rows)
+        ]
+        self._valuation, self._fields, self._sums_scores = valuation, list(fields), sums_scores
+        # States stay states, so that the planner's guidance still applies to them.
+        self._output = "states" if value_basis(self.capabilities, situations.task) == "states" else "scores"
+        self.capabilities = replace(
+            self.capabilities, outputs=self._output, goal_distance=False, scores_are_returns=False
+        )
+
+    def _valued(self, runner: ModelRunner, outputs: Outputs) -> Array:
+        if self._output == "states":
+            return held_after_end(outputs["states"], outputs)
+        return predicted_values(runner, outputs, self._valuation)[..., -1]
+
+    def predict(self, actions: Array, seeds: Array) -> Outputs:
+        steps, size = actions.shape[2] // self.capabilities.frame_skip, len(self.situations.task.fields)
+        lead = (*seeds.shape, actions.shape[1])
+        mixed, lost = np.empty((*lead, steps, size) if self._output == "states" else lead), np.zeros(lead, dtype=bool)
+        for rows, runner, is_true in self._sides:
+            if is_true:
+                for sample, column in enumerate(seeds[rows].T):
+                    truth = _as_the_model_would_give(runner, actions[rows], column, self._sums_scores)
+                    mixed[rows, sample] = self._valued(runner, truth)[:, 0]
+            else:
+                outputs = runner.predict(actions[rows], seeds[rows])
+                own, lost[rows] = self._valued(runner, outputs), outputs.get(NON_FINITE, False)
+                if self._fields:
+                    own[..., self._fields] = mixed[..., self._fields]
+                mixed[rows] = own
+        return {self._output: mixed, NON_FINITE: lost}

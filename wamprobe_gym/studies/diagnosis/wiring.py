@@ -1,0 +1,220 @@
+"""Is the model fed the wrong thing? A repair is fitted on some contexts, and confirmed on others."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations, product
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.actions import bounds
+from wamprobe_gym.core.arrays import Array, length, map_nest
+from wamprobe_gym.core.errors import ModelError
+from wamprobe_gym.core.rotations import difference
+from wamprobe_gym.core.simulator import Simulator
+from wamprobe_gym.core.task import whole_state
+from wamprobe_gym.logs.recording import Recording, situations_of
+from wamprobe_gym.models.frames import view_of
+from wamprobe_gym.studies.diagnosis.repair import FRAME_FLIPS, Repair, Repaired
+
+# Each part of a repair must leave at most this share of the error; and the whole repair, on new contexts, this.
+_WORTHWHILE, _CONFIRMED = 0.8, 0.5
+_EXACT = 1e-4
+
+
+class Mismatch(NamedTuple):
+    error: float  # in units of how far the true branches lie apart
+    misalignment: float  # 1 − the cosine between predicted and true effects, which no scale changes
+
+
+class _Comparison:
+    """One model against the true branches of some contexts, under any repair."""
+
+    def __init__(self, model: Any, log: Recording, simulator: Simulator) -> None:
+        self._model, self._log, self._situations = model, log, situations_of(log, simulator)
+        self._seeds = seeding.seeds(seeding.derive(seeding.text_keys(log.ids), "wiring"), 1)
+        self._known: dict[Repair, Mismatch] = {}
+
+    def _sides(self, runner: Repaired) -> tuple[Array, Array]:
+        """What it predicts and the truth, `[N, K, ...]`, in the most telling output that it has."""
+        log, situations, skip = self._log, self._situations, runner.capabilities.frame_skip
+        outputs = {name: array[:, 0] for name, array in runner.predict(log.actions, self._seeds).items()}
+        if "states" in outputs:
+            true = log.all_states.mean(axis=1)[:, :, skip - 1 :: skip]
+            error = difference(log.task, outputs["states"], true) * ~log.all_terminated[:, 0, :, skip - 1 :: skip, None]
+            fields = list(whole_state(log.task, flags=False) or whole_state(log.task))
+            return (true + error)[..., fields], true[..., fields]
+        if "frames" in outputs or ("latents" in outputs and "frames" in runner.capabilities.inputs):
+            frames = situations.draw(log.states[:, :, -1], view_of(runner.capabilities))
+            return (
+                (outputs["frames"][:, :, -1], frames)
+                if "frames" in outputs
+                else (outputs["latents"][:, :, -1], runner.encode(frames, 2))
+            )
+        if "latents" in outputs:
+            seen = situations.require_simulator("encoding").rollout(log.starts, log.actions, observe=True).observations
+            return outputs["latents"][:, :, -1], runner.encode(map_nest(lambda array: array[:, :, -1], seen), 2)
+        from scipy.stats import rankdata
+
+        values = outputs["scores"] if "scores" in outputs else outputs["rewards"].sum(axis=-1)
+        return rankdata(values, axis=1), rankdata(log.all_returns.mean(axis=1), axis=1)
+
+    def _mismatch(self, repair: Repair) -> Mismatch:
+        try:
+            sides = self._sides(Repaired(self._model, self._situations, repair=repair))
+        except ModelError:
+            return Mismatch(math.inf, math.inf)
+        ours, theirs = (side.reshape(*side.shape[:2], -1).astype(np.float64) for side in sides)
+        effects, true_effects = (side - side.mean(axis=1, keepdims=True) for side in (ours, theirs))
+        if not (spread := float(length(true_effects).mean())):
+            return Mismatch(math.inf, math.inf)
+        cosine = np.vdot(effects, true_effects) / (np.linalg.norm(effects) * np.linalg.norm(true_effects) or 1.0)
+        return Mismatch(float(length(ours - theirs).mean()) / spread, 1 - float(cosine))
+
+    def __call__(self, repair: Repair) -> Mismatch:
+        if repair not in self._known:
+            self._known[repair] = self._mismatch(repair)
+        return self._known[repair]
+
+
+def _with(values: tuple[Any, ...], changes: dict[int, Any]) -> tuple[Any, ...]:
+    return tuple(changes.get(index, value) for index, value in enumerate(values))
+
+
+def _other_signs(repair: Repair) -> Iterator[Repair]:
+    if repair.first_label is None:
+        yield replace(repair, scale=tuple(-each for each in repair.scale))
+        yield from (replace(repair, scale=_with(repair.scale, {i: -each})) for i, each in enumerate(repair.scale))
+
+
+def _other_orders(repair: Repair) -> Iterator[Repair]:
+    """Two places trade their actions, with either sign."""
+    signs = list(product((1, -1), repeat=2)) if repair.first_label is None else [(1, 1)]
+    for (i, j), (first, second) in product(combinations(range(len(repair.order)), 2), signs):
+        order = _with(repair.order, {i: repair.order[j], j: repair.order[i]})
+        yield replace(
+            repair, order=order, scale=_with(repair.scale, {i: first * repair.scale[i], j: second * repair.scale[j]})
+        )
+
+
+def _other_shifts(repair: Repair) -> Iterator[Repair]:
+    yield from (replace(repair, shift=shift) for shift in (1, -1))
+
+
+def _rounded(value: float, digits: int = 2) -> float:
+    return float(f"{value:.{digits}g}") + 0.0
+
+
+class _Search:
+    """Greedy, one kind of fault at a time. A model that is merely inaccurate gains little from any."""
+
+    def __init__(self, compare: _Comparison, tries: int) -> None:
+        self._compare, self._tries = compare, tries
+
+    def error(self, repair: Repair) -> float:
+        return self._compare(repair).error
+
+    def better(self, present: Repair, other: Repair) -> Repair:
+        return (
+            other if self.error(present) > _EXACT and self.error(other) < _WORTHWHILE * self.error(present) else present
+        )
+
+    def descended(
+        self, repair: Repair, neighbours: Callable[[Repair], Iterable[Repair]], measure: Callable[[Repair], float]
+    ) -> Repair:
+        left = self._tries
+        while left and measure(repair) > _EXACT:
+            others = list(neighbours(repair))[:left]
+            left -= len(others)
+            if not others or measure(best := min(others, key=measure)) >= 0.95 * measure(repair):
+                break
+            repair = best
+        return repair
+
+    def aligned(self, repair: Repair) -> Repair:
+        """By direction alone, since shrinking a wrong response would lower the error as well."""
+        for neighbours in (_other_signs, _other_orders, _other_signs, _other_shifts):
+            repair = self.descended(repair, neighbours, lambda each: self._compare(each).misalignment)
+        return repair
+
+    def rescaled(self, repair: Repair, places: Sequence[int], half_range: Array) -> Repair:
+        """With one more factor and one more offset on the actions at `places`."""
+        from scipy.optimize import minimize
+
+        def changed(point: Array) -> Repair:
+            scale = {i: repair.scale[i] * 2 ** float(np.clip(point[0], -20, 20)) for i in places}
+            offset = {
+                i: (repair.offset[i] / repair.scale[i] + float(point[1] * half_range[i])) * scale[i] for i in places
+            }
+            return replace(repair, scale=_with(repair.scale, scale), offset=_with(repair.offset, offset))
+
+        def error(point: Array) -> float:
+            return min(self.error(changed(point)), 1e30)
+
+        start = min((np.array([power, 0.0]) for power in (0, -1, 1, -2, 2, -4, 4, -6, 6)), key=error)
+        settings = {"maxfev": self._tries * len(places) // len(repair.order), "xatol": 2e-3, "fatol": 1e-3}
+        simplex = start + np.array([[0, 0], [0.5, 0], [0, 0.5]])
+        found = changed(minimize(error, start, method="Nelder-Mead", options=settings | {"initial_simplex": simplex}).x)
+        offsets = (
+            _rounded(offset) * (abs(offset) > 0.03 * abs(scale) * half) + 0.0
+            for offset, scale, half in zip(found.offset, found.scale, half_range.tolist(), strict=True)
+        )
+        return replace(found, scale=tuple(map(_rounded, found.scale)), offset=tuple(offsets))
+
+    def simplified(self, repair: Repair) -> Repair:
+        """Without the parts that do next to nothing."""
+        plain, limit = Repair.none(len(repair.order), repair.first_label), 1.1 * self.error(repair) + _EXACT
+        parts = {
+            "offset": plain.offset,
+            "scale": tuple(map(float, np.sign(repair.scale))),
+            "order": plain.order,
+            "shift": 0,
+        }
+        rounder = {name: tuple(_rounded(each, 1) for each in getattr(repair, name)) for name in ("scale", "offset")}
+        repair = min(replace(repair, **rounder), repair, key=self.error)  # type: ignore[arg-type]
+        for name, value in (*parts.items(), ("scale", plain.scale)):
+            simpler = replace(repair, **{name: value})  # type: ignore[arg-type]
+            repair = simpler if self.error(simpler) <= limit else repair
+        return repair
+
+
+def _fitted(search: _Search, model: Any, space: Any) -> Repair:
+    discrete = isinstance(space, spaces.Discrete)
+    repair = Repair.none(int(space.n), int(space.start)) if discrete else Repair.none(space.shape[0], None)
+    sees = bool({"frames", "goal_image"} & set(model.capabilities.inputs))
+    sides = [[name] for name, has in (("flips_in", sees), ("flips_out", "frames" in model.capabilities.outputs)) if has]
+    sides += [["flips_in", "flips_out"]] * (len(sides) == 2)
+    flips = [chosen for count in (1, 2, 3) for chosen in combinations(FRAME_FLIPS, count)]
+    flipped = [replace(repair, **dict.fromkeys(side, chosen)) for chosen in flips for side in sides]  # type: ignore[arg-type]
+    repair = search.better(repair, min(flipped, key=search.error, default=repair))
+    aligned = search.aligned(repair)
+    if not discrete and search.error(aligned) > _EXACT:
+        half_range, places = np.ptp(bounds(space), axis=0) / 2, range(len(repair.order))
+        apart = aligned = search.better(aligned, search.rescaled(aligned, places, half_range))
+        for place in places if len(places) > 1 and search.error(aligned) > _EXACT else ():
+            apart = min(apart, search.rescaled(apart, [place], half_range), key=search.error)
+        aligned = search.better(aligned, apart)
+    repair = search.better(repair, aligned)
+    return search.simplified(search.better(repair, min(_other_shifts(repair), key=search.error)))
+
+
+class ConfirmedRepair(NamedTuple):
+    repair: Repair
+    evidence: str
+
+
+def find_repair(model: Any, log: Recording, simulator: Simulator) -> ConfirmedRepair | None:
+    half = len(log) // 2
+    fit, confirm = (_Comparison(model, part, simulator) for part in (log[:half], log[half:]))
+    repair = _fitted(_Search(fit, 24 if log.task.costly else 90), model, log.action_space)
+    before, after = (confirm(each).error for each in (Repair.none(len(repair.order), repair.first_label), repair))
+    if not (_EXACT < before < math.inf and after <= _CONFIRMED * before):
+        return None
+    return ConfirmedRepair(
+        repair,
+        f"The repair was fitted on {half} contexts, and removes {1 - after / before:.0%} of the error on "
+        f"{len(log) - half} others. All other figures are without it.",
+    )

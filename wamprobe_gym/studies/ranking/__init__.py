@@ -1,0 +1,1 @@
+"""Which of many models controls best."""
