@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-NAMES = ("commands", "growth", "steps", "planning", "memory", "libero")
+NAMES = ("commands", "growth", "steps", "planning", "memory", "diagnosis", "libero")
 
 
 def rows_of(name):

@@ -8,7 +8,8 @@ import numpy as np
 class MLP:
     """A ReLU regressor, trained with Adam on standardised inputs and targets."""
 
-    def __init__(self, inputs, targets, *, hidden=(64, 64), updates=4000, batch=256, rate=5e-3, seed=0):
+    def __init__(self, inputs, targets, *, hidden=(64, 64), updates=4000, batch=256, rate=5e-3, huber=0.3, seed=0):
+        self.huber = huber
         rng = np.random.default_rng(seed)
         self.input_mean, self.input_scale = inputs.mean(axis=0), inputs.std(axis=0) + 1e-8
         self.target_mean, self.target_scale = targets.mean(axis=0), targets.std(axis=0) + 1e-8
@@ -37,7 +38,7 @@ class MLP:
     def _gradients(self, inputs, wanted):
         *activations, output = self._activations(inputs)
         # The Huber loss: contact makes targets jump, and a squared loss would smear the jump over its surroundings.
-        error, gradients = np.clip(output - wanted, -0.3, 0.3) / len(inputs), []
+        error, gradients = np.clip(output - wanted, -self.huber, self.huber) / len(inputs), []
         for activation, (weights, _) in zip(activations[::-1], self.layers[::-1], strict=True):
             gradients = [activation.T @ error, error.sum(axis=0), *gradients]
             error = (error @ weights.T) * (activation > 0)
