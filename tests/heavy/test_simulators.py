@@ -7,6 +7,7 @@ from support import findings, sampled, trace
 from test_examples import run_example
 
 import wamprobe_gym as wp
+from wamprobe_gym.planners import RandomShooting
 from wamprobe_gym.wrappers import CounterfactualWrapper
 
 
@@ -55,3 +56,20 @@ def test_the_frame_predictor_learns(tmp_path):
     row = wp.Result.load(tmp_path / "pixel-distance").table.iloc[0]
     assert row.branch_retrieval > 2 * row.branch_retrieval_chance
     assert np.isfinite(wp.Result.load(tmp_path / "blob-distance/closed-loop").table.planning_gap["conv-predictor"])
+
+
+def test_diagnosing_a_mujoco_model_that_is_fed_swapped_actions():
+    copy = gym.make("Swimmer-v5").unwrapped
+    copy.reset(seed=0)
+
+    def step(states, actions):
+        rows = []
+        for state, action in zip(states, actions[:, ::-1], strict=True):
+            copy.set_state(np.concatenate([[0, 0], state[:3]]), state[3:])
+            rows.append(copy.step(action)[:2])
+        return tuple(map(np.array, zip(*rows, strict=True)))
+
+    model, planner = wp.from_step(step, outputs=("states", "rewards")), RandomShooting(samples=8, horizon=6)
+    result = wp.diagnose(model, "Swimmer-v5", planner, episodes=6, steps=72, execute_prefix=6, contexts=10)
+    assert result.causes.loc[0, ["cause", "detail"]].tolist() == ["wiring", "give it actions[..., [1, 0]]"]
+    assert result.causes.recovered[0] == pytest.approx(1, abs=0.05)

@@ -175,6 +175,12 @@ def test_two_faults_are_no_single_cause():
     assert "Likeliest cause" not in said(result)
 
 
+def test_a_repair_is_pointed_out_even_if_another_fault_remains():
+    result = diagnosed(scoring(lambda context, actions: glide(context, actions[..., ::-1]), remoteness))
+    assert result.causes.message[0].startswith("No single cause")
+    assert "If you give it actions[..., [1, 0]]" in said(result)
+
+
 def test_errors_that_build_up_are_the_horizon():
     def unstable(context, actions, seeds):
         return {"states": glide(context, actions) + (np.arange(actions.shape[2]) > 2)[:, None] * 2.0}

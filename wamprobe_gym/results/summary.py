@@ -124,9 +124,8 @@ def summarise(run: Run) -> RunSummary:
     )
     if profile is None:
         return summary
-    joined = {
-        name: getattr(summary, name) + getattr(profile, name) for name in ("findings", "notes", "intervals", "by_phase")
-    }
+    joined = {name: getattr(summary, name) + getattr(profile, name) for name in ("findings", "intervals", "by_phase")}
+    joined["notes"] = [*summary.notes, *(f"On the profile: {note}" for note in profile.notes)]
     return summary.model_copy(update=joined | {"columns": summary.columns | profile.columns, "profile": profile})
 
 

@@ -139,3 +139,13 @@ def test_a_task_with_no_policy_is_never_planned_by_sampling_unasked():
     assert list(result.table.index) == ["still", "no-op", "random", "best-fixed-action"]
     assert result.per_context.episode.nunique() == 5
     assert "no policy of its own" in result.skipped.query("model_id == 'oracle-simulator'").reason.iloc[0]
+
+
+def test_diagnosing_a_model_that_is_fed_reversed_moves():
+    example = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "libero_state_model.py"))
+    step = example["train"](challenge("object-task0")[:8])
+    model = wp.from_step(lambda states, actions: step(states, actions * [-1, -1, -1, 1, 1, 1, 1]))
+    result = wp.diagnose(model, ENV_ID, episodes=3, steps=16, contexts=4, env_kwargs={"task": "object-task0"})
+    repairs = result.causes.query("cause == 'wiring'").detail
+    assert repairs.item().startswith("give it actions * [-1, -1, -1")
+    assert result.causes.detail.str.contains("in the phase 'approach'").any()

@@ -135,7 +135,12 @@ class Inquiry:
                     return change
             if recovering := [each for each in candidates if self._recovers(each, _MOST)]:
                 return recovering[0]
-        return None
+        # Before nothing is named, the best of those that were given up on little evidence plays to the end.
+        doubtful = [each for each in ordered if each in self.changes and self.recovered(each).upper >= ENOUGH]
+        if (best := max(doubtful, key=lambda each: self.recovered(each).estimate, default=None)) is None:
+            return None
+        self._play([best], self.bench.episodes)
+        return best if self._recovers(best, _MOST) else None
 
     def _message(self, change: Change) -> str:
         found, outcome = self.recovered(change), _OUTCOMES[self.outcome]
@@ -146,7 +151,8 @@ class Inquiry:
             opening = f"If you {change.detail}, it recovers {effect}."
         else:
             opening = f"With {change.detail}, it recovers {effect}."
-        return f"{opening} {change.advice}" if found.estimate > _MOST and found.lower > 0 else opening
+        advice = change.advice * (found.estimate > _MOST and found.lower > 0)
+        return " ".join(filter(None, (opening, advice, change.evidence)))
 
     def causes(self, likeliest: Change | None) -> list[Cause]:
         """The likeliest first, and then by what they recover."""
@@ -154,7 +160,7 @@ class Inquiry:
         rows: list[Cause] = []
         for change in sorted(self.changes, key=lambda each: (each is not likeliest, self._specificity(each)[-1])):
             estimate, lower, upper, episodes = self.recovered(change)
-            opening = "No single cause recovers most of the gap. " * (likeliest is None and not rows)
+            opening = "No single cause was seen to recover most of the gap. " * (likeliest is None and not rows)
             shares = {"recovered": number(estimate), "lower": number(lower), "upper": number(upper)}
             rows.append(
                 Cause(

@@ -37,6 +37,7 @@ class Change(NamedTuple):
     after: Trial
     before: Trial | None = None  # None for the model as it is
     is_broad: bool = False  # says less than the other changes of its cause
+    evidence: str = ""  # what is known whether or not it helps
 
 
 class Unavailable(NamedTuple):
@@ -71,7 +72,7 @@ def stronger_searches(controller: Controller, usual: Controller) -> Iterator[Cha
         other = replace(
             controller, planner=usual.planner, horizon=usual.horizon, prefix=min(controller.prefix, usual.horizon)
         )
-        detail = f"{type(usual.planner).__name__} as by default, with plans of {usual.horizon} steps"
+        detail = f"the default {type(usual.planner).__name__} and plans of {usual.horizon} steps"
         yield Change(
             "search", detail, "This planner doesn't suit the task: use the default one.", Trial(other), is_broad=True
         )
@@ -157,9 +158,9 @@ class Suspect:
             return Unavailable(
                 "wiring", "no repair of its actions, timing or frames halves its error, so none was played"
             )
-        advice = f"It is fed the wrong thing: make that repair in the adapter. {found.evidence}"
+        advice = "It is fed the wrong thing: make that repair in the adapter."
         trial = self._swapped(repr(found.repair), partial(Repaired, repair=found.repair))
-        return Change("wiring", str(found.repair), advice, trial)
+        return Change("wiring", str(found.repair), advice, trial, evidence=found.evidence)
 
     def _whole_dynamics(self) -> Change | Unavailable:
         change = partial(Change, "dynamics", advice=f"Its futures are wrong: {_RETRAIN}.", is_broad=True)

@@ -126,6 +126,7 @@ class Diagnosis:
                 )
                 rows = inquiry.causes(likeliest := inquiry.likeliest(suspect))
                 said = rows[0].message if rows else "No single cause was found, since no change could be tried."
+                said += "".join(f" Its wiring looks wrong too. {e.message}" for e in rows[1:] if e.cause == "wiring")
                 conclusions[model_id] = (
                     about_planner + (f"Likeliest cause: {likeliest.cause}. " if likeliest else "") + said
                 )
