@@ -25,6 +25,9 @@ def test_stopping_at_the_first_success():
     assert [each.table.closed_loop_success.item() for each in (to_the_end, stopped)] == [0, 1]
     lengths = stopped.trajectories.groupby("context_id", sort=False).step.max()
     assert lengths.tolist() == to_the_end.per_context.steps_to_success.tolist()
+    assert "stopped at their first success" in repr(stopped)
+    with pytest.raises(wp.WamprobeError, match="success judged 'when first reached' against 'at the end'"):
+        stopped.compare("policy", "policy", "closed_loop_success", other=to_the_end)
 
 
 def test_episodes_under_another_protocol_are_not_taken_from_the_cache(tmp_path):
@@ -83,6 +86,7 @@ def test_the_oracle_and_optimism_use_the_same_values():
         (earning(), Walk(), {"discount": 0}, "above 0 and at most 1"),
         (earning(), Walk(), {"discount": "0.9"}, "above 0 and at most 1"),
         (earning(), Walk(), {"terminal_value": 3}, "must be a function"),
+        (gliding(), POINTMASS, {"stop_at_success": "no"}, "True or False"),
         (gliding(), POINTMASS, {"discount": 0.9}, "none here is"),
         (Model(None, outputs="rewards"), Walk(), {"terminal_value": times_ten}, "needs predicted states"),
         (gliding(), POINTMASS, {"keep_trajectories": True, "episodes": 100_000, "steps": 1000}, "the limit is"),
@@ -130,6 +134,8 @@ def test_a_replay_that_would_go_elsewhere_is_refused(kept):
     episode = kept.per_context.context_id[0]
     with pytest.raises(wp.WamprobeError, match="at step 1 this env is not in the kept state"):
         kept.replay("glide", episode, gym.wrappers.TransformAction(gym.make(POINTMASS), lambda action: -action, None))
+    with pytest.raises(wp.WamprobeError, match="a single Gymnasium env"):
+        kept.replay("glide", episode, POINTMASS)
     with pytest.raises(wp.WamprobeError, match="keep_trajectories=True"):
         _ = wp.evaluate_closed_loop(gliding(), POINTMASS, QUICK, 1, steps=1, controls=()).trajectories
 

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from scipy.stats import binomtest
-from support import BLOCKPUSH, POINTMASS, Model, dynamics, findings, glide, gliding, homing
+from support import BLOCKPUSH, POINTMASS, Model, Walk, dynamics, findings, glide, gliding, homing
 
 import wamprobe_gym as wp
 from wamprobe_gym.evaluators.catalog import column
@@ -117,11 +117,31 @@ def test_success_counts_and_not_how_near_a_model_comes():
     assert result.verdicts.useful["model"] == "fails"
 
 
-def test_without_a_success_test_the_return_decides():
+def test_where_nothing_succeeds_the_return_can_fail_a_model_and_not_pass_it():
     task = replace(gym.make(POINTMASS).unwrapped.task_spec, success=lambda states, goal: states[..., 0] > 9)
     result = wp.evaluate_closed_loop([gliding(), gliding(0.0, "still")], POINTMASS, QUICK, 12, task=task)
-    assert result.verdicts.useful[["glide", "still"]].tolist() == ["no fault found", "fails"]
+    assert result.verdicts.useful[["glide", "still"]].tolist() == ["inconclusive", "fails"]
+    assert "It controls" not in said(result)
+
+
+def test_without_a_success_test_the_return_decides():
+    def walking(sign):
+        return wp.from_step(
+            lambda s, a: (s + sign * a, s[:, 0] + sign * a[:, 0]), str(sign), outputs=("states", "rewards")
+        )
+
+    result = wp.evaluate_closed_loop(
+        [walking(0.1), walking(-0.1)], Walk(), QUICK, 6, steps=5, controls=["oracle", "no-op"]
+    )
+    assert result.verdicts.useful[["0.1", "-0.1"]].tolist() == ["no fault found", "fails"]
     assert "lead in return" in said(result)
+
+
+def test_keeping_all_of_a_small_lead_is_not_called_control():
+    result = wp.evaluate_closed_loop(wp.from_step(dynamics("PointMass")), POINTMASS, QUICK, 60, steps=5)
+    assert result.verdicts.useful["model"] == "no fault found"
+    assert "But it succeeds in only" in said(result)
+    assert "It controls" not in said(result)
 
 
 def test_where_the_oracle_has_no_lead_nothing_is_concluded():

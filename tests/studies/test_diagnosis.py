@@ -160,12 +160,25 @@ def test_a_model_with_its_own_value(model, cause):
 
 
 def test_a_model_of_scores_alone_is_asked_about_true_states():
-    def veering(context, actions):
-        return glide(context, actions * np.where(np.arange(actions.shape[2]) == 0, 1, -1)[:, None])
+    result = diagnosed(scoring(signless, nearness, "scores"))
+    assert first(result) == ("dynamics", "true futures under its own scores")
 
-    result = diagnosed(scoring(veering, nearness, "scores"))
-    assert result.causes.set_index("detail").recovered["true futures under its own scores"] > 0.7
+
+def test_scores_that_are_wrong_from_true_states_too_clear_nothing():
+    result = diagnosed(scoring(glide, remoteness, "scores"))
+    assert not {"dynamics", "value"} & set(result.causes.cause)
+    assert "its value or its single steps are wrong" in said(result)
     assert "needs predicted states" in reasons(result, "model")["value"]
+
+
+def test_exact_predictions_at_too_coarse_a_frame_skip_are_not_called_wrong():
+    true = wp.from_step(dynamics("GripperCatch"))
+    model = Model(lambda c, a, s: {"states": true.predict_future(c, a, seeds=s).states[:, :, 4::5]}, frame_skip=5)
+    result = diagnosed(
+        model, "wamprobe/GripperCatch-v0", CEM(samples=32, horizon=10, iterations=2), episodes=8, steps=30
+    )
+    assert result.causes.cause[0] == "horizon"
+    assert result.causes.set_index("detail").recovered["true futures"] == 0
 
 
 def test_two_faults_are_no_single_cause():

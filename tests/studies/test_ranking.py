@@ -38,6 +38,11 @@ def test_a_race_finds_the_best_coin_more_often_than_equal_shares_do():
     assert raced >= 160 > shared
 
 
+def test_equal_entrants_are_seldom_called_beaten():
+    beaten = sum(len(race(coins([0.5] * 8, seed)[0], 8, 70).clear_losers) for seed in range(200))
+    assert beaten / (200 * 7) < 0.05
+
+
 def reliable(share, model_id=None):
     """Solves this share of the episodes, by a lottery of its own."""
     model_id = model_id or str(share)

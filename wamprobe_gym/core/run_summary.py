@@ -10,6 +10,7 @@ RunKind = Literal["open_loop", "closed_loop", "action_chunks", "diagnosis", "ran
 Verdict = Literal["fails", "inconclusive", "no fault found", "partly tested", "not tested"]
 CauseName = Literal["wiring", "value", "search", "horizon", "dynamics"]
 Number = float | None
+FIRST_SUCCESS = "when first reached"
 
 
 class ModelEntry(DocumentPart):

@@ -139,21 +139,19 @@ def conceal(task: TaskSpec, states: Array) -> Array:
     return states if task.visible is None else np.where(task.visible(read_only(states)), states, 0.0)
 
 
-def judge(function: StateFunction, states: Array, goal: Array) -> Array:
+def judge(function: StateFunction, states: Array, goal: Array, name: str = "") -> Array:
     """Apply one of a task's functions to `states[N, ..., D]`, each row with its own `goal[N, G]`."""
     goal = goal.reshape(len(goal), *[1] * (states.ndim - 2), goal.shape[-1])
-    name = getattr(function, "__name__", "function")
+    name = name or f"the task's {getattr(function, '__name__', 'function')}"
     try:
         values = np.asarray(function(read_only(states), read_only(goal)))
     except Exception as error:
-        raise WamprobeError(
-            f"the task's {name} failed on states of shape {list(states.shape)}: {one_line(error)}"
-        ) from error
+        raise WamprobeError(f"{name} failed on states of shape {list(states.shape)}: {one_line(error)}") from error
     if values.shape != states.shape[:-1]:
         raise WamprobeError(
-            f"the task's {name} must give one value for each state, shape {list(states.shape[:-1])}, not "
+            f"{name} must give one value for each state, shape {list(states.shape[:-1])}, not "
             f"{list(values.shape)}; index fields as states[..., i]"
         )
     if not np.isfinite(values).all():
-        raise WamprobeError(f"the task's {name} gave a value that is not finite")
+        raise WamprobeError(f"{name} gave a value that is not finite")
     return values

@@ -23,6 +23,7 @@ from wamprobe_gym.evaluators.ranking import SAME_SCALE
 from wamprobe_gym.evaluators.statistics import is_ahead
 
 NO_LEAD = "the oracle shows no lead over the best blind control"
+NO_SUCCESS_TEST = "the task has no success test, and its info has no 'is_success'"
 Totals: TypeAlias = Mapping[str, Array]
 """For each episode, as `run_episodes` gives them."""
 
@@ -73,7 +74,7 @@ _HAS_ORACLE = Need(lambda episodes: episodes.yardstick.oracle is not None, "the 
 _HAS_BLIND = Need(lambda episodes: episodes.yardstick.blind, "no blind control was run")
 _HAS_TEST = Need(
     lambda episodes: not np.isnan(episodes.totals["success"]).all(),
-    "the task has no success test, and its info has no 'is_success'",
+    NO_SUCCESS_TEST,
 )
 
 

@@ -20,6 +20,7 @@ from wamprobe_gym.evaluators.statistics import Estimate
 ENOUGH = 0.7
 """The share of the oracle's lead that a model keeps if it controls."""
 _NEAR_CHANCE = 0.6
+_CANT_TELL = "This task or planner can't tell: in these episodes"
 _PAIRWISE = "candidate_ranking_pairwise_accuracy"
 
 
@@ -63,23 +64,26 @@ def open_loop_answers(estimates: Estimates, findings: Sequence[Finding], subject
 
 
 def closed_loop_answer(estimates: Estimates, skipped_because: Collection[str]) -> Answer | None:
-    """By success, where the oracle has a lead in that, and else by return. None without the controls to judge by."""
-    for outcome in ("success", "return"):
-        if (found := estimates.get(metric := f"{outcome}_lead_kept")) is None:
-            continue
-        keeps = f"keeps {as_share(found)} of the oracle's lead in {outcome} over the best blind control"
-        if found.lower >= ENOUGH:
-            return Answer("no fault found", f"It controls: it {keeps}.")
-        if found.upper < ENOUGH:
-            return Answer("fails", f"It {keeps}, which is short of {ENOUGH:.0%}.")
+    """By success, or by return where that has no test. None without the controls to judge by."""
+    success = estimates.get("closed_loop_success")
+    outcome = "success" if "success_lead_kept" in estimates else "return"
+    if (found := estimates.get(metric := f"{outcome}_lead_kept")) is None:
+        metrics = "closed_loop_success or in " * (success is not None) + "closed_loop_return"
+        return Answer("inconclusive", f"{_CANT_TELL} {NO_LEAD}, in {metrics}.") if NO_LEAD in skipped_because else None
+    keeps = f"keeps {as_share(found)} of the oracle's lead in {outcome} over the best blind control"
+    if found.upper < ENOUGH:
+        return Answer("fails", f"It {keeps}, which is short of {ENOUGH:.0%}.")
+    if success is not None and outcome == "return":
+        # A good return with no lead in success is no sign that the task gets done.
+        return Answer(
+            "inconclusive", f"{_CANT_TELL} the oracle shows no lead in closed_loop_success. The model {keeps}."
+        )
+    if not found.lower >= ENOUGH:
         return Answer(
             "inconclusive",
             f"It {keeps}, so {metric} may lie on either side of {ENOUGH:.0%}. More episodes may settle it.",
         )
-    if NO_LEAD in skipped_because:
-        return Answer(
-            "inconclusive",
-            f"This task or planner can't tell: in these episodes {NO_LEAD}, in closed_loop_success or in "
-            "closed_loop_return.",
-        )
-    return None
+    if success is not None and success.estimate < ENOUGH:
+        seldom = f"But it succeeds in only {success.estimate:.0%} of the episodes"
+        return Answer("no fault found", f"It {keeps}. {seldom}, since the planner or the task limits the oracle too.")
+    return Answer("no fault found", f"It controls: it {keeps}.")

@@ -58,7 +58,11 @@ class Valuation:
         sums = held_after_end((rewards * weights[:-1]).cumsum(axis=-1), outputs)
         if self.terminal_value is not None:
             goes_on = ~outputs["terminated"][..., -1] if "terminated" in outputs else 1.0
-            sums[..., -1] += weights[-1] * goes_on * judge(self.terminal_value, outputs["states"][..., -1, :], goal)
+            sums[..., -1] += (
+                weights[-1]
+                * goes_on
+                * judge(self.terminal_value, outputs["states"][..., -1, :], goal, "terminal_value")
+            )
         return sums
 
     def true_returns(self, futures: Futures, task: TaskSpec, goal: Array) -> Array:

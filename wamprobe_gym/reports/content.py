@@ -91,16 +91,19 @@ class ReportContent:
     @property
     def subtitle(self) -> str:
         settings, unit = self.run.settings, "episode" if self.steers else "context"
-        unit += "s" * (self.summary.contexts != 1)
+        count = sum(each.episodes for each in self.run.standings) or self.summary.contexts
+        unit += "s" * (count != 1) + " over all models" * bool(self.run.standings)
         profiled = f", {self.summary.profile.contexts:,} contexts" if self.summary.profile else ""
         suite = f"{listed(settings['suite'])} suite, " if "suite" in settings else ""
-        return f"{listed(settings.get('env', ''))}: {suite}{self.summary.contexts:,} {unit}{profiled}"
+        return f"{listed(settings.get('env', ''))}: {suite}{count:,} {unit}{profiled}"
 
     @cached_property
     def findings(self) -> list[ModelFindings]:
         """Your models first. A finding that holds for several parts of the state is said once."""
         result = []
         judged = (model for model in self.run.models if model.model_id in self.summary.verdicts)
+        if self.steers and not all(model.baseline for model in self.run.models):
+            judged = (model for model in judged if not model.baseline)
         for model in sorted(judged, key=lambda model: model.baseline):
             own = [entry for entry in self.summary.findings if entry.model_id == model.model_id]
             sentences = []
@@ -198,9 +201,13 @@ class ReportContent:
         rows = [[Cell(model), *(estimate(model, metric) for metric in self._headlines)] for model in self.models]
         header = ["model", *self._headlines.values()]
         if self.run.standings:
-            header += ["rank", "episodes"]
+            header += ["rank", "episodes", "leader"]
             for row, standing in zip(rows, self.run.standings, strict=True):
-                row += [Cell(str(standing.rank)), Cell(str(standing.episodes))]
+                row += [
+                    Cell(str(standing.rank)),
+                    Cell(str(standing.episodes)),
+                    Cell("yes" if standing.leader else "no"),
+                ]
         return Table("", header, rows)
 
     def causes(self, most: int | None = None) -> Table:

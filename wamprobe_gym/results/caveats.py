@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from wamprobe_gym.core.run_summary import FindingEntry, RunRecord
+from wamprobe_gym.core.run_summary import FIRST_SUCCESS, FindingEntry, RunRecord
 from wamprobe_gym.evaluators.catalog import column
+from wamprobe_gym.evaluators.control import NO_SUCCESS_TEST
 from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, Estimates
 from wamprobe_gym.evaluators.metric import IN_CLOSED_LOOP
 from wamprobe_gym.models.runner import unrepeatable_warning
@@ -40,6 +41,13 @@ def run_caveats(run: RunRecord, contexts: ContextTable, fingerprint: str | None)
         yield (
             "A world model here chooses among a policy's proposals, and any of those may solve the task. It helps "
             "only as far as it beats policy-alone; beating the blind controls shows nothing."
+        )
+    if run.settings.get("success judged") == FIRST_SUCCESS:
+        untested = any(skip.reason == NO_SUCCESS_TEST for skip in run.skipped)
+        yield (
+            "Episodes were to stop at success, but this task has no test for it."
+            if untested
+            else "Episodes stopped at their first success, which is more lenient than judging them at the end."
         )
     if 0 < (compared := max((c.models for c in run.offline_correlation if c.spearman is not None), default=0)) < 10:
         yield f"The correlations with offline metrics rest on {compared} models, and say little with fewer than ten."

@@ -11,8 +11,8 @@ from wamprobe_gym.evaluators.metric import Column
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.storage.documents import Document
 
-_CONTEXT_SETTINGS = ("env", "suite", "suite_seed", "horizon", "branches", "draws", "steps")
-_METHOD_SETTINGS = ("planner", "planning horizon", "executed prefix", "samples", "seeds", "stop at success", "discount")
+_CONTEXT_SETTINGS = ("env", "suite", "suite_seed", "horizon", "branches", "draws", "steps", "success judged")
+_METHOD_SETTINGS = ("planner", "planning horizon", "executed prefix", "samples", "seeds", "discount")
 
 
 class Comparison(Document):

@@ -15,7 +15,7 @@ from wamprobe_gym.core.columns import field_columns
 from wamprobe_gym.core.errors import StorageError, WamprobeError, require_choice
 from wamprobe_gym.simulation.description import StateReader
 from wamprobe_gym.simulation.stepping import native_action
-from wamprobe_gym.snapshots.layers import Env
+from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.storage.archives import archive_bytes, file_sha256, read_archive
 
 if TYPE_CHECKING:
@@ -65,6 +65,7 @@ class Trajectories:
         )
 
     def replay(self, model_id: str, context_id: str, env: Env) -> list[Any]:
+        layers_of(env)
         models, episodes = self.model_ids.tolist(), self.context_ids.tolist()
         require_choice("model", model_id, models)
         if context_id not in episodes:

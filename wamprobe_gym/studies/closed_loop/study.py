@@ -12,7 +12,7 @@ from wamprobe_gym.control.controller import Controller
 from wamprobe_gym.control.episodes import EpisodePlan, Outcomes, episode_seeds
 from wamprobe_gym.core.arrays import batches
 from wamprobe_gym.core.errors import ModelError, WamprobeError, require_choice, require_count
-from wamprobe_gym.core.run_summary import RunRecord, Skip
+from wamprobe_gym.core.run_summary import FIRST_SUCCESS, RunRecord, Skip
 from wamprobe_gym.core.task import MAX_HORIZON, StateFunction
 from wamprobe_gym.evaluators.catalog import CLOSED_LOOP_METRICS
 from wamprobe_gym.logs.origin import origin_of
@@ -70,9 +70,11 @@ class LoopOptions:
 
 def _episode_table(tournament: Tournament, episodes: int, label: str) -> ContextTable:
     plan, digests = tournament.plan, []
+    # Episodes that stop at success are not the same episodes, and mustn't be paired with those that don't.
+    length = -plan.steps if plan.stops_at_success else plan.steps
     for rows in batches(episodes, 1024):
         starts, seeds = plan.starts(tournament.environment.simulator, np.arange(rows.start, rows.stop), 1)
-        digests.append(row_digests([starts.state, starts.goal, seeds, np.full(len(seeds), plan.steps)]))
+        digests.append(row_digests([starts.state, starts.goal, seeds, np.full(len(seeds), length)]))
     ids = episode_ids(np.arange(episodes), plan, label)
     return ContextTable(ids, ids, np.full(episodes, "start"), np.concatenate(digests))
 
@@ -110,7 +112,7 @@ def _settings(label: str, plan: EpisodePlan, template: Controller, controls: Seq
     settings = {"env": label, "suite_seed": plan.seed, "steps": plan.steps, "planner": _planner_name(template.planner)}
     settings |= {"planning horizon": template.horizon, "executed prefix": template.prefix}
     settings |= {"suite": plan.suite} if plan.suite else {}
-    settings |= {"stop at success": True} if plan.stops_at_success else {}
+    settings |= {"success judged": FIRST_SUCCESS if plan.stops_at_success else "at the end"}
     if (valuation := template.valuation).alters_rewards:
         settings |= {"discount": float(valuation.discount), "terminal value": valuation.terminal_value is not None}
     if fixed := next((c.model for c in controls if isinstance(c.model, FixedAction) and c.model_id != "no-op"), None):
@@ -133,6 +135,9 @@ class ClosedLoopStudy:
         for name, most in (("episodes", MAX_EPISODES), ("horizon", MAX_HORIZON)):
             if getattr(loop, name) is not None:
                 require_count(name, getattr(loop, name), most)
+        for name in ("stop_at_success", "keep_trajectories"):
+            if not isinstance(value := getattr(loop, name), bool | np.bool_):
+                raise WamprobeError(f"{name} must be True or False, not {value!r}")
         valuation = Valuation(options.frame_distance, loop.discount, loop.terminal_value)
         environment, plan = _prepared(environment, loop, options.seed)
         task, space = environment.simulator.task, environment.simulator.action_space

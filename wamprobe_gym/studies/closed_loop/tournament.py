@@ -167,7 +167,8 @@ def warn_if_uncached(tournament: Tournament) -> None:
         if tournament.environment.key() is None or controller_key(controller) is None:
             warnings.warn(
                 f"episodes of {controller.model_id!r} are not cached: that needs a revision on the model, its policy "
-                "and a planner of your own, and one of our or Gymnasium's envs by id",
+                "and a planner of your own, "
+                "one of our or Gymnasium's envs by id, and no frame_distance or terminal_value",
                 stacklevel=3,
             )
 

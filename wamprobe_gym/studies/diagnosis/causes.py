@@ -1,7 +1,7 @@
 """Playing the changes, and naming the most specific one that recovers most of a model's gap."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -146,7 +146,7 @@ class Inquiry:
         found, outcome = self.recovered(change), _OUTCOMES[self.outcome]
         if math.isnan(found.estimate):
             return f"With {change.detail}: the model has no gap in the {found.contexts} episodes that were tried."
-        effect = f"{as_share(found)} of the gap in {outcome}"
+        effect = f"{'a further ' * (change.before is not None)}{as_share(found)} of the gap in {outcome}"
         if change.cause == "wiring":
             opening = f"If you {change.detail}, it recovers {effect}."
         else:
@@ -173,6 +173,19 @@ class Inquiry:
                 )
             )
         return rows
+
+    def conclusion(self, likeliest: Change | None, rows: Sequence[Cause]) -> str:
+        sentences = [rows[0].message if rows else "No single cause was found, since no change could be tried."]
+        if likeliest is not None:
+            sentences.insert(0, f"Likeliest cause: {likeliest.cause}.")
+        else:
+            sentences += [f"Note that {each.reason}." for each in self.unavailable if each.explains]
+        return " ".join(
+            [
+                *sentences,
+                *(f"Its wiring looks wrong too. {each.message}" for each in rows[1:] if each.cause == "wiring"),
+            ]
+        )
 
     def skips(self) -> list[Skip]:
         model_id = self.model.controller.model_id

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, is_dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from wamprobe_gym.models.valuation import predicted_values, value_basis
 from wamprobe_gym.planners import CEM, MPPI, RandomShooting
 from wamprobe_gym.planners.sampling import MAX_SAMPLES
 from wamprobe_gym.studies.diagnosis.repair import Repaired
-from wamprobe_gym.studies.diagnosis.swaps import TrueFutures, UnderTaskScore
+from wamprobe_gym.studies.diagnosis.swaps import Reading, TrueFutures, UnderTaskScore
 from wamprobe_gym.studies.diagnosis.trials import Trial
 from wamprobe_gym.studies.diagnosis.wiring import find_repair
 
@@ -43,6 +43,7 @@ class Change(NamedTuple):
 class Unavailable(NamedTuple):
     cause: CauseName
     reason: str
+    explains: bool = False  # whether it says why no single cause could be named
 
 
 def _samples_of(planner: Any) -> int | None:
@@ -131,6 +132,7 @@ class Suspect:
     simulator: Simulator
     log: Callable[[], Recording]
     resembles_truth: bool  # whether its futures mostly match the right branch in open loop
+    planner_is_weak: bool  # whether the oracle fails under it too
 
     def __post_init__(self) -> None:
         self._basis = value_basis(self.controller.model.capabilities, self.controller.task)
@@ -162,35 +164,56 @@ class Suspect:
         trial = self._swapped(repr(found.repair), partial(Repaired, repair=found.repair))
         return Change("wiring", str(found.repair), advice, trial, evidence=found.evidence)
 
+    def _read_scores(self) -> Unavailable | None:
+        """Settle how to have its scores for true futures: in the way that ranks them best."""
+        agreements: dict[Reading, float] = {}
+        for reading in get_args(Reading):
+            try:
+                agreements[reading] = self._agreement(
+                    self._values(partial(self._true_futures, reading=reading)), self.log().returns
+                )
+            except ModelError as error:
+                return Unavailable("dynamics", f"it can't be asked for one step from each true state: {error}")
+        best = max(agreements, key=lambda reading: round(agreements[reading], 2))
+        self._true_futures = partial(self._true_futures, reading=best)
+        if agreements[best] >= _AGREEING:
+            return None
+        reason = (
+            f"even from true states its scores order only {agreements[best]:.0%} of pairs right, so its value or its "
+            "single steps are wrong, and scores don't show which"
+        )
+        return Unavailable("dynamics", reason, explains=True)
+
     def _whole_dynamics(self) -> Change | Unavailable:
         change = partial(Change, "dynamics", advice=f"Its futures are wrong: {_RETRAIN}.", is_broad=True)
         if self._basis == "states":
-            return change("true futures", after=self.oracle)
+            is_oracle = self.controller.model.capabilities.frame_skip == 1
+            return change(
+                "true futures", after=self.oracle if is_oracle else self._swapped("true futures", self._true_futures)
+            )
         if self._basis != "goal" and needs_simulator(self.controller.model) and not self.simulator.vectorised:
             return Unavailable("dynamics", "this baseline can't be asked about states that it has no snapshot of")
-        if self._basis == "scores":
-            try:
-                ways = [self._values(partial(self._true_futures, sums_scores=sums)) for sums in (False, True)]
-            except ModelError as error:
-                return Unavailable("dynamics", f"it can't be asked for one step from each true state: {error}")
-            last, summed = (self._agreement(values, self.log().returns) for values in ways)
-            self._true_futures = partial(self._true_futures, sums_scores=summed > last + 0.02)
+        if self._basis == "scores" and (unreadable := self._read_scores()):
+            return unreadable
         own = "distance to the goal image" if self._basis == "goal" else self._basis
         return change(f"true futures under its own {own}", after=self._swapped("true futures", self._true_futures))
 
+    def _scores_agree_with_task(self) -> bool:
+        return self._agreement(self._values(ModelRunner), self._values(UnderTaskScore)) >= _AGREEING
+
     def _dynamics_and_value(self) -> Iterator[Change | Unavailable]:
         """Where only one can be swapped, and it looks sound, the gap that its swap leaves is the other's."""
-        task, outputs = self.controller.task, self.controller.model.capabilities.outputs
+        task, capabilities = self.controller.task, self.controller.model.capabilities
         own = "the distance to the goal image" if self._basis == "goal" else f"its {self._basis}"
-        advice = f"Its futures will do, but {own} would not pick the good ones: mend or replace that value."
-        if self._basis != "states" and "states" in outputs and task.score is not None:
+        advice, skip = (
+            f"Its futures will do, but {own} would not pick the good ones: mend or replace that value.",
+            capabilities.frame_skip,
+        )
+        if self._basis != "states" and "states" in capabilities.outputs and task.score is not None:
             rescored = self._swapped("task score", UnderTaskScore)
             yield Change("value", "its futures under the task's score", advice, rescored)
-            if (
-                self._basis == "scores"
-                and self._agreement(self._values(ModelRunner), self._values(UnderTaskScore)) >= _AGREEING
-            ):
-                detail = "true futures under the task's score, which its own agrees with"
+            if self._basis == "scores" and skip == 1 and self._scores_agree_with_task():
+                detail = "true futures, once it has the task's score"
                 yield Change(
                     "dynamics", detail, f"Its futures are wrong: {_RETRAIN}.", self.oracle, rescored, is_broad=True
                 )
@@ -200,15 +223,35 @@ class Suspect:
         yield (dynamics := self._whole_dynamics())
         if self._basis == "states":
             yield Unavailable("value", "its futures are valued by the task's score already")
-        elif isinstance(dynamics, Change) and self._basis != "scores" and self.resembles_truth:
-            yield Change("value", "the task's value for its own, on true futures", advice, self.oracle, dynamics.after)
-        else:
+            if skip > 1 and self.resembles_truth and isinstance(dynamics, Change):
+                coarse = f"Even exact predictions {skip} steps apart are too coarse here: use a smaller frame skip."
+                yield Change(
+                    "horizon",
+                    "no frame skip, once it has true futures",
+                    coarse,
+                    self.oracle,
+                    dynamics.after,
+                    is_broad=True,
+                )
+        elif isinstance(dynamics, Unavailable):
             yield Unavailable("value", "that needs predicted states, and a task with a score function")
+        elif self.resembles_truth:
+            detail = f"the task's value{' and no frame skip' * (skip > 1)}, once it has true futures"
+            yield Change("value", detail, advice, self.oracle, dynamics.after)
+        else:
+            reason = (
+                "its futures are wrong in open loop, so if true ones don't rescue it, its value is at fault as well"
+            )
+            yield Unavailable("value", reason, explains=True)
 
     def changes(self) -> Iterator[Change | Unavailable]:
         yield self._wiring()
         yield from self._dynamics_and_value()
-        yield from stronger_searches(self.controller, self.usual)
+        instead = (
+            "More search makes up for its errors, though the oracle needs none: search more, or improve the model."
+        )
+        for change in stronger_searches(self.controller, self.usual):
+            yield change if self.planner_is_weak else change._replace(advice=instead)
         yield from _weaker_searches(self.controller)
         yield from more_replanning(self.controller)
         yield from _shorter_plans(self.controller)

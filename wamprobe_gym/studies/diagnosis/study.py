@@ -122,15 +122,19 @@ class Diagnosis:
                     (skill.get(model_id, 1.0) or 0.0) >= 0.5,
                 )
                 suspect = Suspect(
-                    trial.controller, oracle, self._usual, self._plan.environment.simulator, log, resembles
+                    trial.controller,
+                    oracle,
+                    self._usual,
+                    self._plan.environment.simulator,
+                    log,
+                    resembles,
+                    ceiling is not oracle,
                 )
                 rows = inquiry.causes(likeliest := inquiry.likeliest(suspect))
-                said = rows[0].message if rows else "No single cause was found, since no change could be tried."
-                said += "".join(f" Its wiring looks wrong too. {e.message}" for e in rows[1:] if e.cause == "wiring")
-                conclusions[model_id] = (
-                    about_planner + (f"Likeliest cause: {likeliest.cause}. " if likeliest else "") + said
-                )
+                conclusions[model_id] = about_planner + inquiry.conclusion(likeliest, rows)
                 causes, skipped = causes + rows, skipped + inquiry.skips()
+            elif not any(map(yardstick.has_lead, ("success", "returns"))):
+                conclusions[model_id] = "These episodes show no clear gap to the oracle, so no cause was looked for."
             elif any(each.model_id == model_id for each in summary.findings):
                 conclusions[model_id] = (
                     "Despite the findings below, it is not far short of the oracle, so no cause was looked for."

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from wamprobe_gym.core.actions import neutral_action
 from wamprobe_gym.core.arrays import Array, map_nest
 from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.situations import Situations
@@ -13,6 +14,9 @@ from wamprobe_gym.models.checks import NON_FINITE
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.runner import ModelRunner, Outputs
 from wamprobe_gym.models.valuation import Valuation, as_outputs, held_after_end, predicted_values, value_basis
+
+Reading = Literal["at the end", "last step", "summed"]
+"""How a score is had for a true future: for standing still at its end, for its last step, or for each step in turn."""
 
 
 class UnderTaskScore(ModelRunner):
@@ -39,12 +43,14 @@ def _steps_from_the_truth(
             asker = ModelRunner(runner.model, replace(situations, starts=starts, ids=situations.ids[rows]))
             answer = asker.predict(taken[:, None, step : step + skip], seeds[rows, None])[output]
             answers.append(answer.reshape(actions.shape[:2]))
+        if step == states.shape[1]:
+            break
         observation = map_nest(lambda array, step=step: array[:, step], seen)
         starts = starts.after(taken[:, step], states[:, step], observation, starts.snapshots)
     return np.stack(answers, axis=-1)
 
 
-def _as_the_model_would_give(runner: ModelRunner, actions: Array, seeds: Array, sums_scores: bool) -> Outputs:
+def _as_the_model_would_give(runner: ModelRunner, actions: Array, seeds: Array, reading: Reading) -> Outputs:
     """The true futures, as the outputs that the model's value rests on."""
     situations, capabilities = runner.situations, runner.capabilities
     basis, skip = value_basis(capabilities, situations.task), capabilities.frame_skip
@@ -55,7 +61,12 @@ def _as_the_model_would_give(runner: ModelRunner, actions: Array, seeds: Array, 
         frames = situations.draw(outputs["states"][:, :, :, -1:], view_of(capabilities))
         return {"latents": runner.encode(frames, 4)} if "latents" in capabilities.outputs else {"frames": frames}
     if basis == "scores":
-        first = 0 if sums_scores else actions.shape[2] - skip
+        if reading == "at the end":
+            idle = np.broadcast_to(
+                neutral_action(situations.action_space, situations.task.noop), actions[:, :, :skip].shape
+            )
+            actions = np.concatenate([actions, idle], axis=2)
+        first = 0 if reading == "summed" else actions.shape[2] - skip
         return {"scores": _steps_from_the_truth(runner, actions, seeds, futures, "scores", first).sum(axis=-1)[:, None]}
     if basis == "rewards":
         outputs["rewards"] = _steps_from_the_truth(runner, actions, seeds, futures, "rewards", 0)[:, None]
@@ -65,8 +76,7 @@ def _as_the_model_would_give(runner: ModelRunner, actions: Array, seeds: Array, 
 class TrueFutures(ModelRunner):
     """True futures under the model's own value: in the situations `where` it says, or only for some `fields`.
 
-    A model that gives rewards or scores can't be handed a future. It is asked for one step at a time from the true
-    states, and its score is that of the last step or, with `sums_scores`, the sum of all.
+    A model that gives rewards or scores can't be handed a future. It is asked about single steps from the true states.
     """
 
     def __init__(
@@ -77,7 +87,7 @@ class TrueFutures(ModelRunner):
         valuation: Valuation,
         where: Callable[[Situations], Array] | None = None,
         fields: Sequence[int] = (),
-        sums_scores: bool = False,
+        reading: Reading = "last step",
         **options: Any,
     ) -> None:
         super().__init__(model, situations, **options)
@@ -86,7 +96,7 @@ class TrueFutures(ModelRunner):
         self._sides = [
             (rows, ModelRunner(model, situations[rows], **options), true) for rows, true in sides if len(rows)
         ]
-        self._valuation, self._fields, self._sums_scores = valuation, list(fields), sums_scores
+        self._valuation, self._fields, self._reading = valuation, list(fields), reading
         # States stay states, so that the planner's guidance still applies to them.
         self._output = "states" if value_basis(self.capabilities, situations.task) == "states" else "scores"
         self.capabilities = replace(
@@ -105,7 +115,7 @@ class TrueFutures(ModelRunner):
         for rows, runner, is_true in self._sides:
             if is_true:
                 for sample, column in enumerate(seeds[rows].T):
-                    truth = _as_the_model_would_give(runner, actions[rows], column, self._sums_scores)
+                    truth = _as_the_model_would_give(runner, actions[rows], column, self._reading)
                     mixed[rows, sample] = self._valued(runner, truth)[:, 0]
             else:
                 outputs = runner.predict(actions[rows], seeds[rows])

@@ -11,6 +11,7 @@ from wamprobe_gym.evaluators.control import Totals
 
 FEWEST_EPISODES = 2
 _STANDARD_ERRORS = 2.0
+_FEWEST_DEGREES = 8
 _FINALISTS = 3
 _TIE_BREAK = 0.2
 Play: TypeAlias = Callable[[Sequence[int], int], Mapping[int, Totals]]
@@ -32,16 +33,24 @@ def merits(totals: Sequence[Totals]) -> Array:
     return np.asarray(np.nan_to_num(success) + _TIE_BREAK * rankdata(returns).reshape(returns.shape) / returns.size)
 
 
-def clearly_behind(merit: Array) -> Array:
-    """Which rows trail the best. The noise is pooled over all rows, since each has too few episodes to show its own."""
+def _trailing(merit: Array) -> tuple[Array, Array]:
+    """Which rows are far enough behind the best to stop, and which so far that luck is no explanation.
+
+    The noise is pooled over all rows, since each has too few episodes to show its own.
+    """
+    from scipy.special import stdtrit
+
     means, (entrants, episodes) = merit.mean(axis=1), merit.shape
+    if (freedom := (entrants - 1) * (episodes - 1)) < _FEWEST_DEGREES:
+        return np.zeros(entrants, dtype=bool), np.zeros(entrants, dtype=bool)
     residuals = merit - means[:, None] - merit.mean(axis=0) + means.mean()
-    variance = (residuals**2).sum() / (max(entrants - 1, 1) * (episodes - 1))
-    return np.asarray(means.max() - means > _STANDARD_ERRORS * math.sqrt(2 * variance / episodes) + 1e-12)
+    gaps, error = means.max() - means - 1e-12, math.sqrt(2 * (residuals**2).sum() / freedom / episodes)
+    # The best is partly the luckiest of many, which Bonferroni's correction allows for.
+    return gaps > _STANDARD_ERRORS * error, gaps > stdtrit(freedom, 1 - 0.025 / (entrants - 1)) * error
 
 
 def race(play: Play, entrants: int, budget: int) -> Finish:
-    """Half the budget goes to all alike. Then each round drops the clear losers, and at least the worse half."""
+    """Half the budget goes to all alike. Then each round drops those who trail, and at least the worse half."""
     running, finish, left = list(range(entrants)), Finish([], set()), budget
     played, more = 0, max(budget // (2 * entrants), FEWEST_EPISODES)
     while len(running) > 1 and (more := min(more, left // len(running))):
@@ -51,11 +60,9 @@ def race(play: Play, entrants: int, budget: int) -> Finish:
             break
         merit = merits(list(totals.values()))
         places = np.argsort(-merit.mean(axis=1), kind="stable")
-        ordered, behind = np.array(list(totals))[places], clearly_behind(merit)[places]
-        # With very few episodes in all, the noise is too poorly known to call anything clear.
-        behind &= (len(ordered) - 1) * (played - 1) >= 8
+        ordered, behind, beaten = (each[places] for each in (np.array(list(totals)), *_trailing(merit)))
         stays = ~behind & (np.arange(len(ordered)) < max(-(-len(ordered) // 2), _FINALISTS))
         finish.order[:0], running = ordered[~stays].tolist(), ordered[stays].tolist()
-        finish.clear_losers.update(ordered[behind].tolist())
+        finish.clear_losers.update(ordered[beaten].tolist())
         more = max(budget // (7 * len(running)), 1)
     return finish._replace(order=running + finish.order)

@@ -46,7 +46,10 @@ class Ranking:
         if not (listed := model_list(models)):
             raise WamprobeError("there are no models to rank")
         self._budget = require_count(
-            f"the budget for {len(listed)} models", budget, MAX_EPISODES, (FEWEST_EPISODES + 1) * len(listed)
+            "budget, at three episodes or more for each model,",
+            budget,
+            MAX_EPISODES,
+            (FEWEST_EPISODES + 1) * len(listed),
         )
         self._loop = ClosedLoopStudy(listed, environment, replace(loop, controls=()), options)
         self._controllers, self._failures = self._loop.tournament.controllers, Failures(listed)
@@ -68,22 +71,6 @@ class Ranking:
             self._raced[entrant] = joined([self._raced[entrant], more]) if entrant in self._raced else more
         return {entrant: self._raced[entrant].totals for entrant in finished}
 
-    def _leaders(self, run: Run, finish: Finish) -> list[str]:
-        """The winner, and those that it hasn't beaten on the episodes that both played in the race."""
-        winner, *others = (
-            self._controllers[each].model_id
-            for each in finish.order
-            if each not in finish.clear_losers or each == finish.order[0]
-        )
-        metric = next((c for name in _RACED if (c := column(name, output=IN_RACE)) in run.terms[winner]), None)
-        if metric is None:
-            return [winner]
-        gaps = {
-            name: run.resampler().difference(run.terms[winner][metric], run.terms[name][metric], metric)[2]
-            for name in others
-        }
-        return [winner, *(name for name, gap in gaps.items() if not gap.lower > 0)]
-
     def _summed_up(self, finish: Finish, first_fresh: int, fresh: Outcomes) -> Run:
         episodes, winner = first_fresh + _count(fresh), finish.order[0]
         entrants = [(self._controllers[each], fresh if each == winner else self._raced[each]) for each in finish.order]
@@ -98,13 +85,19 @@ class Ranking:
             )
             counts[name] = _count(raced) + _count(fresh) * (entrant == winner)
         run = replace(run, terms=terms)
-        best, *rivals = leaders = self._leaders(run, finish)
+        names = (self._controllers[each].model_id for each in finish.order[1:] if each not in finish.clear_losers)
+        best, *rivals = leaders = [self._controllers[winner].model_id, *names]
         notes = [
-            f"The winner is {best}. "
-            + (f"The race can't tell it from {', '.join(rivals)}." if rivals else "It is ahead of all the others."),
-            f"Its figures are from {_count(fresh)} fresh episodes, so being chosen doesn't inflate them. The others' "
-            "are from the race, which flatters those that lasted, and so a runner-up's may look better.",
+            f"The winner is {best}. The race can't tell it from {', '.join(rivals)}."
+            if rivals
+            else f"The winner is {best}."
         ]
+        if len(terms) > 1:
+            notes.append(
+                f"Its figures rest on the last {_count(fresh)} of its episodes alone, which were fresh, so being "
+                "chosen doesn't inflate them. The others' are from the race, which flatters those that lasted, and so "
+                "a runner-up's may look better."
+            )
         standings = [
             Standing(model_id=name, rank=rank, episodes=counts[name], leader=name in leaders)
             for rank, name in enumerate(terms, start=1)
