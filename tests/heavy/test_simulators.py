@@ -73,3 +73,22 @@ def test_diagnosing_a_mujoco_model_that_is_fed_swapped_actions():
     result = wp.diagnose(model, "Swimmer-v5", planner, episodes=6, steps=72, execute_prefix=6, contexts=10)
     assert result.causes.loc[0, ["cause", "detail"]].tolist() == ["wiring", "give it actions[..., [1, 0]]"]
     assert result.causes.recovered[0] == pytest.approx(1, abs=0.05)
+
+
+class Varied(gym.Wrapper):
+    def reset(self, **arguments):
+        opening, model = self.env.reset(**arguments), self.unwrapped.model
+        if arguments["seed"]:
+            model.dof_damping[:], model.opt.gravity[0], model.opt.viscosity = self.np_random.uniform(0.5, 5, 3)
+        return opening
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_snapshot_holds_the_edits_to_a_mujoco_model_and_their_absence(seed):
+    env, other = Varied(gym.make("Reacher-v5")), Varied(gym.make("Reacher-v5"))
+    env.reset(seed=seed)
+    saved, future = wp.snapshot(env), trace(env, sampled(env, 5))
+    for each in (env, other):
+        each.reset(seed=2)
+        wp.restore(each, saved)
+        assert trace(each, sampled(each, 5)) == future

@@ -106,12 +106,15 @@ class Opaque(Counter):
 
 
 @pytest.mark.parametrize("kind", [Forgetful, GloballyRandom])
-def test_hidden_state_is_caught_by_the_checker_by_record_and_by_fork(kind):
+def test_the_checker_names_what_diverges(kind):
     with pytest.raises(wp.WamprobeError, match=r"at step 1 after a restore, observation\[0\] is"):
         wp.check_snapshot(kind())
+
+
+def test_hidden_state_is_caught_by_record_and_by_fork():
     with pytest.raises(wp.WamprobeError, match="doesn't restore exactly"):
-        wp.record(kind(), contexts=2)
-    env = CounterfactualWrapper(kind())
+        wp.record(Forgetful(), contexts=2)
+    env = CounterfactualWrapper(Forgetful())
     env.reset(seed=0)
     with pytest.raises(wp.WamprobeError, match="aren't exact"):
         env.fork()

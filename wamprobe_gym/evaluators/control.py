@@ -23,7 +23,7 @@ from wamprobe_gym.evaluators.ranking import SAME_SCALE
 from wamprobe_gym.evaluators.statistics import is_ahead
 
 NO_LEAD = "the oracle shows no lead over the best blind control"
-NO_SUCCESS_TEST = "the task has no success test, and its info has no 'is_success'"
+NO_SUCCESS_TEST = "the task has no success test, and its info has no 'is_success' or 'success'"
 Totals: TypeAlias = Mapping[str, Array]
 """For each episode, as `run_episodes` gives them."""
 

@@ -13,34 +13,41 @@ from wamprobe_gym.core.actions import action_shape, require_supported
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.snapshots.layers import Env, layers_of
 
 MAX_STATE_SIZE = 4096
 
 
-def _is_numeric(space: spaces.Space[Any]) -> bool:
-    is_image = isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) >= 2
-    return not is_image and not isinstance(space, spaces.Text) and space.is_np_flattenable
+def _is_numeric(base: Env, space: spaces.Space[Any]) -> bool:
+    if isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) >= 2:
+        return not family_of(base).is_picture(base, space)
+    try:
+        return not isinstance(space, spaces.Text) and space.is_np_flattenable
+    except NotImplementedError:
+        return False
 
 
-def _numeric_parts(space: spaces.Space[Any], path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Any]]:
+def _numeric_parts(
+    base: Env, space: spaces.Space[Any], path: tuple[Any, ...] = ()
+) -> list[tuple[tuple[Any, ...], Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         children = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        return [part for key, child in children for part in _numeric_parts(child, (*path, key))]
-    return [(path, space)] if _is_numeric(space) else []
+        return [part for key, child in children for part in _numeric_parts(base, child, (*path, key))]
+    return [(path, space)] if _is_numeric(base, space) else []
 
 
 class StateReader:
     """The state that metrics compare: the env's own where it has a `task_spec`, else its flattened observation.
 
-    Discrete observations become one-hot, and images are left out.
+    Discrete observations become one-hot, and images and text are left out.
     """
 
     def __init__(self, env: Env, task: TaskSpec | None = None) -> None:
         self._base: Any = env.unwrapped
         own = getattr(self._base, "task_spec", None)
         self._describes_itself = own is not None
-        self._parts = _numeric_parts(env.observation_space)
+        self._parts = _numeric_parts(self._base, env.observation_space)
         size = len(own.fields) if own else sum(spaces.flatdim(space) for _, space in self._parts)
         if not 0 < size <= MAX_STATE_SIZE:
             raise WamprobeError(

@@ -1,8 +1,10 @@
 """The simulator for any environment: restore, step, and do it again."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -16,12 +18,16 @@ from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec, judge
 from wamprobe_gym.simulation.description import StateReader, time_limit_of
 from wamprobe_gym.simulation.frames import images_in, require_unchanged_pixels
-from wamprobe_gym.snapshots.base import journal_of, reseed, reset_restorably
+from wamprobe_gym.snapshots.base import generators_of, journal_of, reseed, reset_restorably
+from wamprobe_gym.snapshots.generators import global_state, globals_moved, seed_globals, set_global_state, state_of
 from wamprobe_gym.snapshots.layers import Env
-from wamprobe_gym.snapshots.snapshot import Snapshot
+from wamprobe_gym.snapshots.snapshot import Snapshot, snapshot_bytes
 from wamprobe_gym.snapshots.stack import load_snapshot, snapshot
 from wamprobe_gym.snapshots.traces import lift_time_limit, off_screen, require_unrecorded
 from wamprobe_gym.storage.packing import pack
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def object_array(items: Sequence[Any]) -> Array:
@@ -36,10 +42,31 @@ def native_action(space: spaces.Space[Any], action: Array) -> Any:
 
 
 def success_of(task: TaskSpec, state: Array, goal: Array, infos: Sequence[Mapping[str, Any]]) -> Array:
-    """1 or 0 for each row: by the task's own test, else by `info["is_success"]`, else NaN."""
+    """1 or 0 for each row: by the task's own test, else by `info["is_success"]` or `info["success"]`, else NaN."""
     if task.success is not None:
         return judge(task.success, state, goal).astype(np.float64)
-    return np.array([info.get("is_success", np.nan) for info in infos], dtype=np.float64)
+    return np.array([info.get("is_success", info.get("success", np.nan)) for info in infos], dtype=np.float64)
+
+
+def _with_globals_of_its_own(
+    method: Callable[Concatenate["SteppingSimulator", P], T],
+) -> Callable[Concatenate["SteppingSimulator", P], T]:
+    """Once an env is seen to draw from the global generators, they are seeded for it, and handed back as they were."""
+
+    @wraps(method)
+    def run(self: "SteppingSimulator", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        users = global_state()
+        try:
+            outcome = method(self, *args, **kwargs)
+            if self.seeds_globals or not globals_moved(users):
+                return outcome
+            self.seeds_globals = True
+            return method(self, *args, **kwargs)
+        finally:
+            if self.seeds_globals:
+                set_global_state(users)
+
+    return run
 
 
 class SteppingSimulator:
@@ -56,7 +83,8 @@ class SteppingSimulator:
         self.action_space = require_supported(env.action_space)
         self.time_limit = time_limit_of(env)
         self._has_reset = False
-        self.drew_noise = False  # whether the last rollout used the env's generator
+        self.drew_noise = False  # whether the last rollout used a generator
+        self.seeds_globals = False
 
     @property
     def env(self) -> Env:
@@ -69,19 +97,24 @@ class SteppingSimulator:
             reset_restorably(self._holder, 0, None)
         self._has_reset = True
         load_snapshot(self.env, starts.snapshots[row])
+        if self.seeds_globals:
+            seed_globals(zlib.crc32(snapshot_bytes(starts.snapshots[row]), int(starts.elapsed[row])))
 
     def _generator_state(self) -> bytes:
-        return pack(self.env.unwrapped.np_random.bit_generator.state)
+        return pack([list(map(state_of, generators_of(self.env))), self.seeds_globals and global_state()])
 
     def _step(self, action: Array) -> tuple[Any, ...]:
         observation, *rest = self.env.step(native_action(self.action_space, action))
         return map_nest(np.array, observation), self._reader.state(observation), *rest
 
+    @_with_globals_of_its_own
     def reset(self, seeds: Array, history: int, options: Mapping[str, Array] | None = None) -> StateBatch:
         rows: list[tuple[Array, Any, Array, Snapshot]] = []
         with off_screen(self.env):
             for row, seed in enumerate(seeds):
                 own = None if options is None else {name: values[row] for name, values in options.items()}
+                if self.seeds_globals:
+                    seed_globals(int(seed))
                 observation, _ = reset_restorably(self._holder, int(seed), own)
                 state = self._reader.state(observation)
                 rows.append((state, map_nest(np.array, observation), self._reader.goal(), snapshot(self.env)))
@@ -96,6 +129,7 @@ class SteppingSimulator:
             padding=neutral_action(self.action_space, self.task.noop),
         )
 
+    @_with_globals_of_its_own
     def advance(self, starts: StateBatch, actions: Array) -> Transition:
         rows = []
         with off_screen(self.env):
@@ -112,6 +146,7 @@ class SteppingSimulator:
             success_of(self.task, later.state, later.goal, infos),
         )
 
+    @_with_globals_of_its_own
     def rollout(
         self, starts: StateBatch, actions: Array, *, noise: Array | None = None, observe: bool = False
     ) -> Futures:
@@ -125,6 +160,8 @@ class SteppingSimulator:
                 lift_time_limit(self.env)
                 if noise is not None:
                     reseed(self.env, int(noise[row]))
+                    if self.seeds_globals:
+                        seed_globals(int(noise[row]))
                 ended, generator = False, self._generator_state()
                 for step in range(shape[2]):
                     at = row, branch, step

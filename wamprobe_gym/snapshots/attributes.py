@@ -8,6 +8,7 @@ import gymnasium as gym
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from wamprobe_gym.envs.families import family_of
+from wamprobe_gym.snapshots.generators import copy_state
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.packing import NotPlainData, pack
 
@@ -49,5 +50,5 @@ def load_attributes(layer: Env, saved: dict[str, Any]) -> None:
         present = attributes.get(name)
         if isinstance(present, RunningMeanStd):
             vars(present).update(content)
-        elif not type(present).__module__.startswith("pygame"):
+        elif not (type(present).__module__.startswith("pygame") or copy_state(content, present)):
             attributes[name] = content

@@ -1,12 +1,17 @@
 """Saving the base env: by its own hooks, its physics, its attributes, or replay."""
 
+from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 
 from wamprobe_gym.core.errors import SnapshotError
 from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.snapshots.attributes import load_attributes, save_attributes
+from wamprobe_gym.snapshots.generators import GENERATORS, put_generator, seed_generator
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.snapshots.replay import ReplayJournal
 
@@ -70,22 +75,35 @@ def load_base(base: Any, journal: ReplayJournal | None, saved: dict[str, Any]) -
         load_attributes(base, saved["attributes"])
     if "physics" in saved:
         family_of(base).load(base, saved["physics"])
-    # In place, since the env may hold other references to its generator; assigning `np_random` would
-    # also lose the seed.
-    bits, saved_bits = base.np_random.bit_generator, saved["generator"].bit_generator
-    if type(bits) is type(saved_bits):
-        bits.state = saved_bits.state
-    else:
-        base._np_random = saved["generator"]
+    put_generator(base, saved["generator"])
     base._np_random_seed = saved["seed"]
+
+
+def generators_of(env: Env) -> list[Any]:
+    """The env's `np_random`, and then any other that it or a wrapper holds as an attribute."""
+    held = (value for layer in layers_of(env) for value in vars(layer).values() if isinstance(value, GENERATORS))
+    return list({id(each): each for each in (env.unwrapped.np_random, *held)}.values())
 
 
 def reseed(env: Env, seed: int) -> None:
     """Give the env other noise from here on, and change nothing else."""
-    bits = env.unwrapped.np_random.bit_generator
-    bits.state = type(bits)(seed).state
+    for place, generator in enumerate(generators_of(env)):
+        seed_generator(generator, [seed, place] if place else seed)
     if (journal := journal_of(env)) is not None:
         journal.note_reseed()
+
+
+def _without_memory(base: Any, getter: Callable[[], Any]) -> Any:
+    """What `getter` returns; None if that depends on an array that it replaces, as when it keeps the last frame."""
+    attributes = vars(base)
+    before, observation = dict(attributes), deepcopy(getter())
+    replaced = [name for name, old in before.items() if isinstance(old, np.ndarray) and attributes.get(name) is not old]
+    if not replaced:
+        return observation
+    attributes.update({name: before[name] + 1 for name in replaced})
+    again = deepcopy(getter())
+    attributes.update({name: before[name] for name in replaced})
+    return observation if data_equivalence(observation, again, exact=True) else None
 
 
 def base_observation(base: Any, journal: ReplayJournal | None) -> Any:
@@ -95,7 +113,7 @@ def base_observation(base: Any, journal: ReplayJournal | None) -> Any:
     for name in ("observe", "_get_obs", "_get_ob"):
         if callable(getter := getattr(base, name, None)):
             try:
-                return getter()
+                return getter() if name == "observe" else _without_memory(base, getter)
             except TypeError:
                 return None
     return family_of(base).observe(base)

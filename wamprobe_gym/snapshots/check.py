@@ -11,12 +11,17 @@ from gymnasium import wrappers
 
 from wamprobe_gym.core.errors import SnapshotError, require_count
 from wamprobe_gym.snapshots.base import journal_of, reset_restorably
+from wamprobe_gym.snapshots.generators import global_state, globals_moved, seed_globals, set_global_state
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.snapshots.replay import same_but_for_rounding
 from wamprobe_gym.snapshots.stack import load_snapshot, restore, snapshot
 from wamprobe_gym.snapshots.traces import off_screen, require_unrecorded
 
 _OUTCOME = ("observation", "reward", "terminated", "truncated", "info")
+_LONG_LEAD_IN = 30
+_GLOBAL_NOISE = (
+    "its steps draw from a global random generator, which a restore leaves to you: draw from self.np_random instead"
+)
 
 
 def differences(first: Any, second: Any, path: str) -> Iterator[str]:
@@ -67,47 +72,72 @@ def _forgiving_rounding(expected: dict[str, Any], found: dict[str, Any]) -> dict
     return found | {"reward": settled(expected["reward"], found["reward"]), "info": info}
 
 
-def _require_same(expected: Any, found: Any, path: str, when: str) -> None:
+def _require_same(expected: Any, found: Any, path: str, when: str, cause: str) -> None:
     if difference := next(differences(expected, found, path), None):
-        raise SnapshotError(
-            f"the env doesn't restore exactly: {when}, {difference}; it keeps state that its snapshot lacks"
-        )
+        raise SnapshotError(f"the env doesn't restore exactly: {when}, {difference}; {cause}")
+
+
+def _check_episode(env: Env, seed: int, steps: int, lead_in: int, *, seeded: bool, seeds_globals: bool) -> None:
+    space = deepcopy(env.action_space)
+    space.seed(seed)
+
+    def random_actions(count: int) -> list[Any]:
+        return [space.sample() for _ in range(count)]
+
+    def continuation() -> list[dict[str, Any]]:
+        if seeds_globals:
+            seed_globals(seed)
+        return _run(env, actions)
+
+    env.reset(seed=seed if seeded else None)
+    last = _run(env, random_actions(lead_in))[-1]
+    ended = last["terminated"] or last["truncated"]
+    observation = deepcopy(env.reset(seed=seed if seeded else None)[0]) if ended else last["observation"]
+    saved, actions, users = pickle.loads(pickle.dumps(snapshot(env))), random_actions(steps), global_state()
+    expected = continuation()
+    cause = _GLOBAL_NOISE if globals_moved(users) and not seeds_globals else "it keeps state that its snapshot lacks"
+
+    for occasion in ("a restore", "other actions and a restore", "another reset and a restore"):
+        if occasion.startswith("other"):
+            load_snapshot(env, saved)
+            _run(env, random_actions(steps))
+        elif occasion.startswith("another"):
+            env.reset(seed=seed + 1)
+            _run(env, random_actions(2))
+        occasion += ", in an episode begun with no seed" * (not seeded)
+        if (restored := restore(env, saved)) is not None:
+            _require_same(observation, restored, "observation", f"right after {occasion}", cause)
+        for step, pair in enumerate(zip(expected, continuation(), strict=False), start=1):
+            found = _forgiving_rounding(*pair) if journal_of(env) is not None else pair[1]
+            _require_same(pair[0], found, "", f"at step {step} after {occasion}", cause)
+
+
+def check_episodes(env: Env, seed: int, steps: int, *, as_a_study: bool) -> None:
+    """A study seeds every episode, and lends the env global generators that it seeds too."""
+    require_unrecorded(env)
+    holder: gym.Wrapper[Any, Any, Any, Any] = gym.Wrapper(env)
+    users = global_state()
+    try:
+        with off_screen(env):
+            reset_restorably(holder, seed, None)
+            space = deepcopy(env.action_space)
+            space.seed(seed)
+            # Seeding the global generators for an env that doesn't draw from them would disturb other threads.
+            _run(holder.env, [space.sample() for _ in range(3 + steps)])
+            lends = as_a_study and globals_moved(users)
+            _check_episode(holder.env, seed, steps, 3, seeded=True, seeds_globals=lends)
+            if not as_a_study:
+                _check_episode(holder.env, seed, steps, _LONG_LEAD_IN, seeded=False, seeds_globals=False)
+    finally:
+        if globals_moved(users):
+            set_global_state(users)
 
 
 def check_snapshot(env: Env, *, seed: int = 0, steps: int = 8) -> None:
     """Check that a restored `env` continues bit for bit, and raise on the first thing that diverges.
 
     It plays a few random actions, takes a snapshot and plays `steps` more. It then restores and replays them:
-    at once, after other actions, and after a reset. The env is reset in the process.
+    at once, after other actions, and after a reset. It does so again later in an episode that begins with no seed.
+    The env is reset in the process.
     """
-    require_count("steps", steps, 100_000)
-    require_unrecorded(env)
-    space = deepcopy(env.action_space)
-    space.seed(seed)
-    holder: gym.Wrapper[Any, Any, Any, Any] = gym.Wrapper(env)
-
-    def random_actions(count: int) -> list[Any]:
-        return [space.sample() for _ in range(count)]
-
-    with off_screen(env):
-        observation, _ = reset_restorably(holder, seed, None)
-        env = holder.env
-        last = _run(env, random_actions(3))[-1]
-        ended = last["terminated"] or last["truncated"]
-        observation = env.reset(seed=seed)[0] if ended else last["observation"]
-        saved = pickle.loads(pickle.dumps(snapshot(env)))
-        actions = random_actions(steps)
-        expected = _run(env, actions)
-
-        for occasion in ("a restore", "other actions and a restore", "another reset and a restore"):
-            if occasion.startswith("other"):
-                load_snapshot(env, saved)
-                _run(env, random_actions(steps))
-            elif occasion.startswith("another"):
-                env.reset(seed=seed + 1)
-                _run(env, random_actions(2))
-            if (restored := restore(env, saved)) is not None:
-                _require_same(observation, restored, "observation", f"right after {occasion}")
-            for step, pair in enumerate(zip(expected, _run(env, actions), strict=False), start=1):
-                found = _forgiving_rounding(*pair) if journal_of(env) is not None else pair[1]
-                _require_same(pair[0], found, "", f"at step {step} after {occasion}")
+    check_episodes(env, seed, require_count("steps", steps, 100_000), as_a_study=False)

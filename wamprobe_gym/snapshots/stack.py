@@ -10,6 +10,7 @@ from wamprobe_gym.core.errors import SnapshotError
 from wamprobe_gym.envs.families import libraries_of
 from wamprobe_gym.snapshots.attributes import load_attributes, save_attributes
 from wamprobe_gym.snapshots.base import has_hooks, journal_of, load_base, save_base
+from wamprobe_gym.snapshots.generators import global_state, globals_moved, set_global_state
 from wamprobe_gym.snapshots.layers import Env, describe, layers_of, other_settings, stateful_layers
 from wamprobe_gym.snapshots.observation import present_observation
 from wamprobe_gym.snapshots.snapshot import Snapshot, snapshot_bytes
@@ -68,13 +69,18 @@ def restore(env: Env, snapshot: Snapshot) -> Any:
     all the same. Under `CounterfactualWrapper` it is always there.
     """
     load_snapshot(env, snapshot)
+    is_pure = hasattr(env.unwrapped, "observe") or journal_of(env) is not None
+    if is_pure and not any(isinstance(layer, gym.ObservationWrapper) for layer in layers_of(env)):
+        return present_observation(env)
+    before, users = _data_of(env), global_state()
     observation = present_observation(env)
-    if any(isinstance(layer, gym.ObservationWrapper) for layer in layers_of(env)) and _moved(env, snapshot):
-        # A wrapper drew noise or counted the call, so this isn't the observation that was seen.
+    if _data_of(env) != before or globals_moved(users):
+        # Asking drew noise, or shifted a history, so this isn't the observation that was seen.
+        set_global_state(users)
         load_snapshot(env, snapshot)
         return env.observe() if hasattr(env, "observe") else None
     return observation
 
 
-def _moved(env: Env, saved: Snapshot) -> bool:
-    return snapshot(env) != saved
+def _data_of(env: Env) -> bytes:
+    return snapshot_bytes(snapshot(env))

@@ -19,7 +19,7 @@ from wamprobe_gym.envs.registry import ENTRIES, EnvEntry, entry_for_id
 from wamprobe_gym.logs.origin import Origin
 from wamprobe_gym.simulation.forking import is_random, simulator_for
 from wamprobe_gym.simulation.stepping import SteppingSimulator
-from wamprobe_gym.snapshots.check import check_snapshot
+from wamprobe_gym.snapshots.check import check_episodes
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.storage.cache import cache_key
 from wamprobe_gym.storage.packing import NotPlainData
@@ -95,7 +95,7 @@ class EnvHandle:
         """Refuse an env whose forks aren't exact. Returns whether its first steps, or the first `steps`, are random."""
         if (self.entry and self.entry.deterministic) or self.simulator.vectorised:
             return False
-        check_snapshot(self.env)
+        check_episodes(self.env, 0, 8, as_a_study=True)
         return is_random(self.simulator, self.simulator.reset(np.zeros(1), 1), steps)
 
     def key(self) -> str | None:

@@ -25,6 +25,7 @@ from wamprobe_gym.simulation.forking import (
     require_repeatable,
     simulator_for,
 )
+from wamprobe_gym.snapshots.generators import state_of
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.snapshots.traces import require_unrecorded
 from wamprobe_gym.storage.cache import cache_key
@@ -99,7 +100,7 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
         super()._begin_episode(observation)
         self._episodes_begun += 1
         # A count alone would give every wrapper's first episode one id, and intervals resample by that.
-        generator = self.unwrapped.np_random.bit_generator.state
+        generator = state_of(self.unwrapped.np_random)
         self._episode = int(cache_key(self._episodes_begun, generator, self._past[0][0], self._reader.goal())[:15], 16)
 
     def snapshot_state(self) -> dict[str, Any]:

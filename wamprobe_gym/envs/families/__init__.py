@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from wamprobe_gym.envs.families.atari import ATARI
 from wamprobe_gym.envs.families.family import Family, is_instance
 from wamprobe_gym.envs.families.gymnasium_mujoco import MUJOCO
 from wamprobe_gym.envs.families.gymnasium_small import CLASSIC_CONTROL, TOY_TEXT
+from wamprobe_gym.envs.families.minigrid import MINIGRID
 from wamprobe_gym.envs.registry import ENTRIES, EnvEntry
 
-FAMILIES = (CLASSIC_CONTROL, TOY_TEXT, MUJOCO)
+FAMILIES = (CLASSIC_CONTROL, TOY_TEXT, MUJOCO, ATARI, MINIGRID)
 _UNKNOWN = Family(())
 
 

@@ -22,6 +22,8 @@ class Family:
         is_fixed: Whether an attribute of that name never changes, and so isn't saved.
         save: Returns as plain data the state that the attributes don't hold, and `load` puts it back.
         observe: The present observation, for an env that has no method for it.
+        fixed_noise: Names any randomness in its steps that comes from no generator that we can seed.
+        is_picture: Whether a part of its observation that looks like an image is one. Others join the state.
     """
 
     classes: tuple[str, ...]
@@ -30,3 +32,5 @@ class Family:
     save: Callable[[Any], Any] | None = None
     load: Callable[[Any, Any], None] = lambda env, saved: None
     observe: Callable[[Any], Any] = lambda env: None
+    fixed_noise: Callable[[Any], str] = lambda env: ""
+    is_picture: Callable[[Any, Any], bool] = lambda env, space: True

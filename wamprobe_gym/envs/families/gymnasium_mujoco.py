@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.envs.families.family import Family
+from wamprobe_gym.envs.families.mujoco_edits import edits_of
 
 # These lag `qpos` by one physics step, and envs such as Ant and Humanoid read them before they step.
 _DERIVED = (
@@ -20,13 +21,20 @@ def _save(env: Any) -> dict[str, Any]:
     model, data, everything = env.model, env.data, mujoco.mjtState.mjSTATE_INTEGRATION
     state = np.empty(mujoco.mj_stateSize(model, everything))
     mujoco.mj_getState(model, data, state, everything)
-    return {"integration": state, **{name: np.array(getattr(data, name)) for name in _DERIVED}}
+    return {
+        "integration": state,
+        "model": edits_of(env).save(),
+        **{name: np.array(getattr(data, name)) for name in _DERIVED},
+    }
 
 
 def _load(env: Any, saved: dict[str, Any]) -> None:
     import mujoco
 
     model, data, everything = env.model, env.data, mujoco.mjtState.mjSTATE_INTEGRATION
+    # Snapshots of 0.1.0 leave the model as it is.
+    if "model" in saved:
+        edits_of(env).load(saved["model"])
     mujoco.mj_setState(model, data, saved["integration"], everything)
     mujoco.mj_forward(model, data)
     # The forward pass changed the solver's warm start.
