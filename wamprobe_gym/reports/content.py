@@ -19,14 +19,14 @@ _TITLES = {
 }
 ANSWERS = {"fails": "No", "no fault found": "Yes", "inconclusive": "Inconclusive", "partly tested": "Partly tested"}
 _HEADLINE_GROUPS = 3
+# The first four go best with control in the validity study. The next two are what frames and latents have.
 _HEADLINES = {
+    "effect_gain": "gain",
+    "top1_regret": "regret",
+    "candidate_ranking_pairwise_accuracy": "pairwise",
+    "effect_error": "effect err",
     "action_dependence": "dependence",
     "branch_retrieval": "retrieval",
-    "state_fde": "FDE",
-    "effect_error": "effect err",
-    "effect_gain": "gain",
-    "candidate_ranking_pairwise_accuracy": "pairwise",
-    "top1_regret": "regret",
     "psnr": "PSNR",
     "ssim": "SSIM",
     "closed_loop_return": "return",
