@@ -3,12 +3,13 @@
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs/validity.md"
+DOCS = Path(__file__).parents[1] / "docs"
 
 
-def rewrite_table(name, header, rows):
+def rewrite_table(name, header, rows, page="validity.md"):
     """Replace the table under the comment that has this name."""
     lines = [f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows)]
     print("\n".join(lines), flush=True)
     table = f"<!-- {name} -->\n\n" + "\n".join(lines) + "\n"
-    PAGE.write_text(re.sub(rf"<!-- {name} -->\n\n(\|.*\n)*", lambda _: table, PAGE.read_text()))
+    path = DOCS / page
+    path.write_text(re.sub(rf"<!-- {name} -->\n\n(\|.*\n)*", lambda _: table, path.read_text()))

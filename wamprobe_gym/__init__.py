@@ -13,9 +13,10 @@ from wamprobe_gym.envs.registry import register_all
 
 if TYPE_CHECKING:
     from wamprobe_gym.core.context import Context
-    from wamprobe_gym.core.errors import ModelError, WamprobeError
+    from wamprobe_gym.core.errors import ModelError, SnapshotError, WamprobeError
     from wamprobe_gym.core.model import ActionPredictorAdapter, ModelCapabilities, Prediction, WAMAdapter
     from wamprobe_gym.core.task import TaskSpec
+    from wamprobe_gym.envs.families import register_family
     from wamprobe_gym.logs.branch_log import BranchLog
     from wamprobe_gym.models.adapters.step_function import from_step
     from wamprobe_gym.results.result import Result
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from wamprobe_gym.studies.baselines import baselines
     from wamprobe_gym.studies.closed_loop.evaluate import evaluate_closed_loop
     from wamprobe_gym.studies.diagnosis.diagnose import diagnose
+    from wamprobe_gym.studies.goals.goals import Goals
     from wamprobe_gym.studies.open_loop.evaluate import evaluate
     from wamprobe_gym.studies.ranking.rank_models import rank_models
     from wamprobe_gym.studies.recording.record import record
@@ -38,12 +40,14 @@ __all__ = [
     "ActionPredictorAdapter",
     "BranchLog",
     "Context",
+    "Goals",
     "ModelCapabilities",
     "ModelError",
     "Prediction",
     "Result",
     "Scorecard",
     "Snapshot",
+    "SnapshotError",
     "TaskSpec",
     "WAMAdapter",
     "WamprobeError",
@@ -56,6 +60,7 @@ __all__ = [
     "from_step",
     "rank_models",
     "record",
+    "register_family",
     "render_video",
     "restore",
     "scorecard",
@@ -83,7 +88,9 @@ __getattr__ = _lazy_names(
     __name__,
     {
         "core.context": ["Context"],
-        "core.errors": ["ModelError", "WamprobeError"],
+        "core.errors": ["ModelError", "SnapshotError", "WamprobeError"],
+        "envs.families": ["register_family"],
+        "studies.goals.goals": ["Goals"],
         "logs.branch_log": ["BranchLog"],
         "core.model": ["ActionPredictorAdapter", "ModelCapabilities", "Prediction", "WAMAdapter"],
         "snapshots.snapshot": ["Snapshot"],

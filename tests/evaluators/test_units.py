@@ -22,7 +22,7 @@ def test_a_wrong_flag_raises_no_finding_and_does_not_lead_the_headline(challenge
     assert result.table.state_fde["flag"] == result.table.state_fde_flags["flag"] > 0
     header, flagged, frozen = repr(result).split("\n\n")[2].splitlines()[:3]
     assert header.split()[:5] == ["model", "object", "err", "effector", "err"]
-    assert flagged.split() == ["flag", "0", "0", "1", "0", "0", "1", "1", "0"]
+    assert flagged.split() == ["flag", "0", "0", "1", "0", "1", "0", "1"]
     assert frozen.split()[1] == "1"
 
 

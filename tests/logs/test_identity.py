@@ -6,7 +6,7 @@ from dataclasses import replace
 import gymnasium as gym
 import numpy as np
 import pytest
-from support import BLOCKPUSH, POINTMASS, Model, Walk, findings, gliding
+from support import BLOCKPUSH, POINTMASS, Walk, findings, gliding
 
 import wamprobe_gym as wp
 from wamprobe_gym.models import from_predictions
@@ -97,28 +97,6 @@ def test_overridden_dynamics_drive_steps_and_forks(how):
     assert env.step([4, 0])[0][0] == 0.125
     log = wp.record(env, "reference", 4)
     assert wp.evaluate([gliding(0.125), wp.baselines(log)[0]], log).table.state_fde.tolist() == [0, 0]
-
-
-@pytest.mark.parametrize(
-    ("change", "is_refused"),
-    [(lambda x: 255 - x, True), (lambda x: x[::-1], True), (lambda x: x.transpose(2, 0, 1) / 255, False)],
-)
-def test_a_wrapper_that_alters_pixels_is_refused_for_frames_only(change, is_refused, tmp_path):
-    env = gym.make(BLOCKPUSH, obs_type="pixels", image_size=16)
-    env = gym.wrappers.FrameStackObservation(env, 2) if not is_refused else env
-    shown = (lambda stack: np.stack(list(map(change, stack)))) if not is_refused else change
-    env = gym.wrappers.TransformObservation(env, shown, None)
-    log, scores = wp.record(env, contexts=2), lambda context, actions, seeds: {"scores": actions[:, :, 0, 0]}
-    wp.evaluate(Model(scores, outputs="scores"), log)
-    for use in (
-        lambda: wp.evaluate(Model(scores, outputs="scores", inputs="frames"), log),
-        lambda: wp.record(env, contexts=1, output=tmp_path, image_size=(16, 16)),
-    ):
-        if is_refused:
-            with pytest.raises(wp.WamprobeError, match="TransformObservation changes the env's pixels"):
-                use()
-        else:
-            use()
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,6 @@ import pytest
 from support import Policy, findings, sampled, trace
 
 import wamprobe_gym as wp
-from wamprobe_gym.envs import families
-from wamprobe_gym.envs.families.family import Family
 from wamprobe_gym.wrappers import CounterfactualWrapper
 
 MOVES = np.array([1.0, -1.0])[:, None, None].repeat(3, axis=1)
@@ -212,10 +210,20 @@ def test_a_restore_returns_what_was_seen_or_nothing(kind, is_known):
     wp.check_snapshot(kind())
 
 
-def test_noise_that_cannot_be_drawn_again_is_said_to_be_there(monkeypatch):
-    monkeypatch.setattr(families, "FAMILIES", [Family((f"{__name__}:Line",), fixed_noise=lambda env: "it sticks")])
-    with pytest.warns(UserWarning, match="can't be drawn again: it sticks"):
-        wp.record(Line(), contexts=1, horizon=1)
+@pytest.mark.parametrize("kind", [np.random.default_rng, random.Random])
+def test_a_generator_inside_the_envs_engine_is_drawn_again(kind):
+    class Gusty(Line):
+        def reset(self, *, seed=None, options=None):
+            self.engine.wind = kind(seed)
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            return super().step(action + self.engine.wind.random())
+
+    log = wp.record(Gusty(opaque=True), contexts=1, horizon=1)
+    gusts = log.all_states[0, :, 0, 0, 0] - log.context.state[0, 0] - log.actions[0, 0, 0, 0]
+    assert len(set(gusts)) == 64
+    assert gusts.mean() == pytest.approx(0.5, abs=0.12)
 
 
 def test_a_space_of_sentences_is_left_out_of_the_state():

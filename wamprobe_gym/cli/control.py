@@ -34,6 +34,7 @@ def diagnose(
     contexts: Annotated[
         int | None, typer.Option(help="Of the profile; by default 200, and fewer where they are slow.")
     ] = None,
+    suite: flag.GoalSuite = None,
     output: flag.Folder = Path("runs/diagnose"),
     seed: flag.Seed = 7,
     planner: flag.PlannerName = None,

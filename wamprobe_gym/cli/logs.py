@@ -50,6 +50,7 @@ def record(
         for environment, folder in targets:
             plan = RecordingPlan.of(environment, suite, contexts, seed, horizon, history)
             with closing(plan.environment):
+                plan.warn_if_slow()
                 write_log(plan, folder, view, options)
             typer.echo(f"Wrote {plan.contexts:,} contexts of the {plan.suite} suite to {folder}")
 

@@ -22,7 +22,10 @@ Task = Annotated[
     typer.Option(help="One LIBERO task, such as object-task0 or libero_90/12; by default all four."),
 ]
 EnvKwargs = Annotated[str | None, typer.Option(help="Arguments for gym.make, as a JSON object.")]
-SuiteName = Annotated[str | None, typer.Option("--suite", help="reference, challenge or random.")]
+SuiteName = Annotated[
+    str | None, typer.Option("--suite", help="reference, challenge, random, goals, or a .json file of goals.")
+]
+GoalSuite = Annotated[str | None, typer.Option("--suite", help="goals, or a .json file of goals.")]
 Contexts = Annotated[int | None, typer.Option(help="How many contexts; the default is the suite's.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same bytes.")]
 Horizon = Annotated[int | None, typer.Option(help="Steps in a branch; the default is the task's.")]

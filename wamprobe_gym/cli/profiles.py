@@ -74,10 +74,12 @@ def evaluate(
     stop_at_success: flag.StopAtSuccess = False,
     discount: flag.Discount = 1.0,
     keep_trajectories: flag.KeepTrajectories = False,
+    preset: Annotated[str | None, typer.Option(help="jepa, for the closed-loop settings of the JEPA papers.")] = None,
 ) -> None:
     """Profile your models beside the baselines, by default on the challenge suite."""
     from wamprobe_gym.studies.benchmarks import profile_stored_log, profile_then_steer, profile_with_baselines
     from wamprobe_gym.studies.closed_loop.study import LoopOptions
+    from wamprobe_gym.studies.goals.goals import is_goals
 
     if not model and not predictions:
         raise WamprobeError("name a model with --model, or its --predictions with --log")
@@ -87,8 +89,8 @@ def evaluate(
         raise WamprobeError(
             "--episodes, --planner, --policy, --execute-prefix, --controls and --budgets go with --closed-loop"
         )
-    if not closed_loop and (stop_at_success or keep_trajectories or discount != 1):
-        raise WamprobeError("--stop-at-success, --discount and --keep-trajectories go with --closed-loop")
+    if not closed_loop and (stop_at_success or keep_trajectories or discount != 1 or preset):
+        raise WamprobeError("--stop-at-success, --discount, --preset and --keep-trajectories go with --closed-loop")
     if log is None and predictions:
         raise WamprobeError("--predictions needs the --log that they were made for")
     if log is not None and (
@@ -105,7 +107,8 @@ def evaluate(
         options.seed = 7 if seed is None else seed
         loop = LoopOptions(
             planner=flag.planner_named(planner, policies),
-            suite="reference" if suite == "reference" else None,
+            suite=suite if suite == "reference" or is_goals(suite) else None,
+            preset=preset,
             episodes=episodes,
             execute_prefix=execute_prefix,
             budgets=flag.numbers("--budgets", budgets),
@@ -114,8 +117,10 @@ def evaluate(
             discount=discount,
             keep_trajectories=keep_trajectories,
             controls=None if controls is None else [name for name in flag.words(controls) if name != "none"],
+        ).filled()
+        open_loop = partial(
+            profile_with_baselines, models, envs.values(), suite or loop.suite, contexts, horizon, options
         )
-        open_loop = partial(profile_with_baselines, models, envs.values(), suite, contexts, horizon, options)
         publish(output, profile_then_steer(models, envs, open_loop, loop, options) if closed_loop else open_loop)
 
 

@@ -1,5 +1,6 @@
 """Controllers that use no model: what a planner must beat."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -18,16 +19,19 @@ from wamprobe_gym.core.seeding import derive
 @dataclass(frozen=True)
 class FixedAction:
     model_id: str
-    action: Array
+    action: Array | None  # None for the no-op of a task where that depends on the state
     steps: int
+    holding: Sequence[int] = ()
     is_baseline = True
 
     @property
     def capabilities(self) -> ModelCapabilities:
-        settings = {"action": self.action.tolist()}
+        settings = {"action": None if self.action is None else self.action.tolist()}
         return ModelCapabilities(self.model_id, ("actions",), history=1, revision=__version__, settings=settings)
 
     def predict_action(self, context: Context, *, seeds: Array) -> Array:
+        if self.action is None:
+            return context.state[:, None, list(self.holding)].repeat(self.steps, axis=1)
         return np.broadcast_to(self.action, (len(context), self.steps, *self.action.shape))
 
 
@@ -44,7 +48,7 @@ class RandomActions:
 
 def fixed_action_choices(space: ActionSpace, noop: Array | None) -> Array:
     """Every mix of lowest, middle and highest for up to three numbers; beyond that, one axis at a time."""
-    if isinstance(space, spaces.Discrete) or space.shape[0] > 3:
+    if not isinstance(space, spaces.Box) or space.shape[0] > 3:
         return constant_actions(space, noop)
     return np.array(list(product(*([(low + high) / 2, low, high] for low, high in zip(*bounds(space), strict=True)))))
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from wamprobe_gym.control.problem import ModelProblem, policy_chunks
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import neutral_action
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.model import DEFAULT_SAMPLES, ActionPredictorAdapter, ModelCapabilities
@@ -163,8 +163,8 @@ class Controller:
         situations = runner.situations
         skip = self.model.capabilities.frame_skip
         horizon = min(self.horizon, -(-left // skip) * skip)
-        neutral = neutral_action(situations.action_space, self.task.noop)
-        previous = np.full((len(situations), horizon, *neutral.shape), neutral, dtype=float if neutral.ndim else int)
+        kind = float if isinstance(situations.action_space, spaces.Box) else int
+        previous = situations.resting_actions[:, None].astype(kind).repeat(horizon, axis=1)
         if leftover is not None:
             previous[:, : leftover.shape[1]] = leftover[:, :horizon]
         are_returns = values_are_returns(runner.capabilities, self.task, self.task.score is not None)

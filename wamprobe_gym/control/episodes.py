@@ -16,6 +16,7 @@ from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import judge, whole_state
 from wamprobe_gym.core.timing import Timing
+from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.valuation import Valuation
 from wamprobe_gym.simulation.random_suite import all_suites
 
@@ -35,6 +36,7 @@ class EpisodePlan:
     is_random: bool
     stops_at_success: bool = False
     keeps_trajectories: bool = False
+    forks: bool = True  # False where the env is only ever stepped on
 
     def starts(self, simulator: Simulator, indices: Array, history: int) -> tuple[StateBatch, Array]:
         seeds = episode_seeds(indices, self.seed)
@@ -131,6 +133,15 @@ def _true_return(step: Step, simulator: Simulator, valuation: Valuation) -> Arra
     return valuation.true_returns(futures, situations.task, situations.starts.goal)[:, 0]
 
 
+def _take_frames_in_passing(controller: Controller, step: Step) -> None:
+    """Those that a later decision will look back at. The camera remembers them, and needn't go back."""
+    wanted = controller.model.capabilities
+    if "frames" in wanted.inputs and step.situations.camera is not None:
+        looks = step.number + wanted.frame_skip * np.arange(1, wanted.history or controller.task.history)
+        if (looks % controller.prefix == 0).any():
+            replace(step.situations, starts=step.transition.starts).present_frames(view_of(wanted))
+
+
 def _empty_trajectories(simulator: Simulator, starts: StateBatch, steps: int) -> dict[str, Array]:
     shapes = {"states": starts.state.shape[1:], "actions": simulator.action_space.shape or (1,), "rewards": ()}
     paths = {name: np.full((len(starts), steps + 1, *shape), np.nan) for name, shape in shapes.items()}
@@ -144,11 +155,12 @@ def run_episodes(
     task, skip = simulator.task, controller.model.capabilities.frame_skip
     fields, judged = (
         list(whole_state(task, flags=False) or whole_state(task)),
-        controller.plans and controller.values_are_returns,
+        plan.forks and controller.plans and controller.values_are_returns,
     )
     names = ("returns", "success", "calls", "decisions", "optimism", "error", "motion", "diverged")
     totals = {name: np.zeros(len(starts)) for name in names} | {"first_success": np.full(len(starts), np.nan)}
     latencies, unrepeatable = [], False
+    totals["optimism"][:] = 0.0 if plan.forks else np.nan
     if plan.keeps_trajectories:
         totals |= _empty_trajectories(simulator, starts, plan.steps)
     loop = EpisodeLoop.begin(simulator, controller, starts, seeds, plan.steps, plan.is_random)
@@ -161,6 +173,8 @@ def run_episodes(
                 ("rewards", rewards),
             ):
                 totals[name][rows, step.number] = values
+        if simulator.replays or not plan.forks:
+            _take_frames_in_passing(controller, step)
         if step.offset == 0:
             latencies.append(Timing(made.seconds, len(rows)))
             unrepeatable |= made.unrepeatable

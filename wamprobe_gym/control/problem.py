@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import branch_keys, checked_actions, clipped, is_noop, is_within
+from wamprobe_gym.core.actions import branch_keys, checked_actions, clipped, is_within
 from wamprobe_gym.core.arrays import Array, seal, sealed_copy
 from wamprobe_gym.core.choice import favourites
 from wamprobe_gym.core.context import Context
@@ -105,7 +105,7 @@ class ModelProblem:
         )
 
     def best(self, candidates: Array, scores: Array) -> Array:
-        tied = favourites(scores, self._resolution, is_noop(candidates, self.task.noop))
+        tied = favourites(scores, self._resolution, self._situations.is_noop(candidates))
         rows, branches = np.nonzero(tied)
         # Drawing by content keeps the order of the candidates from mattering.
         lots = np.full(tied.shape, -1.0)

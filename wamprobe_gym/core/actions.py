@@ -1,4 +1,4 @@
-"""Checking and sampling actions, for Box and Discrete spaces alike."""
+"""Checking and sampling actions, for Box, Discrete and MultiDiscrete spaces alike."""
 
 from typing import Any, TypeAlias
 
@@ -10,14 +10,31 @@ from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.task import TaskSpec
 
-ActionSpace: TypeAlias = spaces.Box | spaces.Discrete
+Countable: TypeAlias = spaces.Discrete | spaces.MultiDiscrete
+ActionSpace: TypeAlias = spaces.Box | Countable
 """A Discrete action has no trailing axis: where Box actions are `[K, H, A]`, Discrete ones are `[K, H]`."""
 
 
 def require_supported(space: spaces.Space[Any]) -> ActionSpace:
-    if isinstance(space, spaces.Discrete) or (isinstance(space, spaces.Box) and len(space.shape) == 1):
+    if isinstance(space, spaces.Discrete) or (
+        isinstance(space, spaces.Box | spaces.MultiDiscrete) and len(space.shape) == 1
+    ):
         return space
-    raise WamprobeError(f"actions must be a one-dimensional Box or Discrete, not {space}")
+    raise WamprobeError(f"actions must be Discrete, or a one-dimensional Box or MultiDiscrete, not {space}")
+
+
+def choices(space: Countable) -> tuple[Array, Array]:
+    """The first choice and the number of choices, each in the shape of one action."""
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return np.array(space.start, dtype=np.int64), np.array(counts, dtype=np.int64)
+
+
+def extremes(space: ActionSpace) -> tuple[Array, Array]:
+    """The lowest and the highest action."""
+    if isinstance(space, spaces.Box):
+        return bounds(space)
+    first, counts = choices(space)
+    return first, first + counts - 1
 
 
 def action_shape(space: ActionSpace) -> tuple[int, ...]:
@@ -41,8 +58,8 @@ def checked_actions(actions: Any, space: ActionSpace, axes: str) -> Array:
         raise WamprobeError(f"actions must be finite, but hold {array[tuple(where)]} at index {where}")
     if isinstance(space, spaces.Box):
         return array
-    low, high = int(space.start), int(space.start + space.n - 1)
-    if (array != np.round(array)).any() or array.min() < low or array.max() > high:
+    low, high = extremes(space)
+    if ((array != np.round(array)) | (array < low) | (array > high)).any():
         raise WamprobeError(f"actions must be whole numbers from {low} to {high}")
     return array.astype(np.int64)
 
@@ -56,7 +73,7 @@ def bounds(space: spaces.Box) -> tuple[Array, Array]:
 
 def clipped(actions: Array, space: ActionSpace) -> Array:
     """Clip `actions` to the space, in place."""
-    if isinstance(space, spaces.Discrete):
+    if not isinstance(space, spaces.Box):
         return actions
     # Plain numbers are much faster than short arrays that must be broadcast.
     low, high = (float(side[0]) if (side == side[0]).all() else side for side in (space.low, space.high))
@@ -65,7 +82,7 @@ def clipped(actions: Array, space: ActionSpace) -> Array:
 
 def is_within(actions: Array, space: ActionSpace) -> bool:
     """A quick test that float actions are finite and need no clipping. It may say no to some that are fine."""
-    if isinstance(space, spaces.Discrete) or actions.dtype != np.float64 or not actions.size:
+    if not isinstance(space, spaces.Box) or actions.dtype != np.float64 or not actions.size:
         return False
     return bool(space.low.max() <= actions.min() and actions.max() <= space.high.min() and space.is_bounded())
 
@@ -75,39 +92,55 @@ def constant_actions(space: ActionSpace, noop: Array | None) -> Array:
     if isinstance(space, spaces.Discrete):
         return np.asarray(space.start + np.arange(space.n))
     neutral = neutral_action(space, noop)
-    pushed = [np.where(axis, side, neutral) for axis in np.eye(len(neutral), dtype=bool) for side in bounds(space)]
-    return np.stack([neutral, *pushed])
+    pushed = [np.where(axis, side, neutral) for axis in np.eye(len(neutral), dtype=bool) for side in extremes(space)]
+    actions = np.stack([neutral, *pushed])
+    # The first choices are both the neutral action and a bound.
+    return actions if isinstance(space, spaces.Box) else actions[np.sort(np.unique(actions, True, axis=0)[1])]
 
 
-def default_candidates(task: TaskSpec, space: ActionSpace, horizon: int) -> Array:
+def default_candidates(task: TaskSpec, space: ActionSpace, horizon: int, noop: Array | None = None) -> Array:
+    """`noop` stands in for the task's, where that depends on the state."""
     if task.candidates is not None:
         return checked_actions(task.candidates(horizon), space, "KH")
-    return np.repeat(constant_actions(space, task.noop)[:, None], horizon, axis=1)
+    return np.repeat(constant_actions(space, task.noop if noop is None else noop)[:, None], horizon, axis=1)
 
 
 def neutral_action(space: ActionSpace, noop: Array | None) -> Array:
-    """What pads a history before its episode began: the no-op, or else the middle of the space."""
+    """The no-op, or else the middle of a Box or the first of the choices."""
     if noop is not None:
         return noop
-    return np.array(space.start) if isinstance(space, spaces.Discrete) else sum(bounds(space)) / np.array(2.0)
+    return sum(bounds(space)) / np.array(2.0) if isinstance(space, spaces.Box) else choices(space)[0]
+
+
+def has_noop(task: TaskSpec) -> bool:
+    return task.noop is not None or bool(task.holding)
+
+
+def resting_actions(task: TaskSpec, space: ActionSpace, state: Array) -> Array:
+    """`[B, A]`: what holds each of `state[B, D]` still, or else the neutral action. It pads histories and plans."""
+    if task.holding:
+        return clipped(state[:, list(task.holding)], space)
+    neutral = neutral_action(space, task.noop)
+    return np.broadcast_to(neutral, (len(state), *neutral.shape))
 
 
 def random_actions(space: ActionSpace, keys: Array, *shape: int) -> Array:
     """Uniform actions `[len(keys), *shape, A]`."""
-    if isinstance(space, spaces.Discrete):
-        return np.asarray(space.start + seeding.uniform(keys, *shape) * space.n // 1, dtype=np.int64)
+    if not isinstance(space, spaces.Box):
+        first, counts = choices(space)
+        return np.asarray(first + seeding.uniform(keys, *shape, *counts.shape) * counts // 1, dtype=np.int64)
     low, high = bounds(space)
     actions: Array = low + (high - low) * seeding.uniform(keys, *shape, len(low))
     return actions
 
 
-def is_noop(actions: Array, noop: Array | None) -> Array:
-    """Which of the branches `[N, K, H, A]` do nothing throughout."""
-    if noop is None:
+def is_noop(actions: Array, task: TaskSpec, space: ActionSpace, state: Array) -> Array:
+    """Which of the branches `[N, K, H, A]` from `state[N, D]` do nothing throughout."""
+    if not has_noop(task):
         return np.zeros(actions.shape[:2], dtype=bool)
-    flat = actions.reshape(*actions.shape[:2], -1)
-    found = flat[..., 0] == noop.flat[0]
-    found[found] = (actions[found] == noop).reshape(-1, flat.shape[-1]).all(axis=-1)
+    flat, noops = actions.reshape(*actions.shape[:2], -1), resting_actions(task, space, state)
+    found = flat[..., 0] == noops.reshape(len(noops), -1)[:, :1]
+    found[found] = (actions[found] == noops[found.nonzero()[0], None]).reshape(-1, flat.shape[-1]).all(axis=-1)
     return np.asarray(found)
 
 

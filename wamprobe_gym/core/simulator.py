@@ -38,6 +38,7 @@ class Futures(NamedTuple):
     rewards: Array  # [B, K, H]
     terminated: Array  # [B, K, H], true from the terminating step on
     observations: Nest = None  # [B, K, H, ...], on request
+    actions: Array | None = None  # [B, K, H, A] that led there, where a baseline may want them filmed
 
     def returns(self, task: TaskSpec, goal: Array) -> Array:
         if task.score is None:
@@ -53,6 +54,24 @@ class Transition(NamedTuple):
     success: Array  # 1 or 0; NaN where the task doesn't say
 
 
+class Camera(Protocol):
+    """Takes frames of what really happens, for an env that can't draw given states."""
+
+    def past(self, starts: StateBatch, window: Array, view: View) -> Array:
+        """`[B, len(window), height, width, 3]` at those positions in the history."""
+        ...
+
+    def film(
+        self, start: StateBatch, actions: Array, steps: Array, view: View, noise: int | None
+    ) -> tuple[Array, Array]:
+        """The frames and the states after `steps` of the branch `actions[H, A]` from one start."""
+        ...
+
+    def goal(self, starts: StateBatch, view: View) -> Array | None:
+        """The env's own pictures of its goals, if it has any."""
+        ...
+
+
 class Simulator(Protocol):
     task: TaskSpec
     action_space: ActionSpace
@@ -60,7 +79,12 @@ class Simulator(Protocol):
     vectorised: bool
     """True where all rows advance together as arrays, and the state and goal decide the future."""
 
-    def reset(self, seeds: Array, history: int, options: Mapping[str, Array] | None = None) -> StateBatch:
+    @property
+    def replays(self) -> bool:
+        """Whether going back costs as many steps as the episode has had, so that episodes are best played in turn."""
+        ...
+
+    def reset(self, seeds: Array, history: int, options: Mapping[str, Any] | None = None) -> StateBatch:
         """Row i is what `env.reset(seed=seeds[i], options={name: values[i]})` gives."""
         ...
 
@@ -77,8 +101,8 @@ class Simulator(Protocol):
         """
         ...
 
-    def require_frames_as_seen(self, start: StateBatch) -> None:
-        """Refuse if `draw` would give a model other pixels than the env's wrappers do."""
+    def camera(self, start: StateBatch) -> Camera | None:
+        """Where frames come from; None if `draw` gives the pixels that the env's wrappers would."""
         ...
 
     def draw(self, starts: StateBatch, states: Array, view: View) -> Array:

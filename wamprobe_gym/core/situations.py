@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
-from wamprobe_gym.core.actions import ActionSpace, neutral_action
+from wamprobe_gym.core.actions import ActionSpace, is_noop, resting_actions
 from wamprobe_gym.core.arrays import Array, Rows
 from wamprobe_gym.core.context import Context
-from wamprobe_gym.core.errors import WamprobeError
-from wamprobe_gym.core.simulator import Futures, Simulator, View
+from wamprobe_gym.core.errors import SnapshotError, WamprobeError
+from wamprobe_gym.core.simulator import Camera, Futures, Simulator, View
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec
 
@@ -22,8 +23,8 @@ class StoredFrames(Protocol):
     @property
     def view(self) -> View: ...
 
-    def read(self, name: str, ids: Array) -> Array:
-        """`"frames"`, `"goal_image"` or `"future_frames"` of the given contexts."""
+    def read(self, name: str, ids: Array) -> Array | None:
+        """`"frames"`, `"goal_image"` or `"future_frames"` of the given contexts; None if they weren't stored."""
         ...
 
 
@@ -50,17 +51,29 @@ class Situations:
         return replace(self, starts=self.starts[rows], ids=self.ids[rows])
 
     def context(self, history: int | None = None, skip: int = 1) -> Context:
-        padding = neutral_action(self.action_space, self.task.noop)
+        padding = resting_actions(self.task, self.action_space, self.starts.states[:, 0])
         return self.starts.context(self.task, self.ids, padding, history or self.task.history, skip)
+
+    @property
+    def resting_actions(self) -> Array:
+        return resting_actions(self.task, self.action_space, self.starts.state)
+
+    def is_noop(self, actions: Array) -> Array:
+        return is_noop(actions, self.task, self.action_space, self.starts.state)
 
     def require_simulator(self, purpose: str) -> Simulator:
         if self.simulator is None:
             raise WamprobeError(f"{purpose} needs the simulator, which isn't available")
         return self.simulator
 
-    def require_frames_as_seen(self) -> None:
-        if self.simulator is not None:
-            self.simulator.require_frames_as_seen(self.starts[:1])
+    @cached_property
+    def camera(self) -> Camera | None:
+        return None if self.simulator is None else self.simulator.camera(self.starts[:1])
+
+    @property
+    def can_draw(self) -> bool:
+        """Whether states that never came about can be pictured too."""
+        return self.simulator is not None and self.camera is None
 
     def _stored(self, name: str, view: View) -> Array | None:
         if self.stored_frames is not None and self.stored_frames.view == view:
@@ -76,6 +89,11 @@ class Situations:
     def draw(self, states: Array, view: View) -> Array:
         """Frames of `states[B, ..., D]`. Branches and baselines share many states, and each is drawn once."""
         simulator = self.require_simulator(f"drawing {view}")
+        if self.camera is not None:
+            raise WamprobeError(
+                "predicted states can't be pictured on this env, whose frames are taken as it runs: that needs a "
+                "draw_states(states, size, cameras) method, and no wrapper that changes pixels"
+            )
         frames = np.empty((len(states), states[0, ..., 0].size, *view.shape), dtype=np.uint8)
         for row, own in enumerate(states.reshape(*frames.shape[:2], -1)):
             drawn, keys = self._drawn.setdefault((view, row), {}), [state.tobytes() for state in own]
@@ -85,25 +103,61 @@ class Situations:
             np.stack([drawn[key] for key in keys], out=frames[row])
         return frames.reshape(*states.shape[:-1], *view.shape)
 
+    def _pictured(self, view: View, window: Array) -> Array:
+        if self.camera is None:
+            return self.draw(self.starts.states[:, window], view)
+        return self.camera.past(self.starts, window, view)
+
+    def present_frames(self, view: View) -> Array:
+        return self._pictured(view, np.array([self.starts.states.shape[1] - 1]))[:, 0]
+
     def history_frames(self, view: View, window: Array) -> Array:
         stored = self._stored("frames", view)
-        return self.draw(self.starts.states[:, window], view) if stored is None else stored[:, window]
+        return self._pictured(view, window) if stored is None else stored[:, window]
+
+    def goal_image_if_any(self, view: View) -> Array | None:
+        if (stored := self._stored("goal_image", view)) is not None or self.simulator is None:
+            return stored
+        if self.starts.target is not None:
+            return replace(self, starts=self.starts.at_target()).present_frames(view)
+        if self.camera is not None:
+            return self.camera.goal(self.starts, view)
+        solved = self.task.solved
+        return None if solved is None else self.draw(np.asarray(solved(self.starts.state, self.starts.goal)), view)
 
     def goal_image(self, view: View) -> Array:
-        if (stored := self._stored("goal_image", view)) is not None:
-            return stored
-        if self.task.solved is None:
-            raise WamprobeError("this task has no goal image: its TaskSpec has no `solved` function")
-        return self.draw(np.asarray(self.task.solved(self.starts.state, self.starts.goal)), view)
+        if (image := self.goal_image_if_any(view)) is None:
+            cause = "its TaskSpec has no `solved` function" if self.can_draw else "none was stored or can be drawn"
+            raise WamprobeError(f"this task has no goal image: {cause}. The suite 'goals' has them for any env")
+        return image
 
-    def future_frames(self, view: View, states: Array, steps: Array) -> Array:
-        """Frames of the logged `states[N, K, H, D]` at `steps`."""
+    def frames_of(self, view: View, actions: Array, states: Array, steps: Array, seeds: Array | None = None) -> Array:
+        """Frames at `steps` of `states[B, K, H, D]`, to which `actions` led under the noise of `seeds[B]`."""
+        if self.camera is None:
+            return self.draw(states[:, :, steps], view)
+        frames = np.empty((*actions.shape[:2], len(steps), *view.shape), dtype=np.uint8)
+        for at in np.ndindex(actions.shape[:2]):
+            row, noise = at[0], int(seeds[at[0]]) if seeds is not None and self.is_random else None
+            filmed, key = self._drawn.setdefault((view, row), {}), actions[at].tobytes() + f"{steps}{noise}".encode()
+            if key not in filmed:
+                filmed[key], seen = self.camera.film(self.starts[row : row + 1], actions[at], steps, view, noise)
+                if not np.array_equal(seen, states[at][steps]):
+                    raise SnapshotError(
+                        "a branch went another way when it was filmed: rendering changes this env, or it is not the "
+                        "env that was recorded"
+                    )
+            frames[at] = filmed[key]
+        return frames
+
+    def future_frames(self, view: View, actions: Array, states: Array, steps: Array) -> Array:
+        """`frames_of` the logged branches, which may have been stored."""
         stored = self._stored("future_frames", view)
-        return self.draw(states[:, :, steps], view) if stored is None else stored[:, :, steps]
+        return self.frames_of(view, actions, states, steps) if stored is None else stored[:, :, steps]
 
     def simulate(self, actions: Array, seeds: Array) -> Futures:
         """What an oracle does. It never has the episode's own noise, and several baselines share one rollout."""
         key = f"{actions.shape}".encode() + actions.tobytes() + (seeds.tobytes() if self.is_random else b"")
         if key not in self._recent:
-            self._recent[key] = self.require_simulator("simulating").rollout(self.starts, actions, noise=seeds)
+            futures = self.require_simulator("simulating").rollout(self.starts, actions, noise=seeds)
+            self._recent[key] = futures._replace(actions=actions)
         return self._recent[key]

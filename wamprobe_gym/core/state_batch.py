@@ -23,6 +23,9 @@ class StateBatch:
     goal: Array  # [B, G]
     elapsed: Array  # [B]
     snapshots: Array | None  # [B] Snapshot objects; None where the state and goal decide the future
+    earlier: Array | None = None  # [B, T - 1] the snapshots before those, where frames must be rendered from them
+    target: Nest = None
+    """Where the goal is a later situation: its "observation" and "snapshot", and the env's own goal, "scene"."""
 
     @classmethod
     def begin(
@@ -35,12 +38,12 @@ class StateBatch:
         history: int,
         padding: Array,
     ) -> StateBatch:
-        """Situations with no past: the history repeats the present, and its actions are `padding`."""
+        """Situations with no past: the history repeats the present, and its actions are `padding[B, A]`."""
 
         def repeated(present: Array) -> Array:
             return np.repeat(present[:, None], history, axis=1)
 
-        actions = np.broadcast_to(padding, (len(state), history - 1, *padding.shape))
+        actions = _padded(padding, history - 1)
         elapsed = np.zeros(len(state), dtype=np.int64)
         return cls(repeated(state), map_nest(repeated, observation), actions, goal, elapsed, snapshots)
 
@@ -58,6 +61,23 @@ class StateBatch:
     def state(self) -> Array:
         return self.states[:, -1]
 
+    @property
+    def scene_goal(self) -> Array:
+        """The goal that the env itself shows and rewards."""
+        return self.goal if self.target is None else np.asarray(self.target["scene"])
+
+    def aiming_at(self, later: StateBatch) -> StateBatch:
+        observation = map_nest(lambda history: history[:, -1], later.observations)
+        target = {"observation": observation, "snapshot": later.snapshots, "scene": self.scene_goal}
+        return replace(self, goal=later.state, target=target)
+
+    def at_target(self) -> StateBatch:
+        observations = map_nest(lambda array: array[:, None], self.target["observation"])
+        snapshots = self.target["snapshot"]
+        return StateBatch(
+            self.goal[:, None], observations, self.actions[:, :0], self.scene_goal, self.elapsed, snapshots
+        )
+
     def after(self, action: Array, state: Array, observation: Nest, snapshots: Array | None) -> StateBatch:
         """These situations one step later."""
 
@@ -71,7 +91,14 @@ class StateBatch:
             actions=pushed(self.actions, action),
             elapsed=self.elapsed + 1,
             snapshots=snapshots,
+            earlier=map_nest(pushed, self.earlier, self.snapshots),
         )
+
+    def recent(self, history: int) -> StateBatch:
+        """With only that many of the newest states."""
+        first = self.states.shape[1] - history
+        pasts = {name: getattr(self, name) for name in ("states", "observations", "actions", "earlier")}
+        return replace(self, **map_nest(lambda past: past[:, first:], pasts))
 
     def with_rows(self, rows: Array, others: StateBatch) -> StateBatch:
         """A copy in which `rows` are replaced by `others`."""
@@ -91,8 +118,7 @@ class StateBatch:
     def context(self, task: TaskSpec, ids: Array, padding: Array, entries: int, skip: int = 1) -> Context:
         window = self.window(entries, skip)
         steps = history_span(entries, skip) - 1
-        missing = np.broadcast_to(padding, (len(self), max(steps - self.actions.shape[1], 0), *padding.shape))
-        actions = np.concatenate([missing, self.actions], axis=1)
+        actions = np.concatenate([_padded(padding, max(steps - self.actions.shape[1], 0)), self.actions], axis=1)
         return Context(
             ids=ids,
             states=conceal(task, self.states[:, window]),
@@ -102,6 +128,10 @@ class StateBatch:
             goal=self.goal,
             instruction=np.full(len(self), task.instruction),
         )
+
+
+def _padded(padding: Array, steps: int) -> Array:
+    return np.broadcast_to(padding[:, None], (len(padding), steps, *padding.shape[1:]))
 
 
 def history_span(entries: int, skip: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,7 +41,11 @@ class TaskSpec:
         resolution: For each group, for the whole `"state"` and for `"returns"`, the difference below which
             two values count as equal. The default is 1e-5.
         visible: `states -> bool[..., D]`, the fields that a model may see. The others reach it as 0.
+        tolerance: How near a group, a field or the whole `"state"` must come to a goal's, in the `goals` suite. A
+            key such as `"effector+object"` takes several as one distance.
         noop: The action that does nothing.
+        holding: In place of `noop`, where actions are positions: the indices of the fields whose present values,
+            as an action, hold still.
         horizon: The default number of steps in a branch.
         history: How many steps of history a model gets unless it asks for another number.
         candidates: `horizon -> actions[K, H, A]`, the branches of a fork that names none.
@@ -64,7 +69,9 @@ class TaskSpec:
     quaternions: Sequence[Sequence[int]] = ()
     resolution: Mapping[str, float] = field(default_factory=dict)
     visible: Callable[[Array], Array] | None = None
+    tolerance: Mapping[str, float] = field(default_factory=dict)
     noop: Any = None
+    holding: Sequence[int] = ()
     horizon: int = 5
     history: int = 1
     candidates: Callable[[int], Array] | None = None
@@ -96,6 +103,11 @@ class TaskSpec:
             require_choice("resolution key", name, [*groups, "state", "returns"])
             if not 0 <= value < np.inf:
                 raise WamprobeError(f"the resolution of {name!r} must be finite and not negative")
+        for name, value in self.tolerance.items():
+            if not (isinstance(value, Real) and 0 < float(value) < np.inf):
+                raise WamprobeError(f"the tolerance of {name!r} must be finite and above 0")
+        if (holding := _indices("holding", self.holding, fields)) and self.noop is not None:
+            raise WamprobeError("a TaskSpec has a noop or holding, not both")
         require_count("horizon", self.horizon, MAX_HORIZON)
         require_count("history", self.history, MAX_HISTORY)
 
@@ -107,12 +119,16 @@ class TaskSpec:
             "groups": groups,
             "secondary": tuple(self.secondary),
             "angles": angles,
+            "holding": holding,
+            "tolerance": {name: float(value) for name, value in self.tolerance.items()},
             "quaternions": quaternions,
             "resolution": defaults | {name: float(value) for name, value in self.resolution.items()},
             "noop": None if self.noop is None else sealed_copy(np.asarray(self.noop)),
         }
         for name, normal_form in normalised.items():
             object.__setattr__(self, name, normal_form)
+        for name in self.tolerance:
+            named_fields(self, name)
         if not whole_state(self):
             raise WamprobeError("every field is in a secondary group, which leaves no state to judge")
 
@@ -121,6 +137,16 @@ def _indices(label: str, given: Any, fields: Sequence[str]) -> tuple[int, ...]:
     if not isinstance(given, Iterable):
         raise WamprobeError(f"{label} must be a list of indices, not {given!r}")
     return tuple(require_count(f"an index of {label}", index, len(fields) - 1, 0) for index in given)
+
+
+def named_fields(task: TaskSpec, name: str) -> tuple[int, ...]:
+    """The indices of the whole "state", of a group, of a field, or of several joined by +."""
+    known = {"state": whole_state(task), **task.groups}
+    known = {each: (index,) for index, each in enumerate(task.fields)} | known
+    parts = [name] if name in known else name.split("+")
+    for part in parts:
+        require_choice("group or field", part, known)
+    return tuple(index for part in parts for index in known[part])
 
 
 def whole_state(task: TaskSpec, *, flags: bool = True) -> tuple[int, ...]:

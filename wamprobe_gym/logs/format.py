@@ -3,16 +3,17 @@
 import pickle
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
 from pydantic import Field
 
-from wamprobe_gym.core.actions import ActionSpace, action_shape
+from wamprobe_gym.core.actions import ActionSpace, action_shape, extremes
 from wamprobe_gym.core.arrays import Array, Nest, leaves
 from wamprobe_gym.core.errors import StorageError, WamprobeError
+from wamprobe_gym.core.reach import Approach, Reach, Target
 from wamprobe_gym.core.simulator import MAX_CONTEXTS, View
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec, conceal
@@ -25,6 +26,13 @@ MANIFEST = "manifest.json"
 FRAME_ARRAYS = ("frames", "goal_image", "future_frames")
 FUNCTIONS = ("visible", "score", "success", "solved", "guidance", "candidates", "policy", "suites")
 """The parts of a `TaskSpec` that are code, which a file can't hold."""
+
+
+Targets = list[tuple[tuple[int, ...], tuple[int, ...], float]]
+
+
+def _targets_of(function: Any, method: Any) -> Targets | None:
+    return list(function.__self__.targets) if getattr(function, "__func__", None) is method else None
 
 
 class TaskDescription(DocumentPart):
@@ -42,14 +50,28 @@ class TaskDescription(DocumentPart):
     angles: list[int] | None = None
     quaternions: list[list[int]] | None = None
     costly: bool | None = None
+    holding: list[int] | None = None
+    tolerance: dict[str, float] | None = None
+    # Functions that are data: what must come near the goal, and what the effector is guided to.
+    score: Targets | None = None
+    success: Targets | None = None
+    guidance: tuple[list[int], list[int]] | None = None
 
     @classmethod
     def of(cls, task: TaskSpec) -> "TaskDescription":
         values = {name: getattr(task, name) for name in cls.model_fields}
+        values |= {name: _targets_of(values[name], getattr(Reach, name)) for name in ("score", "success")}
+        values["guidance"] = astuple(task.guidance) if isinstance(task.guidance, Approach) else None
         return cls.model_validate(values | {"noop": None if task.noop is None else task.noop.tolist()})
 
     def task(self) -> TaskSpec:
-        return TaskSpec(**self.model_dump(exclude_none=True))
+        task = TaskSpec(**self.model_dump(exclude_none=True, exclude=set(FUNCTIONS)))
+        functions: dict[str, Any] = {
+            name: getattr(Reach.of(task, [Target(*each) for each in targets]), name)
+            for name, targets in (("score", self.score), ("success", self.success))
+            if targets
+        }
+        return replace(task, **functions, guidance=self.guidance and Approach(*map(tuple, self.guidance)))
 
 
 def _is_same_code(first: Any, second: Any) -> bool:
@@ -63,22 +85,26 @@ def _is_same_code(first: Any, second: Any) -> bool:
 
 
 class SpaceDescription(DocumentPart):
-    """A Box's bounds, null where there is none, or a Discrete space's first and last action."""
+    """A Box's bounds, null where there is none, or the first and last choices of a Discrete or MultiDiscrete space."""
 
     discrete: bool
+    several: bool = False  # MultiDiscrete
     low: list[float | None] = Field(min_length=1)
     high: list[float | None] = Field(min_length=1)
 
     @classmethod
     def of(cls, space: ActionSpace) -> "SpaceDescription":
-        if isinstance(space, spaces.Discrete):
-            return cls(discrete=True, low=[int(space.start)], high=[int(space.start + space.n - 1)])
+        if not isinstance(space, spaces.Box):
+            first, last = (np.atleast_1d(side).tolist() for side in extremes(space))
+            return cls(discrete=True, several=isinstance(space, spaces.MultiDiscrete), low=first, high=last)
         low, high = ([v if np.isfinite(v) else None for v in side.tolist()] for side in (space.low, space.high))
         return cls(discrete=False, low=low, high=high)
 
     def space(self) -> ActionSpace:
         low = np.array([-np.inf if value is None else value for value in self.low])
         high = np.array([np.inf if value is None else value for value in self.high])
+        if self.several:
+            return spaces.MultiDiscrete((high - low + 1).astype(int), start=low.astype(int))
         if self.discrete:
             return spaces.Discrete(int(high[0] - low[0]) + 1, start=int(low[0]))
         return spaces.Box(low, high, dtype=np.float64)
@@ -100,7 +126,10 @@ class LogHeader(DocumentPart):
     @classmethod
     def of(cls, log: Recording) -> "LogHeader":
         description = TaskDescription.of(log.task)
-        present, own = [name for name in FUNCTIONS if getattr(log.task, name)], []
+        present, own = (
+            [name for name in FUNCTIONS if getattr(log.task, name) and not getattr(description, name, None)],
+            [],
+        )
         with suppress(WamprobeError):
             envs = completed_task(description.task(), log.origin)
             own = [name for name in present if _is_same_code(getattr(log.task, name), getattr(envs, name))]
@@ -171,6 +200,37 @@ def _filled(layout: Any, arrays: Mapping[str, Array]) -> Nest:
     return tuple(_filled(part, arrays) for part in layout) if isinstance(layout, list) else arrays[layout]
 
 
+def _snapshot_arrays(name: str, snapshots: Array | None) -> dict[str, Array]:
+    if snapshots is None or not snapshots.size:
+        return {}
+    packed = list(map(snapshot_bytes, snapshots.ravel()))
+    sizes = np.array(list(map(len, packed)), dtype=np.int64).reshape(snapshots.shape)
+    return {f"{name}_sizes": sizes, f"{name}_bytes": np.frombuffer(b"".join(packed), np.uint8)}
+
+
+def _snapshots(name: str, arrays: Mapping[str, Array], origin: Origin) -> Array | None:
+    if (sizes := arrays.get(f"{name}_sizes")) is None:
+        return None
+    pieces = np.split(arrays[f"{name}_bytes"], np.cumsum(sizes)[:-1])
+    return np.array([Snapshot(tuple(origin.layers), piece.tobytes()) for piece in pieces]).reshape(sizes.shape)
+
+
+def _starts(arrays: Mapping[str, Array], header: LogHeader) -> StateBatch:
+    present, earlier, at_goal = (
+        _snapshots(f"{name}snapshot", arrays, header.origin) for name in ("", "earlier_", "goal_")
+    )
+    target = None
+    if "scene_goal" in arrays:
+        seen = {name.removeprefix("goal_"): array for name, array in arrays.items() if name.startswith("goal_")}
+        target = {
+            "observation": _filled(header.observation_layout, seen),
+            "snapshot": at_goal,
+            "scene": arrays["scene_goal"],
+        }
+    past = arrays["past_states"], _filled(header.observation_layout, arrays), arrays["past_actions"]
+    return StateBatch(*past, arrays["goal"], arrays["elapsed"], present, earlier, target)
+
+
 def shard_arrays(log: Recording) -> tuple[dict[str, Array], dict[str, Array]]:
     """What a model may see, and the rest."""
     starts = log.starts
@@ -193,10 +253,10 @@ def shard_arrays(log: Recording) -> tuple[dict[str, Array], dict[str, Array]]:
         "terminated": log.all_terminated,
         "returns": log.all_returns,
     }
-    if starts.snapshots is not None:
-        packed = list(map(snapshot_bytes, starts.snapshots))
-        truth["snapshot_sizes"] = np.array(list(map(len, packed)), dtype=np.int64)
-        truth["snapshot_bytes"] = np.frombuffer(b"".join(packed), np.uint8)
+    truth |= _snapshot_arrays("snapshot", starts.snapshots) | _snapshot_arrays("earlier_snapshot", starts.earlier)
+    if (target := starts.target) is not None:
+        inputs |= {".".join(("goal_observations", *path)): array for path, array in leaves(target["observation"])}
+        truth |= {"scene_goal": target["scene"]} | _snapshot_arrays("goal_snapshot", target["snapshot"])
     return inputs, truth
 
 
@@ -227,11 +287,7 @@ def log_from_arrays(arrays: Mapping[str, Array], header: LogHeader, task: TaskSp
     try:
         space = header.action_space.space()
         _require_shapes(arrays, len(task.fields), space)
-        snapshots = None
-        if "snapshot_sizes" in arrays:
-            pieces = np.split(arrays["snapshot_bytes"], np.cumsum(arrays["snapshot_sizes"])[:-1])
-            snapshots = np.array([Snapshot(tuple(header.origin.layers), piece.tobytes()) for piece in pieces])
-        observations = _filled(header.observation_layout, arrays)
+        starts = _starts(arrays, header)
     except (LookupError, ValueError, TypeError) as error:
         raise StorageError(f"{label} doesn't hold the arrays of a branch log: {error!r}") from error
     return Recording(
@@ -244,9 +300,7 @@ def log_from_arrays(arrays: Mapping[str, Array], header: LogHeader, task: TaskSp
         all_rewards=arrays["rewards"],
         all_terminated=arrays["terminated"],
         all_returns=arrays["returns"],
-        starts=StateBatch(
-            arrays["past_states"], observations, arrays["past_actions"], arrays["goal"], arrays["elapsed"], snapshots
-        ),
+        starts=starts,
         action_space=space,
         origin=header.origin,
         scored=header.scored,

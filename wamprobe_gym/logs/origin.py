@@ -1,11 +1,14 @@
 """Where a log came from."""
 
 import json
+from dataclasses import replace
 from typing import Any
+
+from gymnasium import wrappers
 
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.core.versions import library_versions
-from wamprobe_gym.envs.families import libraries_of
+from wamprobe_gym.envs.families import libraries_of, package_of
 from wamprobe_gym.envs.registry import entry_for_id
 from wamprobe_gym.simulation.description import time_limit_of
 from wamprobe_gym.simulation.forking import runs_as_arrays
@@ -25,6 +28,7 @@ class Origin(DocumentPart):
     suite: str
     seed: int | None
     libraries: dict[str, str]
+    goals: str | None = None  # how the pairs of the suite "goals" were chosen, and how many were dropped
 
     @property
     def label(self) -> str:
@@ -37,21 +41,34 @@ def completed_task(stored: TaskSpec, origin: Origin) -> TaskSpec:
 
     The file only picks among the registry's ids; it can't name code to import.
     """
+    if package := package_of(origin.env_id):
+        functions: Any = package.functions
+        return replace(stored, **functions)
     entry = entry_for_id(origin.env_id)
     return stored if entry is None else entry.env_type()._complete_task(stored, **origin.env_kwargs)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(part) for key, part in value.items())
+    return is_setting(value)
 
 
 def origin_of(env: Env, suite: str, seed: int | None) -> Origin:
     base, *stack = layers_of(env)
     spec = base.spec
     kwargs = {} if spec is None else {name: value for name, value in spec.kwargs.items() if name != "render_mode"}
-    is_plain = all(map(is_setting, kwargs.values()))
+    is_plain = _is_plain(kwargs)
+    # Wrappers beneath the first that `gym.make` adds came with the id.
+    made = [isinstance(layer, (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing)) for layer in stack]
+    stack = stack[made.index(True) :] if any(made) and spec and package_of(spec.id) else stack
+    limits = [layer._max_episode_steps for layer in stack if isinstance(layer, wrappers.TimeLimit)]
     is_patched = any(callable(value) and hasattr(type(base), name) for name, value in vars(base).items())
     as_made = not is_patched and all(type(layer) in (*FROM_MAKE, ReplayJournal) for layer in stack)
     return Origin(
         env_id=None if spec is None else spec.id,
         env_kwargs=json.loads(json.dumps(kwargs)) if is_plain else {},
-        time_limit=time_limit_of(env),
+        time_limit=min(limits, default=None) if as_made else time_limit_of(env),
         layers=list(map(describe, stateful_layers(env))),
         remakeable=spec is not None and is_plain and (as_made or runs_as_arrays(env)),
         suite=suite,

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.arrays import Array, stack_nests
 from wamprobe_gym.core.errors import StorageError, WamprobeError
 from wamprobe_gym.core.simulator import View
 from wamprobe_gym.core.task import TaskSpec
@@ -70,13 +68,15 @@ class LogFolder:
         self._shard_of |= {name: (index, row) for row, name in enumerate(log.ids.tolist())}
         return replace(log, stored_frames=_FolderFrames(self, self.manifest.frames.view()))
 
-    def frames(self, name: str, context_id: str) -> Array:
+    def frames(self, name: str, context_id: str) -> Array | None:
         index, row = self._shard_of[context_id]
         if self._held.get(name, (None,))[0] != index:
             self._held.pop(name, None)
             shard = self.manifest.shards[index]
             file = shard.truth if name == "future_frames" else shard.inputs
             if name not in (arrays := read_archive(self._verified(file), file.path, name.__eq__)):
+                if name == "goal_image":
+                    return None
                 raise StorageError(f"the log {self.path} holds no {name}")
             self._held[name] = index, arrays[name]
         frames: Array = self._held[name][1][row]
@@ -87,5 +87,6 @@ class _FolderFrames:
     def __init__(self, folder: LogFolder, view: View) -> None:
         self._folder, self.view = folder, view
 
-    def read(self, name: str, ids: Array) -> Array:
-        return np.stack([self._folder.frames(name, context_id) for context_id in ids.tolist()])
+    def read(self, name: str, ids: Array) -> Array | None:
+        frames: Array | None = stack_nests([self._folder.frames(name, context_id) for context_id in ids.tolist()])
+        return frames

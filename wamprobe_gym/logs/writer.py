@@ -77,11 +77,11 @@ class LogWriter:
         inputs, truth = shard_arrays(log)
         if self.view is not None:
             situations = situations_of(log, simulator)
-            situations.require_frames_as_seen()
             inputs["frames"] = situations.history_frames(self.view, np.arange(log.starts.states.shape[1]))
-            if log.task.solved is not None:
-                inputs["goal_image"] = situations.goal_image(self.view)
-            truth["future_frames"] = situations.future_frames(self.view, log.states, np.arange(log.states.shape[2]))
+            if (goal_image := situations.goal_image_if_any(self.view)) is not None:
+                inputs["goal_image"] = goal_image
+            steps = np.arange(log.states.shape[2])
+            truth["future_frames"] = situations.future_frames(self.view, log.actions, log.states, steps)
         return Shard(
             contexts=len(log),
             inputs=self._store(f"inputs/{name}.npz", archive_bytes(inputs)),

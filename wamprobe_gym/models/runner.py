@@ -106,8 +106,6 @@ class ModelRunner:
         self.model, self.situations, self._salt = model, situations, salt
         self.capabilities: ModelCapabilities = model.capabilities
         self._cache = cache if self.capabilities.revision is not None else None
-        if uses_frames(self.capabilities):
-            situations.require_frames_as_seen()
         self._goal_latent: Array | None = None
         self._allow_non_finite = allow_non_finite
         is_ours = isinstance(model, PrivilegedModel) or getattr(model, "is_baseline", False)

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from gymnasium import spaces
 
-from wamprobe_gym.core.actions import bounds, clipped, neutral_action
+from wamprobe_gym.core.actions import Countable, bounds, choices, clipped, neutral_action, resting_actions
 from wamprobe_gym.core.arrays import Array, seal
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.task import MAX_HORIZON
@@ -40,7 +40,12 @@ class _Sampler:
     def __init__(self, problem: PlanningProblem, count: int) -> None:
         self._generators = [np.random.default_rng(seed) for seed in problem.seeds.tolist()]
         self._count, self._horizon = count, problem.horizon
-        self._neutral = neutral_action(problem.action_space, problem.task.noop)
+        task, space = problem.task, problem.action_space
+        self._neutral = (
+            resting_actions(task, space, problem.context.state)[:, None]
+            if task.holding
+            else neutral_action(space, task.noop)
+        )
         self._rounds = itertools.count()
         self._knots: Array | None = None
 
@@ -69,11 +74,12 @@ class _Sampler:
         np.matmul(self._knots, weights, out=candidates.reshape(len(mean), self._count, -1))
         return self._anchored(clipped(candidates, space), incumbent)
 
-    def categorical(self, space: spaces.Discrete, probabilities: Array, incumbent: Array) -> Array:
-        """Candidates from `probabilities[B, H, n]`."""
-        draws = np.stack([generator.random((self._count, self._horizon)) for generator in self._generators])
-        edges = probabilities.cumsum(axis=-1)[:, None, :, :-1]
-        return self._anchored(space.start + (draws[..., None] >= edges).sum(axis=-1), incumbent)
+    def categorical(self, space: Countable, probabilities: Array, incumbent: Array) -> Array:
+        """Candidates from `probabilities[B, H, A, most choices]`."""
+        first, counts = choices(space)
+        draws = np.stack([each.random((self._count, self._horizon, *counts.shape)) for each in self._generators])
+        edges = probabilities.cumsum(axis=-1)[:, None]
+        return self._anchored(first + np.minimum((draws[..., None] >= edges).sum(axis=-1), counts - 1), incumbent)
 
 
 def _half_range(space: spaces.Box) -> Array:
@@ -91,8 +97,10 @@ def _in_reach(behind: Array) -> Array:
     return np.asarray(-behind <= _OUT_OF_REACH * gaps[:, behind.shape[1] // 20, None])
 
 
-def _even_odds(space: spaces.Discrete, problem: PlanningProblem) -> Array:
-    return np.full((*problem.previous.shape, int(space.n)), 1 / space.n)
+def _even_odds(space: Countable, problem: PlanningProblem, total: float = 1.0) -> Array:
+    counts = choices(space)[1][..., None]
+    odds = (np.arange(counts.max()) < counts) * total / counts
+    return np.broadcast_to(odds, (*problem.previous.shape, odds.shape[-1]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +115,7 @@ class _Sampling:
 
 @dataclass(frozen=True, kw_only=True)
 class RandomShooting(_Sampling):
-    """The best of one round of random candidates. Box or Discrete actions.
+    """The best of one round of random candidates. Any actions.
 
     Args:
         samples: The number of candidates.
@@ -116,7 +124,7 @@ class RandomShooting(_Sampling):
 
     def plan(self, problem: PlanningProblem) -> Plan:
         space, sampler = problem.action_space, _Sampler(problem, self.samples)
-        if isinstance(space, spaces.Discrete):
+        if not isinstance(space, spaces.Box):
             candidates = sampler.categorical(space, _even_odds(space, problem), problem.previous)
         else:
             centre = np.broadcast_to(sum(bounds(space)) / 2, problem.previous.shape)
@@ -126,7 +134,7 @@ class RandomShooting(_Sampling):
 
 @dataclass(frozen=True, kw_only=True)
 class CEM(_Sampling):
-    """The cross-entropy method: sample, keep the best, refit, and repeat. Box or Discrete actions.
+    """The cross-entropy method: sample, keep the best, refit, and repeat. Any actions.
 
     Args:
         samples: Candidates in each iteration.
@@ -147,7 +155,7 @@ class CEM(_Sampling):
     def plan(self, problem: PlanningProblem) -> Plan:
         space, sampler = problem.action_space, _Sampler(problem, self.samples)
         rows, keep = np.arange(len(problem.seeds))[:, None], max(round(self.elite_share * self.samples), 2)
-        if isinstance(space, spaces.Discrete):
+        if not isinstance(space, spaces.Box):
             candidates = sampler.categorical(space, _even_odds(space, problem), problem.previous)
         else:
             candidates = sampler.around(space, problem.previous, 0.7 * _half_range(space), problem.previous)
@@ -158,9 +166,10 @@ class CEM(_Sampling):
             # Freed now, its memory serves the next round while it is still in the processor's cache.
             del candidates
             # A floor under the spread keeps the search from freezing.
-            if isinstance(space, spaces.Discrete):
-                shares = (elites[..., None] == space.start + np.arange(space.n)).mean(axis=1)
-                candidates = sampler.categorical(space, 0.8 * shares + 0.2 / space.n, best)
+            if not isinstance(space, spaces.Box):
+                first, counts = choices(space)
+                shares = ((elites - first)[..., None] == np.arange(counts.max())).mean(axis=1)
+                candidates = sampler.categorical(space, 0.8 * shares + _even_odds(space, problem, 0.2), best)
             else:
                 mean = np.einsum("beha->bha", elites) / keep
                 elites -= mean[:, None]
@@ -194,7 +203,7 @@ class MPPI(_Sampling):
 
     def plan(self, problem: PlanningProblem) -> Plan:
         space, sampler, mean = problem.action_space, _Sampler(problem, self.samples), problem.previous
-        if isinstance(space, spaces.Discrete):
+        if not isinstance(space, spaces.Box):
             raise WamprobeError("MPPI averages actions, which Discrete ones don't allow: use CEM or RandomShooting")
         for _ in range(self.iterations):
             candidates = sampler.around(space, mean, self.noise * _half_range(space), mean)

@@ -24,6 +24,8 @@ def run_caveats(run: RunRecord, contexts: ContextTable, fingerprint: str | None)
             "The reference suite is a calibration with only a few distinct situations, so its intervals are narrow "
             "and a model with wrong physics can pass it. Judge a learned model on the challenge suite."
         )
+    if goals := run.settings.get("goals"):
+        yield f"Goals are later states of the same episode: {goals}."
     if run.settings.get("suite") == "forks":
         yield (
             "A model is tested only on the candidates that were forked. If those are the task's few constant "

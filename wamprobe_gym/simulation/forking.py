@@ -1,6 +1,5 @@
 """Choosing the simulator for an env, and forking through it."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,7 +12,6 @@ from wamprobe_gym.core.errors import SnapshotError, WamprobeError
 from wamprobe_gym.core.simulator import Futures, Simulator
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec
-from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.envs.planar.base_env import unmodified_observer
 from wamprobe_gym.simulation.arrays import ArraySimulator
 from wamprobe_gym.simulation.description import StateReader, time_limit_of
@@ -65,14 +63,6 @@ def _noise_matters(simulator: Simulator, starts: StateBatch, actions: Array, see
 def is_random(simulator: Simulator, start: StateBatch, steps: int = 0) -> bool:
     """Whether the env's generator affects its steps, going by short runs of random actions and two of `steps`."""
     keys = seeding.derive(np.arange(1), "randomness")
-    if isinstance(simulator, SteppingSimulator) and (
-        noise := family_of(base := simulator.env.unwrapped).fixed_noise(base)
-    ):
-        warnings.warn(
-            f"this env is random, but its noise can't be drawn again: {noise}. Each branch has one draw, which the "
-            "oracle foresees and a model can't",
-            stacklevel=2,
-        )
     for shape in [] if simulator.vectorised else [(8, 8), (2, steps)][: 1 + (steps > 8)]:
         actions = random_actions(simulator.action_space, keys, *shape)
         if _noise_matters(simulator, start, actions, simulator.rollout(start, actions), tries=7):

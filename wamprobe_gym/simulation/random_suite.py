@@ -4,17 +4,18 @@ import numpy as np
 from gymnasium import spaces
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import ActionSpace, bounds, neutral_action, random_actions
-from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.actions import ActionSpace, bounds, has_noop, random_actions, resting_actions
+from wamprobe_gym.core.arrays import Array, batches
 from wamprobe_gym.core.simulator import ForkPoints, Simulator, Suite, SuiteRequest
+from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec
 
 CANDIDATES = 16
 _NEAR_MISSES = 5
-_LONGEST_WARM_UP = 30
+LONGEST_WARM_UP = 30
 
 
-def _wandering(space: ActionSpace, keys: Array, count: int, horizon: int) -> Array:
+def wandering(space: ActionSpace, keys: Array, count: int, horizon: int) -> Array:
     """`[N, count, H, A]`: each keeps to one random action for a random share of its steps."""
     steady, varying = (random_actions(space, seeding.derive(keys, name), count, horizon) for name in ("steady", "vary"))
     draws = seeding.uniform(seeding.derive(keys, "mix"), count, horizon + 1)
@@ -23,30 +24,31 @@ def _wandering(space: ActionSpace, keys: Array, count: int, horizon: int) -> Arr
 
 
 def _near_misses(space: ActionSpace, plan: Array, keys: Array) -> Array:
-    others = _wandering(space, seeding.derive(keys, "misses"), _NEAR_MISSES, plan.shape[1])
-    if isinstance(space, spaces.Discrete):
-        slips = seeding.uniform(seeding.derive(keys, "slips"), _NEAR_MISSES, plan.shape[1]) < 0.4
+    others = wandering(space, seeding.derive(keys, "misses"), _NEAR_MISSES, plan.shape[1])
+    if not isinstance(space, spaces.Box):
+        slips = seeding.uniform(seeding.derive(keys, "slips"), _NEAR_MISSES, *plan.shape[1:]) < 0.4
         return np.where(slips, others, plan[:, None])
     pull = 0.5 * seeding.uniform(seeding.derive(keys, "pull"), _NEAR_MISSES, 1, 1)
     return np.asarray(plan[:, None].clip(*bounds(space)) * (1 - pull) + others * pull)
 
 
-def varied_candidates(simulator: Simulator, keys: Array, horizon: int, plan: Array | None = None) -> Array:
+def varied_candidates(
+    simulator: Simulator, starts: StateBatch, keys: Array, horizon: int, plan: Array | None = None
+) -> Array:
     """The no-op if there is one, `plan[N, H, A]` and near misses of it if given, and random ones; shuffled."""
-    space, noop = simulator.action_space, simulator.task.noop
-    actions = _wandering(space, keys, CANDIDATES, horizon)
-    if noop is not None:
-        actions[:, 0] = neutral_action(space, noop)
+    space, task = simulator.action_space, simulator.task
+    actions = wandering(space, keys, CANDIDATES, horizon)
+    if has_noop(task):
+        actions[:, 0] = resting_actions(task, space, starts.state)[:, None]
     if plan is not None:
         actions[:, 1], actions[:, 2 : 2 + _NEAR_MISSES] = plan, _near_misses(space, plan, keys)
     order = seeding.uniform(seeding.derive(keys, "order"), CANDIDATES).argsort(axis=1)
     return np.asarray(actions[np.arange(len(keys))[:, None], order])
 
 
-def _build(simulator: Simulator, request: SuiteRequest) -> ForkPoints:
-    keys = seeding.derive(request.indices, "random", request.seed)
-    starts = simulator.reset(seeding.seeds(keys, 1)[:, 0], request.history)
-    longest = min(_LONGEST_WARM_UP, simulator.time_limit or _LONGEST_WARM_UP)
+def _after_random_play(simulator: Simulator, keys: Array, history: int) -> StateBatch:
+    starts = simulator.reset(seeding.seeds(keys, 1)[:, 0], history)
+    longest = min(LONGEST_WARM_UP, simulator.time_limit or LONGEST_WARM_UP)
     steps = (seeding.uniform(seeding.derive(keys, "steps"), 1)[:, 0] * longest).astype(int)
     warm_up = random_actions(simulator.action_space, seeding.derive(keys, "warm-up"), longest)
     for step in range(longest):
@@ -57,7 +59,14 @@ def _build(simulator: Simulator, request: SuiteRequest) -> ForkPoints:
         goes_on = ~(moved.terminated | moved.truncated)
         steps[rows[~goes_on]] = 0
         starts = starts.with_rows(rows[goes_on], moved.starts[goes_on])
-    actions = varied_candidates(simulator, keys, request.horizon)
+    return starts
+
+
+def _build(simulator: Simulator, request: SuiteRequest) -> ForkPoints:
+    keys = seeding.derive(request.indices, "random", request.seed)
+    together = batches(len(keys), 1 if simulator.replays else len(keys))
+    starts = StateBatch.concatenate([_after_random_play(simulator, keys[rows], request.history) for rows in together])
+    actions = varied_candidates(simulator, starts, keys, request.horizon)
     return ForkPoints(starts, actions, np.full(len(keys), "random play"), request.indices)
 
 

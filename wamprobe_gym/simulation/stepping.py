@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -10,16 +11,24 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from wamprobe_gym.core.actions import neutral_action, require_supported
+from wamprobe_gym.core.actions import require_supported, resting_actions
 from wamprobe_gym.core.arrays import Array, map_nest, stack_nests
 from wamprobe_gym.core.errors import SnapshotError, WamprobeError
 from wamprobe_gym.core.simulator import Futures, Transition, View
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec, judge
+from wamprobe_gym.envs.families import family_of
+from wamprobe_gym.simulation.cameras import EnvCamera, needs_past_snapshots
 from wamprobe_gym.simulation.description import StateReader, time_limit_of
-from wamprobe_gym.simulation.frames import images_in, require_unchanged_pixels
-from wamprobe_gym.snapshots.base import generators_of, journal_of, reseed, reset_restorably
-from wamprobe_gym.snapshots.generators import global_state, globals_moved, seed_globals, set_global_state, state_of
+from wamprobe_gym.snapshots.base import generators_of, has_hooks, journal_of, reseed, reset_restorably
+from wamprobe_gym.snapshots.generators import (
+    global_state,
+    globals_at,
+    globals_moved,
+    seed_globals,
+    set_global_state,
+    state_of,
+)
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.snapshots.snapshot import Snapshot, snapshot_bytes
 from wamprobe_gym.snapshots.stack import load_snapshot, snapshot
@@ -34,6 +43,11 @@ def object_array(items: Sequence[Any]) -> Array:
     array = np.empty(len(items), dtype=object)
     array[:] = items
     return array
+
+
+def as_arrays(observation: Any) -> Any:
+    """A copy. Some envs observe in torch tensors."""
+    return map_nest(lambda leaf: np.asarray(leaf).copy(), observation)
 
 
 def native_action(space: spaces.Space[Any], action: Array) -> Any:
@@ -78,11 +92,13 @@ class SteppingSimulator:
         require_unrecorded(env)
         # A holder, so that a journal can be slipped under a bare env.
         self._holder: gym.Wrapper[Any, Any, Any, Any] = gym.Wrapper(env)
-        self._reader = StateReader(env, task)
+        self._reader, self._family = StateReader(env, task), family_of(env.unwrapped)
         self.task = self._reader.task
         self.action_space = require_supported(env.action_space)
         self.time_limit = time_limit_of(env)
+        self._camera, self._keeps_past = EnvCamera(self), needs_past_snapshots(env)
         self._has_reset = False
+        self._left_at: Snapshot | None = None
         self.drew_noise = False  # whether the last rollout used a generator
         self.seeds_globals = False
 
@@ -90,52 +106,80 @@ class SteppingSimulator:
     def env(self) -> Env:
         return self._holder.env
 
-    def _restore(self, starts: StateBatch, row: int) -> None:
+    def _begin(self) -> None:
+        """Only a reset shows whether the env needs a journal."""
+        if not self._has_reset and journal_of(self.env) is None:
+            with globals_at(global_state()), off_screen(self.env):
+                reset_restorably(self._holder, 0, None)
+        self._has_reset = True
+
+    @property
+    def replays(self) -> bool:
+        if not (has_hooks(self.env.unwrapped) or self._family.save):
+            self._begin()
+        return journal_of(self.env) is not None
+
+    def put_back(self, saved: Snapshot) -> None:
+        """Restore, unless the env was left there and nobody has touched it since."""
+        self._begin()
+        if self._left_at is not saved or snapshot(self.env) != saved:
+            load_snapshot(self.env, saved)
+        self._left_at = saved
+
+    def go_to(self, starts: StateBatch, row: int) -> None:
         if starts.snapshots is None:
             raise SnapshotError("these contexts hold no snapshots, so this env can't be put back to them")
-        if not self._has_reset and journal_of(self.env) is None:
-            reset_restorably(self._holder, 0, None)
-        self._has_reset = True
-        load_snapshot(self.env, starts.snapshots[row])
+        self.put_back(starts.snapshots[row])
         if self.seeds_globals:
             seed_globals(zlib.crc32(snapshot_bytes(starts.snapshots[row]), int(starts.elapsed[row])))
 
-    def _generator_state(self) -> bytes:
-        return pack([list(map(state_of, generators_of(self.env))), self.seeds_globals and global_state()])
+    def _snapshot(self) -> Snapshot:
+        self._left_at = snapshot(self.env)
+        return self._left_at
 
-    def _step(self, action: Array) -> tuple[Any, ...]:
-        observation, *rest = self.env.step(native_action(self.action_space, action))
-        return map_nest(np.array, observation), self._reader.state(observation), *rest
+    def _generator_state(self) -> bytes:
+        own = self._family.noise(self.env.unwrapped)
+        return pack([list(map(state_of, generators_of(self.env))), own, self.seeds_globals and global_state()])
+
+    def _step(self, action: Array, starts: StateBatch) -> tuple[Any, ...]:
+        self._left_at = None
+        observation, reward, terminated, truncated, info = self.env.step(native_action(self.action_space, action))
+        if self._family.rewards_only_success:
+            info = {"success": float(reward) > 0} | info
+        if starts.target is not None:
+            terminated, truncated = terminated and not self._family.ends_only_at_its_goal, False
+        return as_arrays(observation), self._reader.state(observation), reward, terminated, truncated, info
 
     @_with_globals_of_its_own
-    def reset(self, seeds: Array, history: int, options: Mapping[str, Array] | None = None) -> StateBatch:
+    def reset(self, seeds: Array, history: int, options: Mapping[str, Any] | None = None) -> StateBatch:
         rows: list[tuple[Array, Any, Array, Snapshot]] = []
         with off_screen(self.env):
-            for row, seed in enumerate(seeds):
+            for row, seed in enumerate(map(int, seeds)):
                 own = None if options is None else {name: values[row] for name, values in options.items()}
                 if self.seeds_globals:
-                    seed_globals(int(seed))
-                observation, _ = reset_restorably(self._holder, int(seed), own)
-                state = self._reader.state(observation)
-                rows.append((state, map_nest(np.array, observation), self._reader.goal(), snapshot(self.env)))
+                    seed_globals(seed)
+                with self._family.seeded(self.env.unwrapped, seed):
+                    observation, _ = reset_restorably(self._holder, seed, own)
+                state, goal = self._reader.state(observation), self._reader.goal(observation)
+                rows.append((state, as_arrays(observation), goal, self._snapshot()))
         self._has_reset = True
         states, observations, goals, snapshots = zip(*rows, strict=True)
-        return StateBatch.begin(
-            np.stack(states),
-            stack_nests(observations),
-            np.stack(goals),
-            object_array(snapshots),
-            history=history,
-            padding=neutral_action(self.action_space, self.task.noop),
+        state, saved = np.stack(states), object_array(snapshots)
+        padding = resting_actions(self.task, self.action_space, state)
+        starts = StateBatch.begin(
+            state, stack_nests(observations), np.stack(goals), saved, history=history, padding=padding
         )
+        return replace(starts, earlier=saved[:, None].repeat(history - 1, axis=1)) if self._keeps_past else starts
 
     @_with_globals_of_its_own
     def advance(self, starts: StateBatch, actions: Array) -> Transition:
         rows = []
         with off_screen(self.env):
             for row, action in enumerate(actions):
-                self._restore(starts, row)
-                rows.append((*self._step(action), snapshot(self.env)))
+                self.go_to(starts, row)
+                if starts.target is not None:
+                    lift_time_limit(self.env)
+                rows.append((*self._step(action, starts), self._snapshot()))
         observations, states, rewards, terminated, truncated, infos, snapshots = zip(*rows, strict=True)
         later = starts.after(actions, np.stack(states), stack_nests(observations), object_array(snapshots))
         return Transition(
@@ -145,6 +189,24 @@ class SteppingSimulator:
             np.array(truncated, dtype=bool),
             success_of(self.task, later.state, later.goal, infos),
         )
+
+    def _fork(self, starts: StateBatch, row: int, noise: int | None) -> None:
+        self.go_to(starts, row)
+        self._left_at = None
+        lift_time_limit(self.env)
+        if noise is not None:
+            reseed(self.env, noise)
+            if self.seeds_globals:
+                seed_globals(noise)
+
+    def _branch(self, starts: StateBatch, actions: Array) -> Iterator[tuple[Any, Array, float, bool]]:
+        """The observation, state, reward and end of each step. After the end, the env stands still."""
+        ended = False
+        for action in actions:
+            reward = 0.0
+            if not ended:
+                observation, state, reward, ended, _, _ = self._step(action, starts)
+            yield observation, state, reward, ended
 
     @_with_globals_of_its_own
     def rollout(
@@ -156,18 +218,11 @@ class SteppingSimulator:
         seen, self.drew_noise = [], False
         with off_screen(self.env):
             for row, branch in np.ndindex(shape[:2]):
-                self._restore(starts, row)
-                lift_time_limit(self.env)
-                if noise is not None:
-                    reseed(self.env, int(noise[row]))
-                    if self.seeds_globals:
-                        seed_globals(int(noise[row]))
-                ended, generator = False, self._generator_state()
-                for step in range(shape[2]):
+                self._fork(starts, row, None if noise is None else int(noise[row]))
+                generator = self._generator_state()
+                for step, outcome in enumerate(self._branch(starts, actions[row, branch])):
                     at = row, branch, step
-                    if not ended:
-                        observation, state, rewards[at], ended, _, _ = self._step(actions[at])
-                    states[at], terminated[at] = state, ended
+                    observation, states[at], rewards[at], terminated[at] = outcome
                     if observe:
                         seen.append(observation)
                 self.drew_noise = self.drew_noise or self._generator_state() != generator
@@ -176,21 +231,25 @@ class SteppingSimulator:
         observations = stack_nests(seen) if observe else None
         return Futures(states, rewards, terminated, map_nest(lambda a: a.reshape(*shape, *a.shape[1:]), observations))
 
-    def require_frames_as_seen(self, start: StateBatch) -> None:
-        if start.snapshots is not None and (seen := images_in(map_nest(lambda past: past[0, -1], start.observations))):
-            self._restore(start, 0)
-            require_unchanged_pixels(self.env, seen)
+    @_with_globals_of_its_own
+    def watch(
+        self, start: StateBatch, actions: Array, steps: Array, noise: int | None, look: Callable[[Any, Array], T]
+    ) -> list[T]:
+        """`look(observation, state)` after each of `steps` of one branch, while the env is there."""
+        with off_screen(self.env):
+            self._fork(start, 0, noise)
+            branch = enumerate(self._branch(start, actions[: steps.max() + 1]))
+            looks = {step: look(observation, state) for step, (observation, state, _, _) in branch if step in steps}
+        return [looks[step] for step in steps.tolist()]
+
+    def camera(self, start: StateBatch) -> EnvCamera | None:
+        return self._camera if self._camera.is_needed(start) else None
 
     def draw(self, starts: StateBatch, states: Array, view: View) -> Array:
         base: Any = self.env.unwrapped
-        if not hasattr(base, "draw_states"):
-            raise WamprobeError(
-                f"{type(base).__name__} can't draw given states, so it has no frames for models; use its "
-                "observations, or give it a draw_states(states, size, cameras) method"
-            )
         frames = np.empty((*states.shape[:-1], *view.shape), dtype=np.uint8)
         for row, own in enumerate(states):
-            self._restore(starts, row)
+            self.go_to(starts, row)
             drawn = base.draw_states(own.reshape(-1, own.shape[-1]), view.size, view.cameras)
             frames[row] = drawn.reshape(frames.shape[1:])
         return frames
@@ -198,10 +257,9 @@ class SteppingSimulator:
     @contextmanager
     def borrowed(self) -> Iterator[Snapshot]:
         """Use an env in the middle of its own episode: yields its snapshot, and restores that on exit."""
-        present = snapshot(self.env)
-        self._has_reset = True
+        present, self._has_reset = self._snapshot(), True
         try:
             yield present
         finally:
             with off_screen(self.env):
-                load_snapshot(self.env, present)
+                self.put_back(present)

@@ -5,6 +5,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from wamprobe_gym.envs.families import family_of
@@ -23,21 +24,26 @@ _FIXTURES = frozenset(
         "stacked_obs",
     }
 )
+_SCALARS = frozenset({type(None), bool, int, float, str})
 _UNCHANGING = (gym.Space, FunctionType, BuiltinFunctionType, MethodType, partial, type)
 
 
 def save_attributes(layer: Env) -> tuple[dict[str, Any], list[str]]:
     """The layer's plain-data attributes, and the names of those that aren't plain data."""
-    is_fixed = family_of(layer).is_fixed
+    skips = family_of(layer).skips
     saved: dict[str, Any] = {}
     opaque = []
     for name, value in vars(layer).items():
-        if name in _FIXTURES or isinstance(value, _UNCHANGING) or is_fixed(name):
+        if name in _FIXTURES or skips(name, value):
+            continue
+        if type(value) in _SCALARS or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
+            saved[name] = value
+            continue
+        if isinstance(value, _UNCHANGING):
             continue
         content = vars(value) if isinstance(value, RunningMeanStd) else value
         try:
-            if not (content is None or type(content) in (bool, int, float, str)):
-                pack(content)
+            pack(content)
             saved[name] = content
         except NotPlainData:
             opaque.append(name)
@@ -48,7 +54,9 @@ def load_attributes(layer: Env, saved: dict[str, Any]) -> None:
     attributes = vars(layer)
     for name, content in saved.items():
         present = attributes.get(name)
-        if isinstance(present, RunningMeanStd):
+        if type(present) in _SCALARS or type(present) is np.ndarray:
+            attributes[name] = content
+        elif isinstance(present, RunningMeanStd):
             vars(present).update(content)
         elif not (type(present).__module__.startswith("pygame") or copy_state(content, present)):
             attributes[name] = content

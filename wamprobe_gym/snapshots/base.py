@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from random import Random
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +13,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from wamprobe_gym.core.errors import SnapshotError
 from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.snapshots.attributes import load_attributes, save_attributes
-from wamprobe_gym.snapshots.generators import GENERATORS, put_generator, seed_generator
+from wamprobe_gym.snapshots.generators import GENERATORS, put_generator, put_generator_state, seed_generator, state_of
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.snapshots.replay import ReplayJournal
 
@@ -35,6 +37,7 @@ def reset_restorably(
 
     Some envs build their simulator in `reset`, so that only a reset shows it.
     """
+    family_of(wrapper.unwrapped).prepare(wrapper.unwrapped)
     if journal_of(wrapper) is None:
         if not needs_replay(wrapper.unwrapped):
             opening = wrapper.env.reset(seed=seed, options=options)
@@ -47,7 +50,7 @@ def reset_restorably(
 
 
 def save_base(base: Any, journal: ReplayJournal | None) -> dict[str, Any]:
-    saved: dict[str, Any] = {"generator": base.np_random, "seed": base.np_random_seed}
+    saved: dict[str, Any] = {"generator": state_of(base.np_random), "seed": base.np_random_seed}
     if has_hooks(base):
         return saved | {"hook": base.snapshot_state()}
     if journal is not None:
@@ -68,20 +71,29 @@ def load_base(base: Any, journal: ReplayJournal | None, saved: dict[str, Any]) -
     if "hook" in saved:
         base.restore_state(saved["hook"])
     if "replay" in saved:
-        if journal is None:
+        # 0.1.0 replayed some envs that now have snapshots of their own.
+        if journal is None and not family_of(base).save:
             raise SnapshotError("this snapshot is restored by replay: wrap the env in CounterfactualWrapper")
-        journal.replay(saved["replay"])
+        family_of(base).prepare(base)
+        (journal or ReplayJournal(base)).replay(saved["replay"])
     if "attributes" in saved:
         load_attributes(base, saved["attributes"])
     if "physics" in saved:
         family_of(base).load(base, saved["physics"])
-    put_generator(base, saved["generator"])
+    # 0.1.0 stored the generator itself.
+    (put_generator_state if isinstance(saved["generator"], dict) else put_generator)(base, saved["generator"])
     base._np_random_seed = saved["seed"]
 
 
 def generators_of(env: Env) -> list[Any]:
-    """The env's `np_random`, and then any other that it or a wrapper holds as an attribute."""
-    held = (value for layer in layers_of(env) for value in vars(layer).values() if isinstance(value, GENERATORS))
+    """The env's `np_random`, and then any other that it or a wrapper holds; under replay, in their objects too."""
+    values = [value for layer in layers_of(env) for value in vars(layer).values()]
+    if journal_of(env) is not None:
+        parts = (
+            value for value in vars(env.unwrapped).values() if not isinstance(value, gym.Space | ModuleType | type)
+        )
+        values += [value for part in parts for value in getattr(part, "__dict__", {}).values()]
+    held = (value for value in values if isinstance(value, (*GENERATORS, Random)))
     return list({id(each): each for each in (env.unwrapped.np_random, *held)}.values())
 
 
@@ -89,6 +101,7 @@ def reseed(env: Env, seed: int) -> None:
     """Give the env other noise from here on, and change nothing else."""
     for place, generator in enumerate(generators_of(env)):
         seed_generator(generator, [seed, place] if place else seed)
+    family_of(env.unwrapped).redraw(env.unwrapped, seed)
     if (journal := journal_of(env)) is not None:
         journal.note_reseed()
 
@@ -110,10 +123,12 @@ def base_observation(base: Any, journal: ReplayJournal | None) -> Any:
     """The base env's present observation; None where it has no way to tell."""
     if journal is not None:
         return journal.observation
+    if not hasattr(base, "observe") and (declared := family_of(base).observe(base)) is not None:
+        return declared
     for name in ("observe", "_get_obs", "_get_ob"):
         if callable(getter := getattr(base, name, None)):
             try:
                 return getter() if name == "observe" else _without_memory(base, getter)
             except TypeError:
                 return None
-    return family_of(base).observe(base)
+    return None

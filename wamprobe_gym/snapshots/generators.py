@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_gym.storage.packing import pack
+from wamprobe_gym.storage.packing import legacy_generator, new_generator, pack
 
 GENERATORS = (np.random.Generator, np.random.RandomState)
 
 
 def state_of(generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
     return generator.bit_generator.state if isinstance(generator, np.random.Generator) else generator.get_state(False)
 
 
@@ -35,11 +37,26 @@ def put_generator(env: Any, saved: Any) -> None:
         env._np_random = saved
 
 
+def put_generator_state(env: Any, state: dict[str, Any]) -> None:
+    """Much quicker than `put_generator`, which needs a generator to be built first."""
+    present = env.np_random
+    if isinstance(present, np.random.RandomState) and "gauss" in state:
+        present.set_state(state)
+    elif (
+        isinstance(present, np.random.Generator)
+        and type(present.bit_generator).__name__ == state["bit_generator"]
+        and "gauss" not in state
+    ):
+        present.bit_generator.state = state
+    else:
+        env._np_random = (legacy_generator if "gauss" in state else new_generator)(state)
+
+
 def seed_generator(generator: Any, seed: int | list[int]) -> None:
     if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = type(generator.bit_generator)(seed).state
     else:
-        generator.seed(seed)
+        generator.seed(str(seed) if isinstance(generator, random.Random) else seed)
 
 
 def global_state() -> list[Any]:

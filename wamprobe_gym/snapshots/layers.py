@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.snapshots.replay import ReplayJournal
 
 Env: TypeAlias = gym.Env[Any, Any]
@@ -98,6 +99,8 @@ def other_settings(layer: Env) -> dict[str, str]:
             for name, value in sorted(_settings(layer).items())
             if not is_setting(value)
         }
+        if (variant := family_of(layer).variant(layer)) is not None:
+            known["task"] = variant
     return dict(known)
 
 

@@ -1,6 +1,8 @@
 """Restoring an env that gives no access to its state, by reseeding it and replaying its actions."""
 
+import secrets
 import zlib
+from contextlib import nullcontext
 from copy import deepcopy
 from typing import Any, SupportsFloat
 
@@ -9,7 +11,9 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import leaves
 from wamprobe_gym.core.errors import SnapshotError
+from wamprobe_gym.envs.families import UNKNOWN, family_of
 from wamprobe_gym.snapshots.generators import global_state, globals_at, globals_moved, put_generator
+from wamprobe_gym.storage.packing import NotPlainData, pack, unpack
 
 
 def same_but_for_rounding(first: Any, second: Any) -> bool:
@@ -18,11 +22,11 @@ def same_but_for_rounding(first: Any, second: Any) -> bool:
     return bool(np.allclose(first, second, rtol=1e-12, atol=1e-14))
 
 
-def _checksum(observation: Any, so_far: int = 0) -> int:
-    for _, leaf in leaves(observation):
-        if (array := np.ascontiguousarray(leaf)).dtype != object:
-            so_far = zlib.crc32(array.tobytes(), so_far)
-    return so_far
+def _packed(action: Any) -> Any:
+    try:
+        return pack(action)
+    except NotPlainData:
+        return deepcopy(action)  # which the next snapshot refuses by name
 
 
 class ReplayJournal(gym.Wrapper[Any, Any, Any, Any]):
@@ -33,21 +37,29 @@ class ReplayJournal(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
         self.opening: dict[str, Any] | None = None
-        self.actions: list[Any] = []
+        self.actions: list[Any] = []  # each packed already, so that a long episode's snapshot stays cheap
         self.reseeds: dict[int, Any] = {}
         self.globals: dict[int, Any] = {}  # before each step that drew from them; the reset is step -1
-        self.seen = 0  # a checksum of every observation so far
+        self.seen = 0  # a checksum of every observation so far; or of every state, where replay skips the observations
         self.observation: Any = None
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
         return self.env.spec
 
+    def _reset(self, opening: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        with family_of(self.env).seeded(self.env, opening["lent_seed"]) if "lent_seed" in opening else nullcontext():
+            return self.env.reset(seed=opening["seed"], options=deepcopy(opening["options"]))
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         generator, before = None if seed is not None else deepcopy(self.env.np_random), global_state()
-        self.observation, info = self.env.reset(seed=seed, options=options)
-        self.opening = {"seed": seed, "options": deepcopy(options), "generator": generator}
-        self.actions, self.reseeds, self.seen = [], {}, _checksum(self.observation)
+        opening = {"seed": seed, "options": deepcopy(options), "generator": generator}
+        # Where the env would turn to the operating system for a seed, it gets one that can be given again.
+        if seed is None and family_of(self.env).seeded is not UNKNOWN.seeded:
+            opening["lent_seed"] = secrets.randbits(32)
+        self.observation, info = self._reset(opening)
+        self.opening = opening
+        self.actions, self.reseeds, self.seen = [], {}, self._checksum(0)
         self.globals = {-1: before} if globals_moved(before) else {}
         return self.observation, info
 
@@ -56,9 +68,17 @@ class ReplayJournal(gym.Wrapper[Any, Any, Any, Any]):
         outcome = self.env.step(action)
         if globals_moved(before):
             self.globals[len(self.actions)] = before
-        self.actions.append(deepcopy(action))
-        self.observation, self.seen = outcome[0], _checksum(outcome[0], self.seen)
+        self.actions.append(_packed(action))
+        self.observation = outcome[0]
+        self.seen = self._checksum(self.seen)
         return outcome
+
+    def _checksum(self, so_far: int) -> int:
+        family = family_of(self.env)
+        for _, leaf in leaves(self.observation if family.muted is None else np.asarray(family.state(self.env))):
+            if (array := np.ascontiguousarray(leaf)).dtype != object:
+                so_far = zlib.crc32(array.tobytes(), so_far)
+        return so_far
 
     def note_reseed(self) -> None:
         self.reseeds[len(self.actions)] = deepcopy(self.env.np_random)
@@ -69,20 +89,25 @@ class ReplayJournal(gym.Wrapper[Any, Any, Any, Any]):
         return {name: getattr(self, name) for name in ("opening", "actions", "reseeds", "globals", "seen")}
 
     def replay(self, state: dict[str, Any]) -> None:
-        """Snapshots of 0.1.0 have no global generators and no checksum."""
-        opening, lent = state["opening"], state.get("globals", {})
+        """Snapshots of 0.1.0 have no global generators and no checksum, and their actions aren't packed."""
+        opening, lent, actions = state["opening"], state.get("globals", {}), state["actions"]
+        muted = family_of(self.env).muted or (lambda env: nullcontext())
         self.opening = None
         if opening["generator"] is not None:
             put_generator(self.env, deepcopy(opening["generator"]))
         with globals_at(lent.get(-1)):
-            self.observation = self.env.reset(seed=opening["seed"], options=deepcopy(opening["options"]))[0]
-        self.seen = _checksum(self.observation)
-        for index, action in enumerate(state["actions"]):
-            if index in state["reseeds"]:
-                put_generator(self.env, deepcopy(state["reseeds"][index]))
-            with globals_at(lent.get(index)):
-                self.observation = self.env.step(deepcopy(action))[0]
-            self.seen = _checksum(self.observation, self.seen)
+            self.observation = self._reset(opening)[0]
+        self.seen = self._checksum(0)
+        # Only the last observation is needed.
+        for hush, indices in ((muted(self.env), range(len(actions))[:-1]), (nullcontext(), range(len(actions))[-1:])):
+            with hush:
+                for index in indices:
+                    if index in state["reseeds"]:
+                        put_generator(self.env, deepcopy(state["reseeds"][index]))
+                    action = unpack(actions[index]) if isinstance(actions[index], bytes) else deepcopy(actions[index])
+                    with globals_at(lent[index]) if index in lent else nullcontext():
+                        self.observation = self.env.step(action)[0]
+                    self.seen = self._checksum(self.seen)
         if self.seen != state.get("seen", self.seen):
             unseeded = "; this episode began with no seed, so try reset(seed=...)" * (opening["seed"] is None)
             raise SnapshotError(

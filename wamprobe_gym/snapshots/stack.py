@@ -7,7 +7,7 @@ import gymnasium as gym
 from gymnasium import wrappers
 
 from wamprobe_gym.core.errors import SnapshotError
-from wamprobe_gym.envs.families import libraries_of
+from wamprobe_gym.envs.families import UNKNOWN, family_of, libraries_of
 from wamprobe_gym.snapshots.attributes import load_attributes, save_attributes
 from wamprobe_gym.snapshots.base import has_hooks, journal_of, load_base, save_base
 from wamprobe_gym.snapshots.generators import global_state, globals_moved, set_global_state
@@ -69,7 +69,9 @@ def restore(env: Env, snapshot: Snapshot) -> Any:
     all the same. Under `CounterfactualWrapper` it is always there.
     """
     load_snapshot(env, snapshot)
-    is_pure = hasattr(env.unwrapped, "observe") or journal_of(env) is not None
+    family = family_of(env.unwrapped)
+    is_declared = family.observe is not UNKNOWN.observe and not family.is_gymnasiums
+    is_pure = is_declared or hasattr(env.unwrapped, "observe") or journal_of(env) is not None
     if is_pure and not any(isinstance(layer, gym.ObservationWrapper) for layer in layers_of(env)):
         return present_observation(env)
     before, users = _data_of(env), global_state()

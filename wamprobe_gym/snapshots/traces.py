@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from gymnasium import wrappers
 
 from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.snapshots.layers import FILMING, Env, layers_of
 
 
@@ -21,6 +22,7 @@ def require_unrecorded(env: Env, remedy: str = "pass the env without it") -> Non
 
 def lift_time_limit(env: Env) -> None:
     """Let a branch run past the episode's time limit. The next restore or reset brings the limit back."""
+    family_of(env.unwrapped).lift_time_limit(env.unwrapped)
     for layer in layers_of(env):
         if isinstance(layer, wrappers.TimeLimit):
             vars(layer)["_elapsed_steps"] = -sys.maxsize

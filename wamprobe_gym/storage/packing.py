@@ -34,7 +34,7 @@ def _array(parts: list[Any]) -> Any:
     return np.frombuffer(data, dtype).reshape(shape).copy()
 
 
-def _generator(state: dict[str, Any]) -> np.random.Generator:
+def new_generator(state: dict[str, Any]) -> np.random.Generator:
     if state["bit_generator"] not in _BIT_GENERATORS:
         raise ValueError(f"unknown bit generator {state['bit_generator']!r}")
     bits = getattr(np.random, state["bit_generator"])(0)
@@ -42,7 +42,7 @@ def _generator(state: dict[str, Any]) -> np.random.Generator:
     return np.random.Generator(bits)
 
 
-def _legacy_generator(state: dict[str, Any]) -> np.random.RandomState:
+def legacy_generator(state: dict[str, Any]) -> np.random.RandomState:
     generator = np.random.RandomState(0)
     generator.set_state(state)
     return generator
@@ -55,8 +55,8 @@ _EXTENSIONS: tuple[tuple[type, Callable[[Any], Any], Callable[[Any], Any]], ...]
     (tuple, list, tuple),
     (int, hex, lambda digits: int(digits, 16)),
     (deque, lambda queue: [list(queue), queue.maxlen], lambda parts: deque(*parts)),
-    (np.random.Generator, lambda generator: generator.bit_generator.state, _generator),
-    (np.random.RandomState, lambda generator: generator.get_state(legacy=False), _legacy_generator),
+    (np.random.Generator, lambda generator: generator.bit_generator.state, new_generator),
+    (np.random.RandomState, lambda generator: generator.get_state(legacy=False), legacy_generator),
     (set, lambda items: sorted(items, key=pack), set),
     (OrderedDict, dict, OrderedDict),
 )

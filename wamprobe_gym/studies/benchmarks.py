@@ -15,6 +15,7 @@ from wamprobe_gym.simulation.random_suite import all_suites
 from wamprobe_gym.studies.baselines import baselines, environment_baselines
 from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy, LoopOptions
 from wamprobe_gym.studies.env_handle import EnvHandle
+from wamprobe_gym.studies.goals.goals import SuiteChoice, is_goals
 from wamprobe_gym.studies.open_loop.profile import profile
 from wamprobe_gym.studies.options import StudyOptions
 from wamprobe_gym.studies.recording.plan import plan_for
@@ -49,7 +50,7 @@ def reference_if_any(environment: EnvHandle) -> str | None:
 def profile_with_baselines(
     models: Sequence[Any],
     envs: Iterable[EnvHandle],
-    suite: str | None,
+    suite: SuiteChoice,
     contexts: int | None,
     horizon: int | None,
     options: StudyOptions,
@@ -98,10 +99,10 @@ def steer_against_offline(models: Sequence[Any], envs: Envs, loop: LoopOptions, 
         task = environment.simulator.task
         suite = loop.suite or (None if task.costly else reference_if_any(environment))
         own = replace(loop, suite=None if suite == "random" else suite)
-        if suite is not None:
+        if suite is not None and not is_goals(suite):
             require_choice("suite", suite, all_suites(task))
         if suite == "reference" and loop.episodes is None:
-            own = replace(own, episodes=task.suites[suite].default_contexts)
+            own = replace(own, episodes=task.suites["reference"].default_contexts)
         study = ClosedLoopStudy([*models, *_steering_baselines(environment, own)], environment, own, options)
 
         def run() -> Result:

@@ -14,15 +14,25 @@ from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError, one_
 from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.core.versions import library_versions
-from wamprobe_gym.envs.families import libraries_of
+from wamprobe_gym.envs.families import (
+    adopt,
+    family_of,
+    import_package_of,
+    libraries_of,
+    package_of,
+    registered_families,
+)
+from wamprobe_gym.envs.families.family import Family
 from wamprobe_gym.envs.registry import ENTRIES, EnvEntry, entry_for_id
-from wamprobe_gym.logs.origin import Origin
+from wamprobe_gym.logs.goal_pairs import GoalPairs
+from wamprobe_gym.logs.origin import Origin, origin_of
 from wamprobe_gym.simulation.forking import is_random, simulator_for
 from wamprobe_gym.simulation.stepping import SteppingSimulator
 from wamprobe_gym.snapshots.check import check_episodes
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.storage.cache import cache_key
 from wamprobe_gym.storage.packing import NotPlainData
+from wamprobe_gym.studies.goals.suite import goal_task
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +40,7 @@ class EnvHandle:
     given: str | Env
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     own_task: TaskSpec | None = None
+    goals: GoalPairs | None = None  # whose task then replaces the env's
 
     @classmethod
     def of(cls, env: str | Env, kwargs: Mapping[str, Any] | None = None, task: TaskSpec | None = None) -> EnvHandle:
@@ -44,6 +55,8 @@ class EnvHandle:
         """The env of a log. A stored log can only pick among the ids that are already registered."""
         if live is not None:
             return cls(live, {}, task)
+        if origin.remakeable:
+            import_package_of(origin.env_id)
         if not origin.remakeable or origin.env_id not in gym.registry:
             raise MissingDependencyError(
                 f"the env {origin.label} isn't registered, or had wrappers that a log can't name"
@@ -51,7 +64,7 @@ class EnvHandle:
         return cls(str(origin.env_id), {**origin.env_kwargs, "max_episode_steps": origin.time_limit or -1}, task)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return EnvHandle, (self.given, self.kwargs, self.own_task)
+        return _on_a_worker, (registered_families(), self.given, self.kwargs, self.own_task, self.goals)
 
     @property
     def entry(self) -> EnvEntry | None:
@@ -64,8 +77,10 @@ class EnvHandle:
         ours = [entry.id for entry in ENTRIES]
         if self.given.startswith("wamprobe/") and self.given not in gym.registry:
             require_choice("env", self.given, ours)
+        import_package_of(self.given)
+        defaults = package.kwargs if (package := package_of(self.given)) else {}
         try:
-            return gym.make(self.given, **{"disable_env_checker": True, **self.kwargs})
+            return gym.make(self.given, **{"disable_env_checker": True, **defaults, **self.kwargs})
         except WamprobeError:
             raise
         except (gym.error.DependencyNotInstalled, ImportError) as error:
@@ -77,7 +92,10 @@ class EnvHandle:
 
     @cached_property
     def simulator(self) -> Simulator:
-        return simulator_for(self.env, self.own_task)
+        simulator = simulator_for(self.env, self.own_task)
+        if self.goals is not None:
+            simulator.task = goal_task(simulator.task, self.goals)
+        return simulator
 
     @property
     def forked_env(self) -> Env:
@@ -98,17 +116,20 @@ class EnvHandle:
         check_episodes(self.env, 0, 8, as_a_study=True)
         return is_random(self.simulator, self.simulator.reset(np.zeros(1), 1), steps)
 
+    def origin(self, suite: str, seed: int) -> Origin:
+        return origin_of(self.env, suite, seed).model_copy(update={"goals": self.goals and self.goals.summary()})
+
     def key(self) -> str | None:
         """All that decides how the env behaves; None where code of the user's may have changed it."""
         if not isinstance(self.given, str) or self.own_task is not None:
             return None
         base: Any = self.env.unwrapped
-        if self.entry is None and not str(base.spec.entry_point).startswith("gymnasium."):
+        is_known = self.entry or package_of(self.given) or str(base.spec.entry_point).startswith("gymnasium.")
+        if not is_known or family_of(base) in registered_families():
             return None
         try:
-            return cache_key(
-                self.given, sorted({**base.spec.kwargs, **self.kwargs}.items()), library_versions(libraries_of(base))
-            )
+            kwargs, goals = sorted({**base.spec.kwargs, **self.kwargs}.items()), self.goals and self.goals.digest()
+            return cache_key(self.given, kwargs, library_versions(libraries_of(base)), goals)
         except NotPlainData:
             return None
 
@@ -117,6 +138,11 @@ class EnvHandle:
         vars(self).pop("simulator", None)
         if (env := vars(self).pop("env", None)) is not None and isinstance(self.given, str):
             env.close()
+
+
+def _on_a_worker(families: list[Family], *fields: Any) -> EnvHandle:
+    adopt(families)
+    return EnvHandle(*fields)
 
 
 def _bare_name(env_id: str) -> str:

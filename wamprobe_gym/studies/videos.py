@@ -11,7 +11,6 @@ import numpy as np
 from wamprobe_gym.control.controller import Controller
 from wamprobe_gym.control.episodes import EpisodeLoop, Step
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import is_noop
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
 from wamprobe_gym.core.simulator import View
@@ -59,7 +58,7 @@ def _trails(base: Any, path: Array, view: View, width: int, colour: Colour | Non
 def _varied_branches(log: Recording) -> list[int]:
     """The best and the no-op, then whichever ends farthest from those; best first."""
     returns, ends = log.returns[0], log.states[0, :, -1]
-    idle = np.flatnonzero(is_noop(log.actions, log.task.noop)[0])[:1].tolist()
+    idle = np.flatnonzero(situations_of(log).is_noop(log.actions)[0])[:1].tolist()
     chosen = list(dict.fromkeys([int(returns.argmax()), *idle]))
     while len(chosen) < min(_SHOWN_BRANCHES, len(returns)):
         apart = length(ends[:, None] - ends[chosen]).min(axis=1)
@@ -68,10 +67,12 @@ def _varied_branches(log: Recording) -> list[int]:
     return sorted(chosen, key=lambda branch: -returns[branch])
 
 
+def _after(present: Array, futures: Array) -> Array:
+    return np.concatenate([np.broadcast_to(present, futures[:, :1].shape), futures], axis=1)
+
+
 def _from_present(situations: Situations, futures: Array) -> Array:
-    return np.concatenate(
-        [np.broadcast_to(situations.starts.state, (len(futures), 1, futures.shape[-1])), futures], axis=1
-    )
+    return _after(situations.starts.state, futures)
 
 
 def _predicted_row(model: Any, situations: Situations, actions: Array, view: View) -> tuple[Array, Array | None]:
@@ -80,15 +81,14 @@ def _predicted_row(model: Any, situations: Situations, actions: Array, view: Vie
     outputs = ModelRunner(model, situations).predict(actions, seeds)
     # With a frame skip, each prediction is shown until the next is due.
     shown = np.arange(actions.shape[2] + 1) // capabilities.frame_skip
-    if "states" in outputs:
+    if "states" in outputs and (situations.can_draw or "frames" not in outputs):
         paths = _from_present(situations, outputs["states"][0, 0])[:, shown]
         return situations.draw(paths[None], view)[0], paths
     if "frames" not in outputs:
         raise WamprobeError(
             f"model {capabilities.model_id!r} predicts neither states nor frames, so there is nothing to show"
         )
-    predicted, present = outputs["frames"][0, 0], situations.draw(situations.starts.state, view_of(capabilities))
-    frames = np.concatenate([np.broadcast_to(present, predicted[:, :1].shape), predicted], axis=1)[:, shown]
+    frames = _after(situations.present_frames(view_of(capabilities)), outputs["frames"][0, 0])[:, shown]
     rows, columns = (np.arange(new) * old // new for new, old in zip(view.size, frames.shape[2:4], strict=True))
     return frames[:, :, rows][:, :, :, columns], None
 
@@ -99,9 +99,10 @@ def _branch_frames(environment: EnvHandle, model: Any, seed: int, view: View) ->
         log = replace(plan, watches_noise=False).record(plan.pieces()[0])
         log = log[int(np.ptp(log.returns, axis=1).argmax())]  # where the choice matters most
         situations, base = situations_of(log, plan.environment.simulator), plan.environment.env.unwrapped
-        branches, idle = _varied_branches(log), is_noop(log.actions, log.task.noop)[0]
-        true = _from_present(situations, log.states[0, branches])
-        rows = [(situations.draw(true[None], view)[0], true)]
+        branches, idle = _varied_branches(log), situations.is_noop(log.actions)[0]
+        true, steps = _from_present(situations, log.states[0, branches]), np.arange(log.actions.shape[2])
+        futures = situations.frames_of(view, log.actions[:, branches], log.states[:, branches], steps)[0]
+        rows = [(_after(situations.present_frames(view), futures), true)]
         captions = [[f"{'no-op' if idle[k] else f'action {k}'}: return {log.returns[0, k]:.2f}" for k in branches]]
         title = "one state, several actions"
         if model is not None:
@@ -152,7 +153,7 @@ def _episode_frames(
     starts, solved_for = simulator.reset(np.array([seed]), controller.history), 0
     loop = EpisodeLoop.begin(simulator, controller, starts, np.array([seed]), simulator.time_limit or 200, is_random)
     for step in loop.play():
-        frame = simulator.draw(starts, starts.state, view)[0]
+        frame = replace(step.situations, starts=starts).present_frames(view)[0]
         score = "" if task.score is None else f", score {judge(task.score, starts.state, starts.goal)[0]:.2f}"
         caption = f"step {step.number - 1}{score}{', solved' if solved_for else ''}"
         trails, plan_view = _imagined(base, step, view) if planning else ([], None)
@@ -165,7 +166,7 @@ def _episode_frames(
         if solved_for > _STEPS_AFTER_SUCCESS:
             break
     ending = Tile(
-        simulator.draw(starts, starts.state, view)[0],
+        replace(step.situations, starts=starts).present_frames(view)[0],
         f"step {step.number}, {'solved' if solved_for else 'not solved'}",
         GOOD if solved_for else BAD,
     )
@@ -186,7 +187,7 @@ def render_video(
     """Write an MP4 or a GIF, by the name of `output`. It needs no display and no system ffmpeg.
 
     Args:
-        env: One of our ids, or any env with a `draw_states` method.
+        env: An id or an env that renders, has image observations or has a `draw_states` method.
         output: The file to write.
         kind: `"episode"`; `"branches"` from one state, side by side; `"prediction"`, the true futures above the
             model's; or `"planning"`, an episode with the imagined candidates drawn.

@@ -4,12 +4,14 @@ import pickle
 import sys
 import tempfile
 import threading
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,12 +23,25 @@ from wamprobe_gym.storage.atomic import write_file
 Piece = TypeVar("Piece")
 Outcome = TypeVar("Outcome")
 
-progress: ContextVar[Callable[[int, int], None]] = ContextVar("progress", default=lambda done, total: None)
-"""Told how many pieces are done, of how many."""
+progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
+"""Told how many pieces are done, of how many. Unless a command sets it, long work prints a line now and then."""
+_QUIET_SECONDS = 15.0
 
 # Enough to keep a large cluster busy, without holding every piece in memory at once.
 _IN_FLIGHT = 256
 _worker = threading.local()
+
+
+def reporter() -> Callable[[int, int], None]:
+    began = last = time.monotonic()
+
+    def line(done: int, total: int) -> None:
+        nonlocal last
+        if 0 < done < total and (now := time.monotonic()) - last >= _QUIET_SECONDS:
+            last, left = now, timedelta(seconds=round((now - began) * (total - done) / done))
+            print(f"wamprobe-gym: {done:,} of {total:,} pieces done, about {left} left", file=sys.stderr, flush=True)
+
+    return progress.get() or line
 
 
 def require_executor(executor: Any) -> None:
@@ -89,7 +104,7 @@ def _remotely(job: Callable[[Piece], Outcome], pieces: Iterable[Piece], executor
 
 
 def run_pieces(job: Callable[[Piece], Outcome], pieces: list[Piece], executor: Executor | None) -> Iterator[Outcome]:
-    report = progress.get()
+    report = reporter()
     report(0, len(pieces))
     outcomes = map(job, pieces) if executor is None else _remotely(job, pieces, executor)
     for done, outcome in enumerate(outcomes, start=1):

@@ -7,6 +7,7 @@ from typing import Any
 from wamprobe_gym.core.run_summary import LatencyDocument, ResultRow, RunSummary
 from wamprobe_gym.logs.datasets import DatasetRecord
 from wamprobe_gym.logs.format import LogManifest
+from wamprobe_gym.logs.goal_pairs import GoalPairs
 from wamprobe_gym.results.comparison import Comparison
 from wamprobe_gym.snapshots.snapshot import SnapshotDocument
 from wamprobe_gym.storage.atomic import write_files
@@ -14,6 +15,7 @@ from wamprobe_gym.storage.documents import DocumentPart, json_bytes
 
 _FILES: dict[str, type[DocumentPart]] = {
     "snapshot": SnapshotDocument,
+    "goals": GoalPairs,
     "log-manifest": LogManifest,
     "run-summary": RunSummary,
     "run-row": ResultRow,

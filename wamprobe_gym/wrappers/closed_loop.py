@@ -14,7 +14,7 @@ from wamprobe_gym.control.episodes import EpisodeLoop
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.columns import field_columns
 from wamprobe_gym.core.errors import WamprobeError
-from wamprobe_gym.core.simulator import Transition
+from wamprobe_gym.core.simulator import Simulator, Transition
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import StateFunction, TaskSpec
@@ -22,6 +22,7 @@ from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import uses_frames, warn_of_unrepeatable
 from wamprobe_gym.models.valuation import Valuation
 from wamprobe_gym.planners import Planner
+from wamprobe_gym.simulation.cameras import needs_past_snapshots
 from wamprobe_gym.simulation.description import StateReader, time_limit_of
 from wamprobe_gym.simulation.forking import borrowed, simulator_for
 from wamprobe_gym.simulation.stepping import native_action
@@ -80,7 +81,7 @@ class ClosedLoopWrapper(HistoryWrapper):
     Planning is seeded by `reset(seed=...)`.
 
     Args:
-        env: Any env with Box or Discrete actions.
+        env: Any env with Box, Discrete or MultiDiscrete actions.
         model: A `WAMAdapter`; or an `ActionPredictorAdapter`, whose chunks are executed as they come.
         planner: By default `CEM()`; or `PolicyProposals()` where the task has a policy or is costly, as LIBERO is.
         execute_prefix: Steps executed per cycle; by default 1, or on those tasks the horizon.
@@ -127,6 +128,8 @@ class ClosedLoopWrapper(HistoryWrapper):
                         f"{type(self._floor).__name__}, as in "
                         "ClosedLoopWrapper(RecordVideo(CounterfactualWrapper(env)))"
                     )
+        self._keeps_snapshots = self._simulates and self._controller.history > 1 and needs_past_snapshots(env)
+        self._simulator: Simulator | None = None
         self.decisions: list[Decision] = []
         self._time_limit = time_limit_of(env)
         self._episode = self._seed = self._unseeded_resets = 0
@@ -134,8 +137,14 @@ class ClosedLoopWrapper(HistoryWrapper):
         self._pending: tuple[Decision, EpisodeLoop, Decisions] | None = None
         self._rechecked = False
 
+    @property
+    def _forked(self) -> Env:
+        beneath: Env = self._floor.env
+        return beneath
+
     def _begin_episode(self, observation: Any) -> None:
         super()._begin_episode(observation)
+        self._simulator = None
         self._episode += 1
         self._unseeded_resets += 1
         self._leftover = self._pending = None
@@ -169,7 +178,10 @@ class ClosedLoopWrapper(HistoryWrapper):
         return self._pending[0]
 
     def _decide(self) -> tuple[Decision, EpisodeLoop, Decisions]:
-        simulator = simulator_for(self._floor.env, self._task) if self._simulates else None
+        if self._simulates and (self._simulator is None or self._simulator.vectorised):
+            # One that steps the env is kept through the episode, since it remembers the frames that it rendered.
+            self._simulator = simulator_for(self._forked, self._task)
+        simulator = self._simulator
         with nullcontext() if simulator is None else borrowed(simulator) as present:
             seeds, starts = np.array([self._seed]), self._starts(present)
             now = Situations(starts, seeds, self._task, self._space, simulator, is_random=present is not None)

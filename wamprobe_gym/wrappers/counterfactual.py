@@ -8,7 +8,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from wamprobe_gym.core.actions import checked_actions, default_candidates
+from wamprobe_gym.core.actions import checked_actions, default_candidates, resting_actions
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.simulator import ForkPoints
@@ -16,6 +16,7 @@ from wamprobe_gym.core.task import DEFAULT_HISTORY, TaskSpec
 from wamprobe_gym.logs.branch_log import MixedLog, as_branch_log
 from wamprobe_gym.logs.origin import origin_of
 from wamprobe_gym.logs.recording import Recording, concatenate_logs, context_ids, new_log, with_draws
+from wamprobe_gym.simulation.cameras import needs_past_snapshots
 from wamprobe_gym.simulation.forking import (
     DEFAULT_DRAWS,
     LateNoise,
@@ -57,7 +58,7 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
     Forks stop at termination and ignore the time limit. Wrappers that film or write files must go outside this one.
 
     Args:
-        env: Any env with Box or Discrete actions.
+        env: Any env with Box, Discrete or MultiDiscrete actions.
         fork_every: Fork the task's candidates before every n-th step of an episode, from its first.
         task: Replaces the env's own `TaskSpec`.
         history: Steps of history to log with each fork.
@@ -79,6 +80,7 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
                     "ClosedLoopWrapper(CounterfactualWrapper(env))"
                 )
         HistoryWrapper.__init__(self, env, task, history)
+        self._keeps_snapshots = env.render_mode == "rgb_array" and needs_past_snapshots(env)
         self._fork_every = None if fork_every is None else require_count("fork_every", fork_every, 2**31)
         self._forks: dict[tuple[int, ...], list[Recording]] = {}
         self._fork_count = self._episodes_begun = self._episode = 0
@@ -101,7 +103,9 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
         self._episodes_begun += 1
         # A count alone would give every wrapper's first episode one id, and intervals resample by that.
         generator = state_of(self.unwrapped.np_random)
-        self._episode = int(cache_key(self._episodes_begun, generator, self._past[0][0], self._reader.goal())[:15], 16)
+        self._episode = int(
+            cache_key(self._episodes_begun, generator, self._past[0][0], self._reader.goal(observation))[:15], 16
+        )
 
     def snapshot_state(self) -> dict[str, Any]:
         return super().snapshot_state() | {"episode": self._episode}
@@ -122,10 +126,11 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
 
         In a random env the branches get the noise that the episode itself would, and the log holds further draws.
         """
-        if actions is None:
-            actions = default_candidates(self._task, self._space, self._task.horizon)
-        actions = checked_actions(actions, self._space, "KH")[None].copy()
         self._require_running("fork")
+        if actions is None:
+            still = resting_actions(self._task, self._space, self._past[-1][0][None])[0]
+            actions = default_candidates(self._task, self._space, self._task.horizon, still)
+        actions = checked_actions(actions, self._space, "KH")[None].copy()
         simulator = simulator_for(self.env, self._task)
         with borrowed(simulator) as present:
             starts = self._starts(present)

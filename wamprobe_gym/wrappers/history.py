@@ -7,16 +7,17 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from wamprobe_gym.core.actions import checked_actions, neutral_action, require_supported
-from wamprobe_gym.core.arrays import map_nest, stack_nests
+from wamprobe_gym.core.actions import checked_actions, require_supported, resting_actions
+from wamprobe_gym.core.arrays import Array, map_nest, stack_nests
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import MAX_HISTORY, TaskSpec
 from wamprobe_gym.simulation.description import StateReader
-from wamprobe_gym.simulation.stepping import object_array
+from wamprobe_gym.simulation.stepping import as_arrays, object_array
 from wamprobe_gym.snapshots.base import reset_restorably
 from wamprobe_gym.snapshots.layers import Env, layers_of
-from wamprobe_gym.snapshots.snapshot import Snapshot
+from wamprobe_gym.snapshots.snapshot import Snapshot, snapshot_bytes
+from wamprobe_gym.snapshots.stack import snapshot
 
 
 class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
@@ -28,18 +29,34 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
         self._space = require_supported(env.action_space)
         self._reader = StateReader(env, task)
         self._task = self._reader.task
-        self._padding = neutral_action(self._space, self._task.noop)
         self._autoresets = any(isinstance(layer, gym.wrappers.Autoreset) for layer in stack)
         # Each entry is a state, its observation, and the action that led to it.
         self._past: deque[Any] = deque(maxlen=max(require_count("history", history, MAX_HISTORY), self._task.history))
+        # Snapshots of the same steps, where a model may want frames of them that only rendering can give.
+        self._earlier: deque[Snapshot] = deque(maxlen=self._past.maxlen)
+        self._keeps_snapshots = False
         self._elapsed = 0
         self._terminated = self._truncated = False
         # What they are given doesn't change the episode, so a snapshot fits any wrapper of the same class.
         self._snapshot_settings: dict[str, Any] = {}
 
+    @property
+    def _forked(self) -> Env:
+        """The part of the stack in which other actions are tried."""
+        return self.env
+
+    def _note(self, observation: Any, action: Array | None) -> None:
+        state = self._reader.state(observation)
+        action = resting_actions(self._task, self._space, state[None])[0].copy() if action is None else action
+        plain = map_nest(lambda leaf: as_arrays(leaf) if hasattr(leaf, "detach") else deepcopy(leaf), observation)
+        self._past.append((state, plain, action))
+        if self._keeps_snapshots:
+            self._earlier.append(snapshot(self._forked))
+
     def _begin_episode(self, observation: Any) -> None:
         self._past.clear()
-        self._past.append((self._reader.state(observation), deepcopy(observation), self._padding))
+        self._earlier.clear()
+        self._note(observation, None)
         self._elapsed = 0
         self._terminated = self._truncated = False
 
@@ -54,7 +71,7 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
         if self._autoresets and (self._terminated or self._truncated):
             self._begin_episode(outcome[0])
         else:
-            self._past.append((self._reader.state(outcome[0]), deepcopy(outcome[0]), checked))
+            self._note(outcome[0], checked)
             self._elapsed += 1
             self._terminated, self._truncated = bool(outcome[2]), bool(outcome[3])
         return outcome
@@ -63,10 +80,16 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
         return self._past[-1][1]
 
     def snapshot_state(self) -> dict[str, Any]:
-        return {"past": list(self._past), "elapsed": self._elapsed, "ended": [self._terminated, self._truncated]}
+        state = {"past": list(self._past), "elapsed": self._elapsed, "ended": [self._terminated, self._truncated]}
+        return state | (
+            {"earlier": [[each.layers, snapshot_bytes(each)] for each in self._earlier]} if self._earlier else {}
+        )
 
     def restore_state(self, state: dict[str, Any]) -> None:
         self._past = deque(state["past"], self._past.maxlen)
+        self._earlier = deque(
+            (Snapshot(*each) for each in state.get("earlier", ()) if self._keeps_snapshots), self._past.maxlen
+        )
         self._elapsed = state["elapsed"]
         self._terminated, self._truncated = state["ended"]
 
@@ -81,14 +104,17 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
                 "call step and restore on the outermost wrapper"
             )
 
-    def _starts(self, snapshot: Snapshot | None) -> StateBatch:
-        padding = [(*self._past[0][:2], self._padding)] * ((self._past.maxlen or 0) - len(self._past))
+    def _starts(self, present: Snapshot | None) -> StateBatch:
+        missing = (self._past.maxlen or 0) - len(self._past)
+        padding = [self._past[0]] * missing
+        earlier = [*self._earlier][:1] * missing + [*self._earlier][:-1]
         states, observations, actions = zip(*padding, *self._past, strict=True)
         return StateBatch(
             np.stack(states)[None],
             map_nest(lambda history: history[None], stack_nests(observations)),
             np.stack(actions)[None, 1:],
-            self._reader.goal()[None],
+            self._reader.goal(self.observe())[None],
             np.array([self._elapsed]),
-            None if snapshot is None else object_array([snapshot]),
+            None if present is None else object_array([present]),
+            object_array(earlier)[None] if present is not None and len(self._earlier) == len(self._past) else None,
         )

@@ -1,48 +1,26 @@
-"""Gymnasium's MuJoCo envs."""
+"""Gymnasium's MuJoCo envs, and others that derive from its class."""
 
 from typing import Any
 
-import numpy as np
-
 from wamprobe_gym.envs.families.family import Family
-from wamprobe_gym.envs.families.mujoco_edits import edits_of
-
-# These lag `qpos` by one physics step, and envs such as Ant and Humanoid read them before they step.
-_DERIVED = (
-    *("xpos", "xquat", "xmat", "xipos", "ximat", "geom_xpos", "geom_xmat", "site_xpos", "site_xmat"),
-    *("subtree_com", "cinert", "cvel", "cfrc_ext", "qfrc_actuator", "qfrc_constraint", "sensordata"),
-    *("ten_length", "ten_velocity"),
-)
+from wamprobe_gym.envs.families.mujoco_physics import is_live_view, load_physics, save_physics
+from wamprobe_gym.envs.families.parts import shadowed
 
 
-def _save(env: Any) -> dict[str, Any]:
-    import mujoco
-
-    model, data, everything = env.model, env.data, mujoco.mjtState.mjSTATE_INTEGRATION
-    state = np.empty(mujoco.mj_stateSize(model, everything))
-    mujoco.mj_getState(model, data, state, everything)
-    return {
-        "integration": state,
-        "model": edits_of(env).save(),
-        **{name: np.array(getattr(data, name)) for name in _DERIVED},
-    }
-
-
-def _load(env: Any, saved: dict[str, Any]) -> None:
-    import mujoco
-
-    model, data, everything = env.model, env.data, mujoco.mjtState.mjSTATE_INTEGRATION
-    # Snapshots of 0.1.0 leave the model as it is.
-    if "model" in saved:
-        edits_of(env).load(saved["model"])
-    mujoco.mj_setState(model, data, saved["integration"], everything)
-    mujoco.mj_forward(model, data)
-    # The forward pass changed the solver's warm start.
-    mujoco.mj_setState(model, data, saved["integration"], everything)
-    for name in _DERIVED:
-        getattr(data, name)[...] = saved[name]
+def render(env: Any, size: tuple[int, int]) -> Any:
+    # With two envs in a process, Gymnasium draws in the GL context of whichever opened its own last.
+    if (viewer := env.mujoco_renderer.viewer) is not None:
+        viewer.make_context_current()
+    with shadowed(env, render_mode="rgb_array"):
+        return env.render()
 
 
 MUJOCO = Family(
-    ("gymnasium.envs.mujoco.mujoco_env:MujocoEnv",), ("mujoco",), lambda name: name == "fullpath", _save, _load
+    ("gymnasium.envs.mujoco.mujoco_env:MujocoEnv",),
+    ("mujoco",),
+    is_gymnasiums=True,
+    save=save_physics,
+    load=load_physics,
+    skips=lambda name, value: name in ("fullpath", "model", "data", "mujoco_renderer") or is_live_view(name, value),
+    render=render,
 )

@@ -1,5 +1,8 @@
 """Gymnasium's classic control and toy text envs, whose whole state is in their attributes."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from wamprobe_gym.envs.families.family import Family
@@ -7,20 +10,22 @@ from wamprobe_gym.envs.families.family import Family
 _TABLES = frozenset({"P", "desc", "initial_state_distrib", "_cliff"})
 
 
-def _is_table_or_sprite(name: str) -> bool:
+def _is_table_or_sprite(name: str, value: Any) -> bool:
     return name in _TABLES or name.endswith(("_img", "_imgs", "_images", "_horiz", "_vert"))
 
 
-CLASSIC_CONTROL = Family(
-    tuple(
-        f"gymnasium.envs.classic_control:{name}Env"
-        for name in ("Acrobot", "CartPole", "Continuous_MountainCar", "MountainCar", "Pendulum")
-    ),
-    is_fixed=_is_table_or_sprite,
-    observe=lambda env: np.array(env.state, dtype=np.float32),
+def _family(module: str, names: tuple[str, ...], observe: Callable[[Any], Any]) -> Family:
+    return Family(
+        tuple(f"gymnasium.envs.{module}:{name}Env" for name in names),
+        is_gymnasiums=True,
+        skips=_is_table_or_sprite,
+        observe=lambda env: None if hasattr(env, "_get_obs") or hasattr(env, "_get_ob") else observe(env),
+    )
+
+
+CLASSIC_CONTROL = _family(
+    "classic_control",
+    ("Acrobot", "CartPole", "Continuous_MountainCar", "MountainCar", "Pendulum"),
+    lambda env: np.array(env.state, dtype=np.float32),
 )
-TOY_TEXT = Family(
-    tuple(f"gymnasium.envs.toy_text:{name}Env" for name in ("Blackjack", "CliffWalking", "FrozenLake", "Taxi")),
-    is_fixed=_is_table_or_sprite,
-    observe=lambda env: int(env.s),
-)
+TOY_TEXT = _family("toy_text", ("Blackjack", "CliffWalking", "FrozenLake", "Taxi"), lambda env: int(env.s))

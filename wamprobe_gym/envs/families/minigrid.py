@@ -1,13 +1,63 @@
-"""MiniGrid. It is restored by replay."""
+"""MiniGrid and BabyAI. They are restored by replay, since their rules hold references to the grid's objects."""
 
 from typing import Any
 
-from wamprobe_gym.envs.families.family import Family
+import numpy as np
+
+from wamprobe_gym.core.reach import reaching_a_place
+from wamprobe_gym.core.task import DEFAULT_RESOLUTION, TaskSpec
+from wamprobe_gym.envs.families.family import Family, Package, is_subclass
+from wamprobe_gym.envs.families.parts import along, laid_out, shadowed
+
+_DONE = 6
+_ENDED_BY_DONE = ("minigrid.envs:GoToDoorEnv", "minigrid.envs:GoToObjectEnv")
+_CODES = ("type", "colour", "state")
+
+
+def _task(env: Any) -> TaskSpec:
+    cells = [f"cell_{x}_{y}_{code}" for x in range(env.width) for y in range(env.height) for code in _CODES]
+    parts = [
+        ("effector", along("agent", "xy")),
+        ("heading", ["heading"]),
+        ("carried", [f"carried_{code}" for code in _CODES]),
+    ]
+    can_wait = env.action_space.n > _DONE and not any(is_subclass(type(env), named) for named in _ENDED_BY_DONE)
+    judged = ("effector", "heading", "carried", "grid")
+    others: dict[str, Any] = {
+        "angles": [2],
+        "noop": _DONE if can_wait else None,
+        "tolerance": dict.fromkeys(judged, 0.5),
+    }
+    task = laid_out([*parts, ("grid", cells)], judged, DEFAULT_RESOLUTION, **others)
+    return reaching_a_place(task, "effector", 0.5) if "goal" in env.mission else task
+
+
+def _state(env: Any) -> Any:
+    carried = (0, 0, 0) if env.carrying is None else env.carrying.encode()
+    return np.concatenate([env.agent_pos, [env.agent_dir * np.pi / 2], carried, env.grid.encode().ravel()])
+
+
+def _goal(env: Any) -> Any:
+    places = (
+        divmod(index, env.width)[::-1] for index, cell in enumerate(env.grid.grid) if cell and cell.type == "goal"
+    )
+    return next(places, None)
 
 
 def _is_picture(env: Any, space: Any) -> bool:
     """Its own "image" has three codes for each cell. Only a wrapper draws a real one, with many pixels for each."""
-    return bool(max(space.shape[:2]) > max(env.width, env.height, env.agent_view_size))
+    return bool(max(space.shape[-3:-1]) > max(env.width, env.height, env.agent_view_size))
 
 
-MINIGRID = Family(("minigrid.minigrid_env:MiniGridEnv",), ("minigrid",), is_picture=_is_picture)
+MINIGRID = Family(
+    ("minigrid.minigrid_env:MiniGridEnv",),
+    ("minigrid",),
+    task=_task,
+    state=_state,
+    goal=_goal,
+    is_picture=_is_picture,
+    rewards_only_success=True,
+    muted=lambda env: shadowed(env, gen_obs=dict),
+    time_limit=lambda env: env.max_steps or None,
+)
+PACKAGE = Package("MiniGrid-|BabyAI-", "minigrid", "minigrid", (MINIGRID,))

@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 from wamprobe_gym.core.actions import checked_actions
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
-from wamprobe_gym.envs.families.family import is_instance
+from wamprobe_gym.envs.families.family import is_subclass
 from wamprobe_gym.envs.planar.rules import ARRAYS, Rules, columns
 from wamprobe_gym.envs.planar.spec import RENDER_SIDE, Observer, action_space_of, chosen_starts, task_spec_of
 from wamprobe_gym.envs.registry import ENTRIES
@@ -41,7 +41,9 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
             require_choice("render_mode", render_mode, self.metadata["render_modes"])
         self.num_envs = require_count("num_envs", num_envs, 10_000_000)
         self.render_mode = render_mode
-        entry = next(entry for entry in ENTRIES if entry.vectorised and is_instance(self, entry.vector_entry_point))
+        entry = next(
+            entry for entry in ENTRIES if entry.vectorised and is_subclass(type(self), entry.vector_entry_point)
+        )
         # As in `gym.make`: None is the task's own limit, and -1 is no limit.
         steps = entry.time_limit if max_episode_steps is None else max_episode_steps
         self._time_limit = np.inf if steps == -1 else require_count("max_episode_steps, unless -1,", steps, 2**63 - 1)

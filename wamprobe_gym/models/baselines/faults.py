@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from gymnasium import spaces
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import bounds, branch_keys
+from wamprobe_gym.core.actions import branch_keys, clipped, extremes
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.situations import Situations
@@ -22,9 +21,10 @@ def true_futures(situations: Situations, actions: Array, seeds: Array) -> Future
 
 
 def reversed_futures(situations: Situations, actions: Array, seeds: Array) -> Futures:
-    """The future of the negated action; where the space isn't centred on zero, of its mirror image there."""
-    space = situations.action_space
-    ends = 2 * space.start + space.n - 1 if isinstance(space, spaces.Discrete) else sum(bounds(space))
+    """The future of the action's mirror image, about the middle of the space or the present position."""
+    space, ends = situations.action_space, sum(extremes(situations.action_space))
+    if situations.task.holding:
+        return situations.simulate(clipped(2 * situations.resting_actions[:, None, None] - actions, space), seeds)
     return situations.simulate(ends - actions, seeds)
 
 
@@ -33,7 +33,7 @@ def best_future_for_all(situations: Situations, actions: Array, seeds: Array) ->
     # Equal returns are settled by content, so that the order of the candidates doesn't matter.
     best = np.lexsort((branch_keys(actions), futures.returns(situations.task, situations.starts.goal)))[:, -1:]
     chosen = np.arange(len(actions))[:, None], best.repeat(actions.shape[1], axis=1)
-    return Futures(futures.states[chosen], futures.rewards[chosen], futures.terminated[chosen])
+    return Futures(futures.states[chosen], futures.rewards[chosen], futures.terminated[chosen], actions=actions[chosen])
 
 
 @dataclass(frozen=True)

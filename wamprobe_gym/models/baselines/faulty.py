@@ -4,14 +4,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from wamprobe_gym import __version__
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.model import ModelCapabilities, Prediction
-from wamprobe_gym.core.simulator import Futures, Simulator
+from wamprobe_gym.core.simulator import Futures, Simulator, View
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.models.baselines.faults import Fault, true_futures
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.privileged import PrivilegedModel
+
+
+def _pictured(situations: Situations, futures: Futures, seeds: Array, view: View) -> Array:
+    lead = futures.states.shape[:3]
+    if futures.actions is None:
+        return np.broadcast_to(situations.present_frames(view)[:, None, None], (*lead, *view.shape))
+    return situations.frames_of(view, futures.actions, futures.states, np.arange(lead[2]), seeds)
 
 
 @dataclass
@@ -28,7 +37,7 @@ class FaultyModel(PrivilegedModel):
                 yield Prediction(states=futures)
             elif "frames" in self.capabilities.outputs:
                 # Scored by the task, as a video model with a value head would be.
-                frames = situations.draw(futures.states, view_of(self.capabilities))
+                frames = _pictured(situations, futures, column, view_of(self.capabilities))
                 scores = futures.returns(situations.task, situations.starts.goal)
                 yield Prediction(frames=255 - frames if self.inverts_colours else frames, scores=scores)
             else:

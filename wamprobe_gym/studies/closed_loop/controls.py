@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from wamprobe_gym.control.blind import FixedAction, PolicyAlone, RandomActions, fixed_action_choices
 from wamprobe_gym.control.controller import NO_POLICY, Controller, lacks_policy, proposal_policy
+from wamprobe_gym.core.actions import has_noop
 from wamprobe_gym.core.errors import as_list, require_choice
 from wamprobe_gym.core.run_summary import Skip
 from wamprobe_gym.evaluators.catalog import CLOSED_LOOP_METRICS
@@ -66,7 +67,7 @@ def control_lineup(
     absent = {name: "it was left out of the controls" for name in CONTROLS if name not in wanted}
     if lacks_policy(template.planner, task):
         absent.setdefault("oracle", NO_POLICY)
-    if task.noop is None:
+    if not has_noop(task):
         absent["no-op"] = "the task has no no-op"
     if policy is None:
         absent["policy-alone"] = "the planner has no policy that proposes chunks"
@@ -78,7 +79,7 @@ def control_lineup(
     # Controls that look at nothing decide once for the whole episode.
     makers = {
         "oracle": lambda: replace(template, model=oracle),
-        "no-op": lambda: replace(template, model=FixedAction("no-op", task.noop, steps), prefix=steps),
+        "no-op": lambda: replace(template, model=FixedAction("no-op", task.noop, steps, task.holding), prefix=steps),
         "random": lambda: replace(template, model=RandomActions(simulator.action_space, steps), prefix=steps),
         "best-fixed-action": lambda: replace(
             template, model=_best_fixed_action(tournament, template, executor), prefix=steps

@@ -14,6 +14,7 @@ from wamprobe_gym.results.result import Result
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy, LoopOptions
+from wamprobe_gym.studies.goals.goals import SuiteChoice
 from wamprobe_gym.studies.options import StudyOptions
 
 
@@ -27,7 +28,7 @@ def evaluate_closed_loop(
     execute_prefix: int | None = None,
     horizon: int | None = None,
     steps: int | None = None,
-    suite: str | None = None,
+    suite: SuiteChoice = None,
     controls: Sequence[str] | None = None,
     budgets: Sequence[int] = (),
     offline: Result | None = None,
@@ -43,6 +44,7 @@ def evaluate_closed_loop(
     discount: float = 1.0,
     terminal_value: StateFunction | None = None,
     keep_trajectories: bool = False,
+    preset: str | None = None,
 ) -> Result:
     """Let each model steer the same episodes, beside controls that show what the planner and luck can do.
 
@@ -58,7 +60,8 @@ def evaluate_closed_loop(
         horizon: Replaces the planner's. It is cut to the steps left in the episode.
         steps: The length of an episode; by default the time limit, or one horizon on the reference suite.
         suite: Start from the contexts of this suite, and not from the env's own starts. Where those lie in mid-episode,
-            as in `"challenge"` and `"random"`, the time limit counts the steps that led there.
+            as in `"challenge"` and `"random"`, the time limit counts the steps that led there. With `"goals"`,
+            `Goals` or their file, each pair is an episode, by default of twice the steps that its goal lies ahead.
         controls: Which of `"oracle"`, `"no-op"`, `"random"`, `"best-fixed-action"` and `"policy-alone"` to run;
             by default all that apply. Those left out appear in `skipped`.
         budgets: Also play with each of these numbers of candidates, for `result.budget_sweep`.
@@ -76,6 +79,8 @@ def evaluate_closed_loop(
         terminal_value: `(states[..., D], goal) -> values[...]`, added to those rewards for the plan's last state,
             unless the model predicts termination.
         keep_trajectories: Keep every step, for `result.trajectories` and `result.replay`.
+        preset: `"jepa"` stops at success, and gives the JEPA papers' values to the suite, planner, prefix and steps
+            that are left open. The controls are then the no-op and random actions.
 
     Raises:
         ModelError: If a model fails. The others are run to the end first, and its `result` attribute has them. Its

@@ -1,5 +1,6 @@
 """The closed-loop study: models and controls on the same episodes."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -14,13 +15,15 @@ from wamprobe_gym.core.arrays import batches
 from wamprobe_gym.core.errors import ModelError, WamprobeError, require_choice, require_count
 from wamprobe_gym.core.run_summary import FIRST_SUCCESS, RunRecord, Skip
 from wamprobe_gym.core.task import MAX_HORIZON, StateFunction
+from wamprobe_gym.envs.families import UNKNOWN, family_of
 from wamprobe_gym.evaluators.catalog import CLOSED_LOOP_METRICS
-from wamprobe_gym.logs.origin import origin_of
+from wamprobe_gym.logs.origin import Origin
 from wamprobe_gym.logs.recording import row_digests
 from wamprobe_gym.models.checks import model_list, require_distinct
+from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import warn_of_unrepeatable
 from wamprobe_gym.models.valuation import Valuation
-from wamprobe_gym.planners import FixedCandidates, Planner
+from wamprobe_gym.planners import CEM, FixedCandidates, Planner
 from wamprobe_gym.results.result import Result, run_of
 from wamprobe_gym.results.rows import ContextTable, model_entry
 from wamprobe_gym.results.run import Run
@@ -38,12 +41,26 @@ from wamprobe_gym.studies.closed_loop.tournament import (
 )
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.failures import Failures
+from wamprobe_gym.studies.goals.collection import BUDGET_FACTOR
+from wamprobe_gym.studies.goals.goals import SuiteChoice, with_suite
+from wamprobe_gym.studies.goals.suite import GOALS
 from wamprobe_gym.studies.options import StudyOptions
 
 MAX_EPISODES = 100_000
 MAX_STEPS = 100_000
 MAX_KEPT_NUMBERS = 250_000_000
 _NOISE_PROBE_STEPS = 1000
+PRESETS: dict[str, dict[str, Any]] = {
+    # With this planner, the oracle would simulate 450,000 steps for each episode.
+    "jepa": {
+        "suite": GOALS,
+        "planner": CEM(samples=300, iterations=30, horizon=25, elite_share=0.1),
+        "execute_prefix": 25,
+        "steps": 50,
+        "controls": ("no-op", "random"),
+    }
+}
+NOT_FORKED = "without the oracle control, episodes on this env are never forked"
 
 
 @dataclass(frozen=True)
@@ -55,17 +72,26 @@ class LoopOptions:
     execute_prefix: int | None = None
     horizon: int | None = None
     steps: int | None = None
-    suite: str | None = None
+    suite: SuiteChoice = None
     controls: Sequence[str] | None = None
     budgets: Sequence[int] = ()
     stop_at_success: bool = False
     discount: float = 1.0
     terminal_value: StateFunction | None = None
     keep_trajectories: bool = False
+    preset: str | None = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
         return cls(**{each.name: arguments[each.name] for each in fields(cls) if each.name in arguments})
+
+    def filled(self) -> Self:
+        """With the preset's values wherever none was given."""
+        if self.preset is None:
+            return self
+        require_choice("preset", self.preset, PRESETS)
+        left_open = {name: value for name, value in PRESETS[self.preset].items() if getattr(self, name) is None}
+        return replace(self, **left_open, stop_at_success=True, preset=None)
 
 
 def _episode_table(tournament: Tournament, episodes: int, label: str) -> ContextTable:
@@ -85,10 +111,34 @@ def _planner_name(planner: Any) -> str:
     return f"{type(planner).__name__}({', '.join(plain)})"
 
 
-def _prepared(environment: EnvHandle, loop: LoopOptions, seed: int) -> tuple[EnvHandle, EpisodePlan]:
-    task, chosen, suite, steps = environment.simulator.task, None, loop.suite, loop.steps
+def _runs_live(environment: EnvHandle) -> bool:
+    """Whether forks are left out where no controller needs them. Elsewhere they measure optimism."""
+    family = family_of(environment.env.unwrapped)
+    return environment.simulator.replays or not (
+        family is UNKNOWN or family.is_gymnasiums or environment.simulator.vectorised
+    )
+
+
+def _warn_if_starts_vary(environment: EnvHandle) -> None:
+    if environment.entry is None and not environment.simulator.vectorised:
+        starts = environment.simulator.reset(np.array([0, 1, 0]), 1)
+        if not np.array_equal(starts.state[0], starts.state[2]):
+            warnings.warn(
+                "one seed gave this env two different starts, so the controllers won't meet the same episodes, and "
+                "their differences hold that luck: have its reset draw from self.np_random",
+                stacklevel=5,
+            )
+
+
+def _prepared(
+    environment: EnvHandle, loop: LoopOptions, seed: int, *, needs_forks: bool
+) -> tuple[EnvHandle, EpisodePlan]:
+    environment, suite = with_suite(environment, loop.suite, loop.episodes, seed)
+    task, chosen, steps = environment.simulator.task, None, loop.steps
+    if environment.goals is not None and steps is None:
+        steps = BUDGET_FACTOR * environment.goals.ahead
     if suite is not None:
-        require_choice("closed-loop suite", suite, all_suites(task))
+        require_choice("closed-loop suite", suite, {**all_suites(task), GOALS: None})
         chosen = all_suites(task)[suite]
     layout_horizon = loop.horizon or (chosen and chosen.horizon) or task.horizon
     if steps is None:
@@ -96,27 +146,39 @@ def _prepared(environment: EnvHandle, loop: LoopOptions, seed: int) -> tuple[Env
     if steps is None:
         raise WamprobeError("the env has no time limit: give the number of steps")
     require_count("steps", steps, MAX_STEPS)
-    is_random = environment.verify(min(steps, _NOISE_PROBE_STEPS))
+    forks = needs_forks or not _runs_live(environment)
+    is_random = forks and environment.verify(min(steps, _NOISE_PROBE_STEPS))
+    _warn_if_starts_vary(environment)
     needs = dict(chosen.env_kwargs(max(layout_horizon, steps))) if chosen else {}
-    if steps > (environment.simulator.time_limit or steps):
+    # Episodes toward a goal state have their own budget, wherever in the env's episode they start.
+    is_limited = environment.goals is None
+    if is_limited and steps > (environment.simulator.time_limit or steps):
         needs["max_episode_steps"] = steps
     environment = environment.with_defaults(needs)
-    if steps > (limit := environment.simulator.time_limit or steps):
+    if is_limited and steps > (limit := environment.simulator.time_limit or steps):
         raise WamprobeError(f"steps is {steps}, which is past the env's time limit of {limit}")
     return environment, EpisodePlan(
-        suite, seed, steps, layout_horizon, is_random, bool(loop.stop_at_success), bool(loop.keep_trajectories)
+        suite, seed, steps, layout_horizon, is_random, bool(loop.stop_at_success), bool(loop.keep_trajectories), forks
     )
 
 
-def _settings(label: str, plan: EpisodePlan, template: Controller, controls: Sequence[Controller]) -> dict[str, Any]:
-    settings = {"env": label, "suite_seed": plan.seed, "steps": plan.steps, "planner": _planner_name(template.planner)}
+def _settings(
+    origin: Origin, plan: EpisodePlan, template: Controller, controls: Sequence[Controller]
+) -> dict[str, Any]:
+    settings = {
+        "env": origin.label,
+        "suite_seed": plan.seed,
+        "steps": plan.steps,
+        "planner": _planner_name(template.planner),
+    }
     settings |= {"planning horizon": template.horizon, "executed prefix": template.prefix}
     settings |= {"suite": plan.suite} if plan.suite else {}
+    settings |= {"goals": origin.goals} if origin.goals else {}
     settings |= {"success judged": FIRST_SUCCESS if plan.stops_at_success else "at the end"}
     if (valuation := template.valuation).alters_rewards:
         settings |= {"discount": float(valuation.discount), "terminal value": valuation.terminal_value is not None}
     if fixed := next((c.model for c in controls if isinstance(c.model, FixedAction) and c.model_id != "no-op"), None):
-        settings["best fixed action"] = fixed.action.tolist()
+        settings["best fixed action"] = fixed.capabilities.settings["action"]
     return settings
 
 
@@ -131,6 +193,7 @@ class ClosedLoopStudy:
     """Making one checks every argument, so a command can do that before its other work."""
 
     def __init__(self, models: Any, environment: EnvHandle, loop: LoopOptions, options: StudyOptions) -> None:
+        loop = loop.filled()
         listed, self._controls, self.options = model_list(models), checked_controls(loop.controls), options
         for name, most in (("episodes", MAX_EPISODES), ("horizon", MAX_HORIZON)):
             if getattr(loop, name) is not None:
@@ -139,9 +202,11 @@ class ClosedLoopStudy:
             if not isinstance(value := getattr(loop, name), bool | np.bool_):
                 raise WamprobeError(f"{name} must be True or False, not {value!r}")
         valuation = Valuation(options.frame_distance, loop.discount, loop.terminal_value)
-        environment, plan = _prepared(environment, loop, options.seed)
+        askers = [*listed, getattr(loop.planner, "policy", None)]
+        needs_forks = "oracle" in self._controls or any(map(needs_simulator, askers))
+        environment, plan = _prepared(environment, loop, options.seed, needs_forks=needs_forks)
         task, space = environment.simulator.task, environment.simulator.action_space
-        calibrates = loop.suite is not None and all_suites(task)[loop.suite].is_calibration
+        calibrates = plan.suite is not None and all_suites(task)[plan.suite].is_calibration
         planner = FixedCandidates() if loop.planner is None and calibrates else loop.planner
         shared: dict[str, Any] = {
             "valuation": valuation,
@@ -154,6 +219,9 @@ class ClosedLoopStudy:
         )
         valuation.require_used([each.model.capabilities for each in own], task)
         self.episodes = int(loop.episodes or (5 if task.costly else 100))
+        if environment.goals is not None:
+            pairs = len(environment.goals.pairs)
+            self.episodes = require_count("episodes, with one for each goal,", loop.episodes or pairs, pairs)
         kept = (
             (len(own) + len(self._controls)) * self.episodes * plan.steps * (len(task.fields) + sum(space.shape or ()))
         )
@@ -183,20 +251,22 @@ class ClosedLoopStudy:
     def summed_up(self, played: Played, failures: Failures, episodes: int) -> Run:
         """A closed-loop run with a table of so many episodes."""
         tournament, options, plan = self.tournament, self.options, self.tournament.plan
-        origin = origin_of(tournament.environment.env, plan.suite or "random starts", options.seed)
+        origin = tournament.environment.origin(plan.suite or "random starts", options.seed)
         table, yardstick = _episode_table(tournament, episodes, origin.label), yardstick_of(played.entrants)
         terms, skipped, latency = {}, [], []
         for each, outcomes in played.entrants:
             if outcomes.unrepeatable:
                 warn_of_unrepeatable(each.model_id)
             terms[each.model_id], lacking = episode_terms(each, outcomes, yardstick)
+            if not plan.forks and each.plans:
+                lacking.setdefault("optimism", NOT_FORKED)
             skipped += [Skip(model_id=each.model_id, metric=metric, reason=why) for metric, why in lacking.items()]
             latency.append(
                 latency_of(each.model_id, outcomes.latencies, getattr(each.model, "peak_memory_bytes", None))
             )
         record = RunRecord(
             kind="closed_loop",
-            settings=_settings(origin.label, plan, self.template, [each for each, _ in played.entrants]),
+            settings=_settings(origin, plan, self.template, [each for each, _ in played.entrants]),
             libraries=origin.libraries,
             models=[model_entry(each.model, outcomes.unrepeatable) for each, outcomes in played.entrants],
             skipped=[

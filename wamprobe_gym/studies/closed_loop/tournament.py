@@ -113,11 +113,13 @@ class Tournament:
         return fresh._replace(totals=stack_nests(rows))
 
     def _pieces(self, episodes: range) -> list[tuple[int, slice]]:
-        vectorised, first = self.environment.simulator.vectorised, episodes.start
+        simulator, first = self.environment.simulator, episodes.start
+        # One episode at a time goes on from where the env stands, and needs no restore.
+        in_turn = simulator.replays or not self.plan.forks
         return [
             (number, slice(first + rows.start, first + rows.stop))
             for number, controller in enumerate(self.controllers)
-            for rows in batches(len(episodes), _piece_size(controller, vectorised))
+            for rows in batches(len(episodes), 1 if in_turn else _piece_size(controller, simulator.vectorised))
         ]
 
     def attempt(self, episodes: range, executor: Executor | None) -> list[Outcomes | ModelError]:
@@ -167,8 +169,8 @@ def warn_if_uncached(tournament: Tournament) -> None:
         if tournament.environment.key() is None or controller_key(controller) is None:
             warnings.warn(
                 f"episodes of {controller.model_id!r} are not cached: that needs a revision on the model, its policy "
-                "and a planner of your own, "
-                "one of our or Gymnasium's envs by id, and no frame_distance or terminal_value",
+                "and a planner of your own, the id of an env of ours, of Gymnasium or of a built-in family, "
+                "and no frame_distance or terminal_value",
                 stacklevel=3,
             )
 

@@ -119,7 +119,7 @@ def _shorter_plans(controller: Controller) -> Iterator[Change | Unavailable]:
 
 def _in_phase(suite: Suite, phase: str, situations: Situations) -> Array:
     assert suite.phase_of is not None
-    return np.asarray(suite.phase_of(situations.starts.state, situations.starts.goal) == phase)
+    return np.asarray(suite.phase_of(situations.starts.state, situations.starts.scene_goal) == phase)
 
 
 @dataclass

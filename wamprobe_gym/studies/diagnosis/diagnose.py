@@ -14,6 +14,7 @@ from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.studies.closed_loop.study import LoopOptions
 from wamprobe_gym.studies.diagnosis.study import Diagnosis
+from wamprobe_gym.studies.goals.goals import SuiteChoice
 from wamprobe_gym.studies.options import StudyOptions
 
 
@@ -25,6 +26,7 @@ def diagnose(
     seed: int = 0,
     *,
     contexts: int | None = None,
+    suite: SuiteChoice = None,
     keep_trajectories: bool = True,
     execute_prefix: int | None = None,
     horizon: int | None = None,
@@ -54,6 +56,7 @@ def diagnose(
         episodes: By default 50; 16 in those slower cases; and 5 where the task is costly.
         seed: Decides the contexts, the starts, the planner's draws and the bootstrap.
         contexts: Of the profile; by default 200, 48 or 16.
+        suite: `"goals"`, `Goals` or their file, for both the profile and the episodes.
 
     Raises:
         ModelError: If a model fails. The others are diagnosed first, and its `result` attribute has them.

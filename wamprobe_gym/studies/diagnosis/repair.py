@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_gym.core.actions import neutral_action
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.situations import Situations
@@ -40,7 +39,7 @@ class Repair:
     def actions(self, actions: Array) -> Array:
         if self.first_label is not None:
             return np.asarray(self.first_label + np.array(self.order)[actions - self.first_label])
-        return np.asarray(actions[..., list(self.order)] * self.scale + self.offset)
+        return np.asarray(actions[..., list(self.order)] * self.scale + self.offset, dtype=actions.dtype)
 
     def _action_formula(self) -> str:
         order = "" if list(self.order) == sorted(self.order) else str(list(self.order))
@@ -81,8 +80,8 @@ class Repaired(ModelRunner):
     def predict(self, actions: Array, seeds: Array) -> Outputs:
         repair, skip = self._repair, self.capabilities.frame_skip
         if repair.shift:
-            neutral = neutral_action(self.situations.action_space, self.situations.task.noop)
-            extra = np.full((*actions.shape[:2], skip, *neutral.shape), neutral, dtype=actions.dtype)
+            still = self.situations.resting_actions[:, None, None].astype(actions.dtype)
+            extra = np.broadcast_to(still, (*actions.shape[:2], skip, *actions.shape[3:]))
             actions = np.concatenate([actions, extra][:: repair.shift], axis=2)
         outputs = super().predict(repair.actions(actions), seeds)
         kept = {0: slice(None), 1: slice(1, None), -1: slice(-1)}[repair.shift]

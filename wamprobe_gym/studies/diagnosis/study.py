@@ -25,6 +25,8 @@ from wamprobe_gym.studies.diagnosis.changes import Suspect
 from wamprobe_gym.studies.diagnosis.trials import Bench, Trial
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.failures import Failures
+from wamprobe_gym.studies.goals.collection import BUDGET_FACTOR
+from wamprobe_gym.studies.goals.goals import is_goals, with_suite
 from wamprobe_gym.studies.open_loop.profile import profile
 from wamprobe_gym.studies.options import StudyOptions
 from wamprobe_gym.studies.recording.plan import PlanPiece, plan_for
@@ -43,12 +45,21 @@ _SLOW = _Effort(16, 48, 16, CEM(samples=32, iterations=2))
 _SLOW_STEPS, _SLOW_DECISIONS = 200, 50
 
 
+def _effort(models: list[Any], environment: EnvHandle) -> _Effort:
+    simulator = environment.simulator
+    is_quick = simulator.vectorised and not any(uses_frames(model.capabilities) for model in models)
+    return _COSTLY if simulator.task.costly else _QUICK if is_quick else _SLOW
+
+
 def _sized(models: list[Any], environment: EnvHandle, loop: LoopOptions) -> tuple[_Effort, LoopOptions, list[str]]:
     """Fill in what the user left open, by what a step and a prediction cost; with a note if that alters the task."""
-    simulator, notes = environment.simulator, []
-    is_quick = simulator.vectorised and not any(uses_frames(model.capabilities) for model in models)
-    effort = _COSTLY if simulator.task.costly else _QUICK if is_quick else _SLOW
-    if effort is _SLOW:
+    simulator, effort, notes = environment.simulator, _effort(models, environment), []
+    is_slow = effort is _SLOW
+    if (goals := environment.goals) is not None:
+        sizes = (min(size, len(goals.pairs)) for size in (effort.episodes, effort.contexts, effort.wiring_contexts))
+        effort = _Effort(next(sizes), next(sizes), next(sizes), effort.planner)
+        loop = replace(loop, steps=BUDGET_FACTOR * goals.ahead) if loop.steps is None else loop
+    if is_slow:
         effort = effort._replace(planner=None) if simulator.task.policy else effort
         if loop.steps is None and (simulator.time_limit or _SLOW_STEPS + 1) > _SLOW_STEPS:
             loop = replace(loop, steps=_SLOW_STEPS)
@@ -71,6 +82,14 @@ class Diagnosis:
         self._models, self._options = model_list(models), options
         if not self._models:
             raise WamprobeError("there are no models to diagnose")
+        if loop.suite is not None:
+            if not is_goals(loop.suite):
+                raise WamprobeError(
+                    f"the suite of a diagnosis can only be 'goals', Goals or their file, not {loop.suite!r}"
+                )
+            effort = _effort(self._models, environment)
+            pairs = max(loop.episodes or effort.episodes, contexts or effort.contexts, effort.wiring_contexts)
+            environment, _ = with_suite(environment, loop.suite, pairs, options.seed)
         self._effort, loop, self._notes = _sized(self._models, environment, loop)
         self._loop = ClosedLoopStudy(self._models, environment, loop, options)
         task = self._loop.template.task

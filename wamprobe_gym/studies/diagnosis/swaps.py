@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from wamprobe_gym.core.actions import neutral_action
+from wamprobe_gym.core.actions import resting_actions
 from wamprobe_gym.core.arrays import Array, map_nest
 from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.situations import Situations
@@ -58,14 +58,14 @@ def _as_the_model_would_give(runner: ModelRunner, actions: Array, seeds: Array, 
     futures = simulator.rollout(situations.starts, actions, noise=seeds, observe=basis in ("scores", "rewards"))
     outputs = {name: array[:, :, :, skip - 1 :: skip] for name, array in as_outputs(futures).items()}
     if basis == "goal":
-        frames = situations.draw(outputs["states"][:, :, :, -1:], view_of(capabilities))
+        last = np.array([actions.shape[2] - 1])
+        frames = situations.frames_of(view_of(capabilities), actions, futures.states, last, seeds)[:, None]
         return {"latents": runner.encode(frames, 4)} if "latents" in capabilities.outputs else {"frames": frames}
     if basis == "scores":
         if reading == "at the end":
-            idle = np.broadcast_to(
-                neutral_action(situations.action_space, situations.task.noop), actions[:, :, :skip].shape
-            )
-            actions = np.concatenate([actions, idle], axis=2)
+            ends = futures.states[:, :, -1].reshape(-1, futures.states.shape[-1])
+            idle = resting_actions(situations.task, situations.action_space, ends).reshape(actions[:, :, :1].shape)
+            actions = np.concatenate([actions, idle.repeat(skip, axis=2)], axis=2)
         first = 0 if reading == "summed" else actions.shape[2] - skip
         return {"scores": _steps_from_the_truth(runner, actions, seeds, futures, "scores", first).sum(axis=-1)[:, None]}
     if basis == "rewards":

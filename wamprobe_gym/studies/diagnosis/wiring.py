@@ -48,7 +48,8 @@ class _Comparison:
             fields = list(whole_state(log.task, flags=False) or whole_state(log.task))
             return (true + error)[..., fields], true[..., fields]
         if "frames" in outputs or ("latents" in outputs and "frames" in runner.capabilities.inputs):
-            frames = situations.draw(log.states[:, :, -1], view_of(runner.capabilities))
+            last = np.array([log.actions.shape[2] - 1])
+            frames = situations.frames_of(view_of(runner.capabilities), log.actions, log.states, last)[:, :, 0]
             return (
                 (outputs["frames"][:, :, -1], frames)
                 if "frames" in outputs
@@ -190,8 +191,9 @@ def _fitted(search: _Search, model: Any, space: Any) -> Repair:
     flips = [chosen for count in (1, 2, 3) for chosen in combinations(FRAME_FLIPS, count)]
     flipped = [replace(repair, **dict.fromkeys(side, chosen)) for chosen in flips for side in sides]  # type: ignore[arg-type]
     repair = search.better(repair, min(flipped, key=search.error, default=repair))
-    aligned = search.aligned(repair)
-    if not discrete and search.error(aligned) > _EXACT:
+    # Of several choices at once, only the timing is looked into.
+    aligned = repair if isinstance(space, spaces.MultiDiscrete) else search.aligned(repair)
+    if isinstance(space, spaces.Box) and search.error(aligned) > _EXACT:
         half_range, places = np.ptp(bounds(space), axis=0) / 2, range(len(repair.order))
         apart = aligned = search.better(aligned, search.rescaled(aligned, places, half_range))
         for place in places if len(places) > 1 and search.error(aligned) > _EXACT else ():

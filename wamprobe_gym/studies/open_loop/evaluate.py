@@ -13,6 +13,7 @@ from wamprobe_gym.models.checks import model_list
 from wamprobe_gym.models.valuation import FrameDistance
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.storage.atomic import StrPath
+from wamprobe_gym.studies.goals.goals import SuiteChoice
 from wamprobe_gym.studies.open_loop.profile import profile
 from wamprobe_gym.studies.options import StudyOptions
 from wamprobe_gym.studies.recording.plan import plan_for
@@ -30,7 +31,7 @@ def evaluate(
     frame_distance: FrameDistance | None = None,
     cache_dir: StrPath | None = None,
     executor: Executor | None = None,
-    suite: str | None = None,
+    suite: SuiteChoice = None,
     contexts: int | None = None,
     horizon: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import is_noop
 from wamprobe_gym.core.arrays import Array, leaves, map_nest
 from wamprobe_gym.core.simulator import View
 from wamprobe_gym.core.situations import Situations
@@ -90,7 +89,7 @@ class TrueBranches:
             # The draws of a branch end at different steps, so an ended one counts as standing still.
             lengths[:] = horizon
         steps = np.arange(horizon) if self.options.by_step else np.array([horizon - 1])
-        return BranchLayout(self.sorted(lengths), self.sorted(is_noop(log.actions, log.task.noop)), steps)
+        return BranchLayout(self.sorted(lengths), self.sorted(self.situations.is_noop(log.actions)), steps)
 
     @cached_property
     def states(self) -> Array:
@@ -114,7 +113,7 @@ class TrueBranches:
 
     def looks(self, view: View) -> Appearances:
         if view not in self._appearances:
-            frames = self.sorted(self.situations.future_frames(view, self.log.states, self.kept))
+            frames = self.sorted(self.situations.future_frames(view, self.log.actions, self.log.states, self.kept))
             distance = self.options.frame_distance
             measure = cross_distances if distance is None else partial(_user_distances, distance, view)
             self._appearances[view] = Appearances(_flat(frames, 3)[:, None], self.layout, FRAME_RESOLUTION, measure)
@@ -126,7 +125,7 @@ class TrueBranches:
 
     def without_object_motion(self, view: View) -> Array | None:
         """`[N, K, wanted steps, F]` frames of the true endpoints, with their effect on the object taken out."""
-        if "object" not in self.log.task.groups or self.situations.simulator is None:
+        if "object" not in self.log.task.groups or not self.situations.can_draw:
             return None
         if view not in self._unmoved:
             wanted, fields = slice(self.layout.steps[0], None), list(self.log.task.groups["object"])

@@ -159,6 +159,7 @@ class _ScorePiece:
                 "env": origin.label,
                 "suite": origin.suite,
                 "suite_seed": origin.seed,
+                **({"goals": origin.goals} if origin.goals else {}),
                 "horizon": horizon,
                 "branches": branches,
                 "draws": draws,
@@ -189,7 +190,7 @@ class _ScorePiece:
 
 
 def _merged_settings(found: list[dict[str, Any]]) -> dict[str, Any]:
-    distinct = {name: list(dict.fromkeys(each[name] for each in found)) for name in found[0]}
+    distinct = {name: list(dict.fromkeys(each[name] for each in found if name in each)) for name in found[0]}
     return {name: values[0] if len(values) == 1 else values for name, values in distinct.items()}
 
 

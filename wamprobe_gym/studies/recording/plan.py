@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -15,16 +16,18 @@ from wamprobe_gym.core.errors import WamprobeError, require_choice, require_coun
 from wamprobe_gym.core.simulator import MAX_CONTEXTS, ForkPoints, SuiteRequest
 from wamprobe_gym.core.task import DEFAULT_HISTORY, MAX_HISTORY, MAX_HORIZON
 from wamprobe_gym.logs.format import LogHeader, log_from_arrays, shard_arrays
-from wamprobe_gym.logs.origin import origin_of
 from wamprobe_gym.logs.recording import Recording, context_ids, new_log
 from wamprobe_gym.models.checks import predicts_futures, require_divisible
 from wamprobe_gym.simulation.forking import DEFAULT_DRAWS, fork_draws
-from wamprobe_gym.simulation.random_suite import CANDIDATES, all_suites
+from wamprobe_gym.simulation.random_suite import CANDIDATES, LONGEST_WARM_UP, all_suites
 from wamprobe_gym.storage.cache import Cache, cache_key
 from wamprobe_gym.studies.env_handle import EnvHandle, piece_size
+from wamprobe_gym.studies.goals.goals import SuiteChoice, with_suite
+from wamprobe_gym.studies.goals.suite import GOALS
 from wamprobe_gym.studies.recording.policy import policy_fork_points
 
 _PIECE_CELLS = 4_000_000
+_SLOW_REPLAY = 50_000
 
 
 class PlanPiece(NamedTuple):
@@ -48,7 +51,7 @@ class RecordingPlan:
     def of(
         cls,
         environment: EnvHandle,
-        suite: str | None = None,
+        suite: SuiteChoice = None,
         contexts: int | None = None,
         seed: int = 0,
         horizon: int | None = None,
@@ -57,10 +60,11 @@ class RecordingPlan:
         # Before the env is made, which can take a while.
         if contexts is not None:
             require_count("contexts", contexts, MAX_CONTEXTS)
+        environment, suite = with_suite(environment, suite, contexts, seed)
         simulator = environment.simulator
         task, suites = simulator.task, all_suites(simulator.task)
         name = suite if suite is not None else "challenge" if "challenge" in suites else "random"
-        require_choice("suite", name, suites)
+        require_choice("suite", name, {**suites, GOALS: None})
         chosen = suites[name]
         contexts = require_count("contexts", contexts or chosen.default_contexts, chosen.max_contexts)
         horizon = require_count(
@@ -85,10 +89,29 @@ class RecordingPlan:
     def piece_size(self) -> int:
         simulator = self.environment.simulator
         fitting = _PIECE_CELLS // (self.draws * CANDIDATES * self.horizon * len(simulator.task.fields))
-        return min(piece_size(simulator.task, simulator.vectorised), max(fitting, 1))
+        most = piece_size(simulator.task, simulator.vectorised)
+        # Where every draw is a replay, a context takes long enough to be a piece of its own.
+        return 1 if self.draws > 1 and simulator.replays else min(most, max(fitting, 1))
 
     def _request(self, rows: slice) -> SuiteRequest:
         return SuiteRequest(np.arange(rows.start, rows.stop), self.seed, self.horizon, self.history)
+
+    def _typical_elapsed(self) -> float:
+        if self.points is not None:
+            return float(self.points.starts.elapsed.mean())
+        goals = self.environment.goals
+        return float(np.mean([pair.step for pair in goals.pairs])) if goals else LONGEST_WARM_UP / 2
+
+    def warn_if_slow(self) -> None:
+        branches = self.contexts * self.draws * CANDIDATES
+        replayed = round(branches * self._typical_elapsed())
+        if replayed > _SLOW_REPLAY and self.environment.simulator.replays:
+            warnings.warn(
+                f"this env is restored by replaying its episode, so recording will take about {replayed:,} steps "
+                f"beside the {branches * self.horizon:,} that are kept: take fewer contexts, or give it snapshots of "
+                "its own with register_family",
+                stacklevel=4,
+            )
 
     def pieces(self) -> list[PlanPiece]:
         return [
@@ -131,7 +154,7 @@ class RecordingPlan:
             raise WamprobeError(
                 f"the suite {self.suite!r} gave {actions.shape[2]} steps for the horizon {self.horizon}"
             )
-        origin = origin_of(self.environment.env, self.suite, self.seed)
+        origin = self.environment.origin(self.suite, self.seed)
         ids = context_ids(points, request.indices, origin)
         futures = fork_draws(simulator, points.starts, actions, ids, self.draws, watch=self.watches_noise)
         return new_log(simulator, origin, points, ids, futures, None)
@@ -140,7 +163,7 @@ class RecordingPlan:
 def plan_for(
     models: Sequence[Any],
     environment: EnvHandle,
-    suite: str | None,
+    suite: SuiteChoice,
     contexts: int | None,
     seed: int,
     horizon: int | None,
@@ -150,4 +173,5 @@ def plan_for(
     plan = RecordingPlan.of(environment, suite, contexts, seed, horizon, max([DEFAULT_HISTORY, *needs]))
     for capabilities in filter(predicts_futures, (model.capabilities for model in models)):
         require_divisible(capabilities, plan.horizon)
+    plan.warn_if_slow()
     return plan

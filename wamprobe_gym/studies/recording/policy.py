@@ -1,5 +1,6 @@
 """Contexts along the episodes of a user's own policy."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.control.controller import Decisions
-from wamprobe_gym.control.episodes import EpisodeLoop
+from wamprobe_gym.control.episodes import EpisodeLoop, Step
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import checked_actions
 from wamprobe_gym.core.arrays import Array, map_nest
@@ -47,20 +48,28 @@ class _Player:
         return Decisions.given(action[None, None, None].copy())
 
 
-def policy_fork_points(policy: Any, simulator: Simulator, request: SuiteRequest, fork_every: int) -> ForkPoints:
-    """A context before every `fork_every`-th step. One candidate is what the policy went on to do."""
+def require_policy(policy: Any) -> None:
     if hasattr(policy, "predict_action"):
         capabilities_of(policy)
     elif not callable(policy):
         raise WamprobeError(f"a policy is a function from an observation to an action, not a {type(policy).__name__}")
+
+
+def policy_episode(policy: Any, simulator: Simulator, seed: Array, history: int) -> Iterator[Step]:
+    start, steps = simulator.reset(seed, history), simulator.time_limit or _LONGEST_EPISODE
+    return EpisodeLoop.begin(simulator, _Player(policy), start, seed, steps, is_random=False).play()
+
+
+def policy_fork_points(policy: Any, simulator: Simulator, request: SuiteRequest, fork_every: int) -> ForkPoints:
+    """A context before every `fork_every`-th step. One candidate is what the policy went on to do."""
+    require_policy(policy)
     # Where the task hides things, the first state has no history to infer them from.
     first = 0 if simulator.task.visible is None else 1
     found: list[tuple[StateBatch, Array, int]] = []
     for episode in count():
         seed = seeding.seeds(seeding.derive(np.array([episode]), "policy", request.seed), 1)[:, 0]
-        start, steps = simulator.reset(seed, request.history), simulator.time_limit or _LONGEST_EPISODE
-        loop = EpisodeLoop.begin(simulator, _Player(policy), start, seed, steps, is_random=False)
-        situations, actions = zip(*((step.before, step.actions[0]) for step in loop.play()), strict=True)
+        played = policy_episode(policy, simulator, seed, request.history)
+        situations, actions = zip(*((step.before, step.actions[0]) for step in played), strict=True)
         for step in range(min(first, len(actions) - 1), len(actions), fork_every):
             ahead = np.minimum(np.arange(step, step + request.horizon), len(actions) - 1)
             found.append((situations[step], np.stack([actions[index] for index in ahead]), episode))
@@ -68,5 +77,6 @@ def policy_fork_points(policy: Any, simulator: Simulator, request: SuiteRequest,
             break
     starts, plans, episodes = zip(*found[: len(request.indices)], strict=True)
     keys = seeding.derive(request.indices, "policy candidates", request.seed)
-    candidates = varied_candidates(simulator, keys, request.horizon, np.stack(plans))
-    return ForkPoints(StateBatch.concatenate(starts), candidates, np.full(len(keys), "policy"), np.array(episodes))
+    batch = StateBatch.concatenate(starts)
+    candidates = varied_candidates(simulator, batch, keys, request.horizon, np.stack(plans))
+    return ForkPoints(batch, candidates, np.full(len(keys), "policy"), np.array(episodes))

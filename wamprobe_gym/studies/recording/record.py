@@ -23,6 +23,8 @@ from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.storage.cache import Cache, cache_key
 from wamprobe_gym.storage.locking import locked
+from wamprobe_gym.studies.goals.goals import SuiteChoice, with_suite
+from wamprobe_gym.studies.goals.suite import GOALS
 from wamprobe_gym.studies.options import StudyOptions
 from wamprobe_gym.studies.recording.plan import PlanPiece, RecordingPlan
 from wamprobe_gym.studies.workers import run_pieces
@@ -85,7 +87,7 @@ def _gather(plan: RecordingPlan, options: StudyOptions) -> Recording:
 
 def record(
     env: str | Env,
-    suite: str | None = None,
+    suite: SuiteChoice = None,
     contexts: int | None = None,
     seed: int = 0,
     *,
@@ -107,13 +109,14 @@ def record(
 
     Args:
         env: An id, or an env with its wrappers, which is reset and stepped in the process.
-        suite: `"challenge"`, `"reference"` or `"random"`; by default the first of these that the task has.
+        suite: `"challenge"`, `"reference"` or `"random"`; by default the first of these that the task has. Or
+            `"goals"`, `Goals` or their file.
         contexts: How many; context i is the same whatever the total.
         seed: Decides the contexts and candidates.
         horizon: Steps in a branch; by default the task's.
         history: Steps of history to keep: 4 by default, and at least the task's.
-        policy: Take the contexts from this policy's episodes instead of a suite: a function from an observation to
-            an action, or an `ActionPredictorAdapter`.
+        policy: Take the contexts from this policy's episodes instead of a suite, or with `"goals"` the pairs: a
+            function from an observation to an action, or an `ActionPredictorAdapter`.
         fork_every: Steps between the policy's contexts; by default the horizon.
         task: Replaces the env's own `TaskSpec`.
         env_kwargs: Arguments for `gym.make`.
@@ -126,16 +129,20 @@ def record(
     options, view = StudyOptions.among(locals()), stored_view(image_size, cameras)
     if policy is None and fork_every is not None:
         raise WamprobeError("fork_every needs a policy to play the episodes")
-    if policy is not None and suite is not None:
+    if policy is not None and suite is not None and (suite != GOALS or fork_every is not None):
         raise WamprobeError("give a suite or a policy, not both: each decides the contexts")
     if view is not None and output is None:
         raise WamprobeError("image_size stores frames in an output folder; without one, frames are drawn on demand")
     if output is not None:
         require_room_for_log(Path(output))
-    suite = suite if policy is None else "random"
-    plan = RecordingPlan.of(options.environment(env), suite, contexts, options.seed, horizon, history)
+    environment, suite = with_suite(options.environment(env), suite, contexts, options.seed, policy)
+    follows_policy = policy is not None and suite is None
+    plan = RecordingPlan.of(
+        environment, "random" if follows_policy else suite, contexts, options.seed, horizon, history
+    )
     with closing(plan.environment):
-        plan = plan if policy is None else plan.along(policy, fork_every)
+        plan = plan.along(policy, fork_every) if follows_policy else plan
+        plan.warn_if_slow()
         if output is None:
             log = _minding_noise(partial(_gather, options=options), plan)
         else:

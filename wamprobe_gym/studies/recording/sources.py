@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from wamprobe_gym.core.arrays import batches
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.envs.families import package_of
 from wamprobe_gym.logs.branch_log import BranchLog, MixedLog, recording_of
 from wamprobe_gym.logs.origin import Origin
 from wamprobe_gym.logs.reader import LogFolder
@@ -94,6 +96,8 @@ LogSource: TypeAlias = PlannedSource | MemorySource | FolderSource
 def names_an_env(log: Any) -> bool:
     if not isinstance(log, str):
         return isinstance(log, gym.Env)
+    if package_of(log) and not Path(log).exists() and re.search(r"-v\d+$|^Meta-World/", log):
+        return True
     if log in gym.registry or Path(log).exists() or not log.rpartition("-v")[2].isdigit():
         return log in gym.registry
     # A missing folder such as logs/point-v2 reads like an id, but its namespace is one that nobody registered.

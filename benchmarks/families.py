@@ -1,0 +1,147 @@
+"""What each family gives, and what it costs. `make bench-families` runs this, and rewrites the tables in the manual."""
+
+import io
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from pathlib import Path
+
+from pages import rewrite_table
+
+ROOT = Path(__file__).parents[1]
+RELEASE = "9aedeb8"
+RECORD_PUSHT = """
+import time, gym_pusht, wamprobe_gym as wp
+env = "gym_pusht/PushT-v0"
+wp.record(env, contexts=1)
+for kwargs in ({}, {"obs_type": "pixels_agent_pos"}):
+    began = time.perf_counter()
+    wp.record(env, contexts=8 if kwargs else 24, env_kwargs=kwargs)
+    print(time.perf_counter() - began)
+"""
+
+
+def seconds(work, repeats):
+    began = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    return (time.perf_counter() - began) / repeats
+
+
+def snapshot_cost(case):
+    """A snapshot and a restore at step 200, in steps from there on. The median of several pairs of timings."""
+    import gymnasium as gym
+
+    import wamprobe_gym as wp
+    from wamprobe_gym.snapshots.base import reset_restorably
+
+    holder = gym.Wrapper(case.make(max_episode_steps=-1))
+    reset_restorably(holder, 0, None)
+    env, space = holder.env, holder.action_space
+    space.seed(0)
+    for _ in range(200):
+        env.step(space.sample())
+    start, ratios, actions = wp.snapshot(env), [], [space.sample() for _ in range(20)]
+    for _ in range(9):
+        wp.restore(env, start)
+        pair = seconds(lambda: wp.restore(env, wp.snapshot(env)), 5)
+        ratios.append(pair / seconds(lambda: [env.step(action) for action in actions], 1) * len(actions))
+    return statistics.median(ratios)
+
+
+def steps_per_executed_step(case):
+    import numpy as np
+
+    import wamprobe_gym as wp
+    from wamprobe_gym.planners import RandomShooting
+
+    class Still:
+        capabilities = wp.ModelCapabilities("still", outputs=("states", "rewards"))
+
+        def predict_future(self, context, actions, *, seeds):
+            states = np.broadcast_to(context.state[:, None, None], (*actions.shape[:3], context.state.shape[-1]))
+            return wp.Prediction(states=states, rewards=np.zeros(actions.shape[:3]))
+
+    env, taken = case.make(), []
+    kind = type(env.unwrapped)
+    step = kind.step
+    kind.step = lambda self, action: taken.append(action) or step(self, action)
+    try:
+        result = wp.evaluate_closed_loop(
+            Still(), env, RandomShooting(samples=4), 2, steps=50, controls=[], keep_trajectories=True
+        )
+    finally:
+        kind.step = step
+    return len(taken) / (result.trajectories.step > 0).sum()
+
+
+def measured():
+    sys.path.insert(0, str(ROOT / "tests/families"))
+    from family_cases import installed
+
+    from wamprobe_gym.core.actions import resting_actions
+    from wamprobe_gym.core.task import position_groups
+    from wamprobe_gym.studies.env_handle import EnvHandle
+
+    for case in installed():
+        simulator = EnvHandle.of(case.id, case.kwargs).simulator
+        task = simulator.task
+        start = simulator.reset([0], 1)
+        told = simulator.advance(start, resting_actions(task, simulator.action_space, start.state)).success[0]
+        yield [
+            f"`{case.id}`",
+            "replay" if simulator.replays else "its state",
+            f"{len(task.fields)}: {', '.join(position_groups(task)) or 'no groups'}",
+            "distance" if task.score else "rewards",
+            "of states" if task.success else "none" if math.isnan(told) else "the env's own",
+            f"{snapshot_cost(case):.1f}",
+            f"{steps_per_executed_step(case):.2f}",
+        ]
+
+
+def run(venv, *arguments, folder=ROOT):
+    settings = os.environ | {"FAMILIES": venv, "PYTHONPATH": str(folder), "OPENBLAS_NUM_THREADS": "1"}
+    command = [ROOT / f".venv-{venv}/bin/python", "-W", "ignore", *arguments]
+    return subprocess.run(command, env=settings, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def recording_rows():
+    archive = subprocess.run(["git", "archive", RELEASE, "wamprobe_gym"], cwd=ROOT, check=True, capture_output=True)
+    with tempfile.TemporaryDirectory() as old, tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(old, filter="data")
+        rounds = [
+            [run("farama", "-c", RECORD_PUSHT, folder=folder).split()[-2:] for folder in (old, ROOT)] for _ in range(3)
+        ]
+    for place, name in enumerate(("24 contexts, observing states", "8 contexts, observing pixels")):
+        then, now = (min(float(each[side][place]) for each in rounds) for side in (0, 1))
+        yield name, f"{then:.1f} s", f"{now:.1f} s", f"{then / now:.1f}"
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--measure"]:
+        print(json.dumps(list(measured())))
+    else:
+        rows = [
+            row
+            for venv in ("farama", "control")
+            for row in json.loads(run(venv, __file__, "--measure").splitlines()[-1])
+        ]
+        header = [
+            "Env",
+            "Restored by",
+            "State's size, and judged groups",
+            "Score",
+            "Success test",
+            "Snapshot and restore",
+            "Closed loop",
+        ]
+        rewrite_table("families", header, rows, "families.md")
+        rewrite_table(
+            "recording", ["Recording gym-pusht", "0.1.0", "Now", "Times faster"], recording_rows(), "families.md"
+        )

@@ -1,0 +1,47 @@
+"""The file of start and goal pairs. It holds seeds and actions, so it suits any kind of observation of the env."""
+
+from typing import Any, ClassVar
+
+from pydantic import Field, FiniteFloat
+
+from wamprobe_gym.core.simulator import MAX_CONTEXTS
+from wamprobe_gym.core.task import MAX_HORIZON
+from wamprobe_gym.storage.documents import Document, DocumentPart, content_sha256
+
+
+class GoalEpisode(DocumentPart):
+    """How to play an episode again, as far as its last goal."""
+
+    seed: int = Field(ge=0)
+    options: dict[str, Any] | None
+    actions: list[list[FiniteFloat]] | list[int]
+
+
+class GoalPair(DocumentPart):
+    episode: int = Field(ge=0)
+    step: int = Field(ge=0)
+    # A replay must arrive at these.
+    start: list[FiniteFloat]
+    goal: list[FiniteFloat]
+
+
+class GoalPairs(Document):
+    """Saved `Goals`."""
+
+    FORMAT: ClassVar[str] = "wamprobe-gym/goals"
+
+    env: str
+    source: str
+    ahead: int = Field(ge=1, le=MAX_HORIZON)
+    tolerance: dict[str, FiniteFloat] = Field(min_length=1)
+    dropped: dict[str, int]
+    episodes: list[GoalEpisode]
+    pairs: list[GoalPair] = Field(min_length=1, max_length=MAX_CONTEXTS)
+
+    def digest(self) -> str:
+        return content_sha256(self.model_dump(exclude={"format", "version", "sha256"}))
+
+    def summary(self) -> str:
+        within = ", ".join(f"{name} within {distance:.3g}" for name, distance in self.tolerance.items())
+        dropped = ", ".join(f"{count} {reason}" for reason, count in self.dropped.items() if count) or "none"
+        return f"{len(self.pairs)} pairs from {self.source}, {self.ahead} steps apart; {within}; dropped: {dropped}"

@@ -1,0 +1,158 @@
+"""Drawing pairs from episodes, and dropping those that would inflate success."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.actions import has_noop, resting_actions
+from wamprobe_gym.core.arrays import leaves, length
+from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.rotations import difference
+from wamprobe_gym.core.simulator import Simulator
+from wamprobe_gym.core.state_batch import StateBatch
+from wamprobe_gym.core.task import TaskSpec, judge, named_fields, position_groups
+from wamprobe_gym.logs.goal_pairs import GoalEpisode, GoalPair, GoalPairs
+from wamprobe_gym.simulation.description import IMAGE_BANDS
+from wamprobe_gym.studies.goals.sources import Source
+from wamprobe_gym.studies.goals.suite import is_near, played_again, reaching_states
+from wamprobe_gym.studies.workers import reporter
+
+SOLVED, NO_OP, SHORT, ELSEWHERE = REASONS = ("already solved", "solved by the no-op", "too short", "not reproduced")
+BUDGET_FACTOR = 2  # an episode has this many times the steps that its goal lies ahead
+_DRAWS_PER_PAIR, _FEWEST_DRAWS = 20, 200
+_DRAWS_FOR_TOLERANCE, _SHARE_OF_MOTION = 32, 0.25
+# Of 255, on average. Data sets often hold images as JPEG.
+_IMAGE_NOISE = 4.0
+
+
+class _Drawn(NamedTuple):
+    source: Source
+    step: int
+    start: StateBatch  # aiming at its goal
+
+
+def _was_seen(now: StateBatch, recorded: Any, step: int) -> bool:
+    ours = dict(leaves(now.observations))
+    for place, theirs in leaves(recorded):
+        if place not in ours or ours[place].dtype.kind not in "biuf":
+            continue
+        found, expected = ours[place][0, -1], np.asarray(theirs[step]) if step < len(theirs) else None
+        if expected is None:
+            continue
+        if found.shape != expected.shape:
+            raise WamprobeError(
+                f"the recorded observations have the shape {list(expected.shape)}, and the env's {list(found.shape)}: "
+                "give the env that they were recorded in, or leave them out"
+            )
+        is_image = found.dtype == np.uint8 and found.ndim > 1
+        if not (
+            np.abs(found - expected.astype(float)).mean() <= _IMAGE_NOISE if is_image else is_near(found, expected)
+        ):
+            return False
+    return True
+
+
+def _draws(simulator: Simulator, sources: Iterator[Source], ahead: int, seed: int) -> Iterator[_Drawn | str | None]:
+    """For each episode in turn a pair, the reason why it has none, or None for a pair that was drawn before."""
+    seen = set()
+    for turn, source in enumerate(sources):
+        if (room := len(source.episode.actions) - ahead) < 0:
+            yield SHORT
+            continue
+        step = int(seeding.uniform(seeding.derive(np.array([turn]), "goal start", seed), 1)[0, 0] * (room + 1))
+        if (source.number, step) in seen:
+            yield None
+            continue
+        seen.add((source.number, step))
+        ends = list(islice(played_again(simulator, source.episode, 1), step, step + ahead + 1, ahead))
+        if not all(
+            _was_seen(now, source.observations, at) for now, at in zip(ends, (step, step + ahead), strict=False)
+        ):
+            yield ELSEWHERE
+        else:
+            yield _Drawn(source, step, ends[0].aiming_at(ends[1])) if len(ends) == 2 else SHORT
+
+
+def _fitted_tolerance(task: TaskSpec, starts: list[StateBatch]) -> dict[str, float]:
+    """For each group, a share of how far it typically goes when it moves."""
+    tolerance = {}
+    for name in position_groups(task) or ["state"]:
+        fields = list(named_fields(task, name))
+        moved = np.array([length(difference(task, each.goal, each.state)[0, fields]) for each in starts])
+        if len(moved := moved[moved > task.resolution[name]]):
+            tolerance[name] = float(f"{_SHARE_OF_MOTION * np.median(moved):.2g}")
+    return tolerance
+
+
+def _why_dropped(simulator: Simulator, task: TaskSpec, start: StateBatch, ahead: int) -> str | None:
+    assert task.success is not None
+    if judge(task.success, start.state, start.goal)[0]:
+        return SOLVED
+    if not has_noop(task):
+        return None
+    still = resting_actions(task, simulator.action_space, start.state)[:, None, None].repeat(
+        BUDGET_FACTOR * ahead, axis=2
+    )
+    return NO_OP if judge(task.success, simulator.rollout(start, still).states, start.goal).any() else None
+
+
+def _listed(kept: list[_Drawn], ahead: int) -> tuple[list[GoalEpisode], list[GoalPair]]:
+    by_episode: dict[int, list[_Drawn]] = {}
+    for each in kept:
+        by_episode.setdefault(each.source.number, []).append(each)
+    episodes, places = [], {number: place for place, number in enumerate(by_episode)}
+    for own in by_episode.values():
+        episode, end = own[0].source.episode, max(each.step for each in own) + ahead
+        episodes.append(episode.model_copy(update={"actions": episode.actions[:end]}))
+    pairs = [
+        GoalPair(episode=places[source.number], step=step, start=start.state[0].tolist(), goal=start.goal[0].tolist())
+        for source, step, start in kept
+    ]
+    return episodes, pairs
+
+
+def collect(
+    simulator: Simulator,
+    sources: Iterator[Source],
+    names: tuple[str, str],
+    pairs: int,
+    ahead: int,
+    seed: int,
+    tolerance: Mapping[str, float] | None,
+) -> GoalPairs:
+    """`simulator` has no success test of its own, and `names` are those of the env and of the sources."""
+    if IMAGE_BANDS in simulator.task.groups:
+        raise WamprobeError("goals need states to compare, and this env has only images: see register_family")
+    draws: Iterator[_Drawn | str | None] = islice(
+        _draws(simulator, sources, ahead, seed), max(_DRAWS_PER_PAIR * pairs, _FEWEST_DRAWS)
+    )
+    if not (tolerance := tolerance or simulator.task.tolerance):
+        first = list(islice(draws, _DRAWS_FOR_TOLERANCE))
+        tolerance = _fitted_tolerance(simulator.task, [each.start for each in first if isinstance(each, _Drawn)])
+        # Where nothing moved, every pair is solved under any tolerance.
+        tolerance, draws = tolerance or {"state": simulator.task.resolution["state"] or 1e-9}, chain(first, draws)
+    task, dropped, kept, report = reaching_states(simulator.task, tolerance), dict.fromkeys(REASONS, 0), [], reporter()
+    for drawn in filter(None, draws):
+        if reason := drawn if isinstance(drawn, str) else _why_dropped(simulator, task, drawn.start, ahead):
+            dropped[reason] += 1
+        elif isinstance(drawn, _Drawn):
+            kept.append(drawn._replace(source=drawn.source._replace(observations=None)))
+            report(len(kept), pairs)
+        if len(kept) == pairs:
+            episodes, listed = _listed(kept, ahead)
+            found = {
+                "ahead": ahead,
+                "tolerance": task.tolerance,
+                "dropped": dropped,
+                "episodes": episodes,
+                "pairs": listed,
+            }
+            return GoalPairs.model_validate({"env": names[0], "source": names[1], **found})
+    counts = ", ".join(f"{number} {reason}" for reason, number in dropped.items() if number) or "none"
+    raise WamprobeError(
+        f"only {len(kept)} of {pairs} pairs were found in {names[1]} (dropped: {counts}): give Goals.collect other "
+        "episodes, or another number of pairs, steps ahead or tolerance"
+    )

@@ -1,0 +1,78 @@
+"""Episodes to take goals from: recorded ones, a policy's, or random play."""
+
+from collections.abc import Iterator, Mapping
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.actions import ActionSpace, checked_actions
+from wamprobe_gym.core.arrays import Nest
+from wamprobe_gym.core.errors import WamprobeError, as_list, one_line
+from wamprobe_gym.core.simulator import Simulator
+from wamprobe_gym.logs.goal_pairs import GoalEpisode
+from wamprobe_gym.simulation.random_suite import LONGEST_WARM_UP, wandering
+from wamprobe_gym.storage.documents import json_bytes, parse_json
+from wamprobe_gym.studies.recording.policy import policy_episode, require_policy
+
+
+class Source(NamedTuple):
+    number: int  # a recorded episode keeps it when it comes round again
+    episode: GoalEpisode
+    observations: Nest = None  # `[steps + 1, ...]` as they were recorded
+
+
+def random_play(space: ActionSpace, seed: int, ahead: int) -> Iterator[Source]:
+    """In stretches of five steps, since actions that change at every step go nowhere."""
+    for number in count():
+        key = seeding.derive(np.array([number]), "goal episode", seed)
+        actions = np.concatenate(wandering(space, key, -(-(LONGEST_WARM_UP + ahead) // 5), 5)[0])
+        yield Source(number, GoalEpisode(seed=int(seeding.seeds(key, 1)[0, 0]), options=None, actions=actions.tolist()))
+
+
+def policy_play(policy: Any, simulator: Simulator, seed: int, history: int) -> Iterator[Source]:
+    require_policy(policy)
+    for number in count():
+        own = seeding.seeds(seeding.derive(np.array([number]), "goal episode", seed), 1)[:, 0]
+        actions = [step.actions[0].tolist() for step in policy_episode(policy, simulator, own, history)]
+        yield Source(number, GoalEpisode(seed=int(own[0]), options=None, actions=actions))
+
+
+def _from_minari(dataset: Any, place: int) -> dict[str, Any]:
+    indices = [int(dataset.episode_indices[place])]
+    episode, metadata = (
+        next(iter(dataset.iterate_episodes(indices))),
+        next(iter(dataset.storage.get_episode_metadata(indices))),
+    )
+    return {"actions": episode.actions, "observations": episode.observations} | {
+        name: metadata.get(name) for name in ("seed", "options")
+    }
+
+
+def _checked(number: int, given: Any, space: ActionSpace) -> Source:
+    if not isinstance(given, Mapping) or "actions" not in given:
+        raise WamprobeError(f"episode {number} must be a dict with 'seed' and 'actions', not a {type(given).__name__}")
+    if given.get("seed") is None and not given.get("options"):
+        raise WamprobeError(
+            f"episode {number} has neither a seed nor options for its reset, so it can't be played again"
+        )
+    try:
+        options = parse_json(json_bytes(given.get("options")).decode(), "its options")
+        actions = checked_actions(given["actions"], space, "H").tolist()
+        episode = GoalEpisode(seed=given.get("seed") or 0, options=options, actions=actions)
+    except (TypeError, ValueError, WamprobeError) as error:
+        raise WamprobeError(f"episode {number} can't be used: {one_line(error)}") from error
+    return Source(number, episode, given.get("observations"))
+
+
+def recorded(episodes: Any, space: ActionSpace, seed: int) -> Iterator[Source]:
+    """In a shuffled order, and round again for as long as pairs are wanted. A data set is read as it is needed."""
+    is_minari = hasattr(episodes, "iterate_episodes")
+    listed = episodes if is_minari else as_list("episodes", [episodes] if isinstance(episodes, Mapping) else episodes)
+    if not len(listed):
+        raise WamprobeError("there are no episodes to take goals from")
+    order = seeding.derive(np.arange(len(listed)), "goal episode", seed).argsort().tolist()
+    while True:
+        for number in order:
+            yield _checked(number, _from_minari(listed, number) if is_minari else listed[number], space)
