@@ -4,7 +4,7 @@ BIN := .venv/bin
 HEAVY := .venv-heavy/bin
 CORE_TESTS ?= -n 2
 
-.PHONY: demo test coverage lint docs docs-assets test-heavy test-libero test-peers test-versions dist test-dist bench
+.PHONY: demo test coverage lint docs docs-assets test-heavy test-libero test-farama test-control test-peers test-versions dist test-dist bench bench-families
 
 demo: .venv/.base
 	$(BIN)/wamprobe-gym demo --benchmark pointmass --contexts 12 --seed 7 --output runs/pointmass-demo
@@ -38,7 +38,11 @@ test-heavy: .venv-heavy/.ready
 
 # Pixels need EGL (Debian: libegl1 libgl1 libegl-mesa0 libgl1-mesa-dri).
 test-libero: .venv-libero/.ready
-	.venv-libero/bin/python $(LIBERO_RUNNER) -m pytest tests/envs/libero
+	.venv-libero/bin/python $(COVERED) -m pytest tests/envs/libero
+
+# Other people's envs, in the two sets that can be installed together.
+test-farama test-control: test-%: .venv-%/.ready
+	FAMILIES=$* .venv-$*/bin/python $(COVERED) -m pytest tests/families/test_family_contract.py tests/families/test_$*.py
 
 test-peers: .venv/.test .venv-openpi/.ready
 	OPENPI_PYTHON=$(abspath .venv-openpi/bin/python) $(BIN)/python -m pytest tests/peers/test_openpi_client.py
@@ -58,6 +62,9 @@ test-dist: dist
 bench: .venv-heavy/.ready .venv-libero/.ready .venv-swm/.ready
 	$(HEAVY)/python benchmarks/run.py
 
+bench-families: .venv-farama/.ready .venv-control/.ready
+	$(BIN)/python benchmarks/families.py
+
 .venv/.base: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -e .
@@ -75,6 +82,10 @@ bench: .venv-heavy/.ready .venv-libero/.ready .venv-swm/.ready
 
 .venv-libero/.ready: pyproject.toml $(wildcard environments/libero/*)
 	bash environments/libero/setup.sh .venv-libero --test
+	touch $@
+
+.venv-farama/.ready .venv-control/.ready: .venv-%/.ready: .venv/.lint $(wildcard environments/families/*)
+	bash environments/families/setup.sh $* .venv-$*
 	touch $@
 
 .venv-openpi/.ready:

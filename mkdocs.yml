@@ -25,7 +25,9 @@ plugins:
 nav:
   - Quick start: index.md
   - environments.md
+  - families.md
   - snapshots.md
+  - goals.md
   - models.md
   - metrics.md
   - findings.md

@@ -38,7 +38,7 @@ def snapshot_cost(case):
     """A snapshot and a restore at step 200, in steps from there on. The median of several pairs of timings."""
     import gymnasium as gym
 
-    import wamprobe_gym as wp
+    from wamprobe_gym import restore, snapshot
     from wamprobe_gym.snapshots.base import reset_restorably
 
     holder = gym.Wrapper(case.make(max_episode_steps=-1))
@@ -47,10 +47,10 @@ def snapshot_cost(case):
     space.seed(0)
     for _ in range(200):
         env.step(space.sample())
-    start, ratios, actions = wp.snapshot(env), [], [space.sample() for _ in range(20)]
+    start, ratios, actions = snapshot(env), [], [space.sample() for _ in range(20)]
     for _ in range(9):
-        wp.restore(env, start)
-        pair = seconds(lambda: wp.restore(env, wp.snapshot(env)), 5)
+        restore(env, start)
+        pair = seconds(lambda: restore(env, snapshot(env)), 5)
         ratios.append(pair / seconds(lambda: [env.step(action) for action in actions], 1) * len(actions))
     return statistics.median(ratios)
 
@@ -60,6 +60,7 @@ def steps_per_executed_step(case):
 
     import wamprobe_gym as wp
     from wamprobe_gym.planners import RandomShooting
+    from wamprobe_gym.simulation.description import time_limit_of
 
     class Still:
         capabilities = wp.ModelCapabilities("still", outputs=("states", "rewards"))
@@ -69,12 +70,13 @@ def steps_per_executed_step(case):
             return wp.Prediction(states=states, rewards=np.zeros(actions.shape[:3]))
 
     env, taken = case.make(), []
+    steps = min(time_limit_of(env) or 200, 200)
     kind = type(env.unwrapped)
     step = kind.step
     kind.step = lambda self, action: taken.append(action) or step(self, action)
     try:
         result = wp.evaluate_closed_loop(
-            Still(), env, RandomShooting(samples=4), 2, steps=50, controls=[], keep_trajectories=True
+            Still(), env, RandomShooting(samples=4), 2, steps=steps, controls=[], keep_trajectories=True
         )
     finally:
         kind.step = step

@@ -69,3 +69,8 @@ def test_the_offline_route(command):
 def test_everything_has_its_card(page, names):
     text = (ROOT / f"docs/{page}.md").read_text()
     assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_the_goals_page(command):
+    names = run_blocks("docs/goals.md")
+    assert names["steering"].table.closed_loop_success[["mine", "no-op"]].tolist() == [1, 0]

@@ -64,9 +64,10 @@ class ReplayJournal(gym.Wrapper[Any, Any, Any, Any]):
         return self.observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        before = global_state()
+        # Watching the global generators is slow, and the families that mute their steps never draw from them.
+        before = global_state() if family_of(self.env).muted is None else None
         outcome = self.env.step(action)
-        if globals_moved(before):
+        if before is not None and globals_moved(before):
             self.globals[len(self.actions)] = before
         self.actions.append(_packed(action))
         self.observation = outcome[0]

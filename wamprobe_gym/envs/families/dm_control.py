@@ -4,6 +4,7 @@ import math
 import sys
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from gymnasium import spaces
@@ -13,6 +14,7 @@ from wamprobe_gym.envs.families.family import Family, Package, is_subclass
 from wamprobe_gym.envs.families.mujoco_physics import Physics, is_live_view, physics_of
 from wamprobe_gym.envs.families.parts import laid_out, numbered
 
+_PLAIN: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 _NUMBERS = (bool, int, float, np.generic, np.ndarray, type(None))
 
 
@@ -51,8 +53,10 @@ def from_camera(physics: Any, size: tuple[int, int], camera: str, **others: Any)
 
 def _is_plain(env: Any) -> bool:
     """Composer's tasks, dm_env wrappers and terrain that is drawn at each reset are left to replay."""
-    inner = env._env
-    return is_subclass(type(inner), "dm_control.rl.control:Environment") and not inner.physics.model.ptr.nhfield
+    if env not in _PLAIN:
+        inner = env._env
+        _PLAIN[env] = is_subclass(type(inner), "dm_control.rl.control:Environment") and not inner.physics.model.nhfield
+    return _PLAIN[env]
 
 
 def _observe(env: Any) -> Any:

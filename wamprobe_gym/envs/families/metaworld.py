@@ -16,7 +16,21 @@ from wamprobe_gym.envs.families.parts import along, laid_out, numbered
 # The part that must come to the target, where that isn't the first object.
 _AIMED = {
     **dict.fromkeys(("SawyerReachEnvV3", "SawyerReachWallEnvV3"), "effector"),
-    **dict.fromkeys(("SawyerHammerEnvV3", "SawyerStickPushEnvV3", "SawyerStickPullEnvV3"), "second_object"),
+    "SawyerHammerEnvV3": "second_object",
+}
+# Here success is measured at a point that the state doesn't hold, so a distance would mislead. Rewards are the score.
+_UNSCORED = {
+    f"Sawyer{name}EnvV3"
+    for name in (
+        "NutAssembly",
+        "NutDisassemble",
+        "DialTurn",
+        "PegInsertionSide",
+        "StickPull",
+        "StickPush",
+        "WindowClose",
+        "WindowOpen",
+    )
 }
 
 
@@ -25,9 +39,12 @@ def _task(env: Any) -> TaskSpec:
     for name in ("object", "second_object"):
         parts += [(name, along(name)), ("turn", numbered(f"{name}_q", 4))]
     parts += [("previous", numbered("previous", 18)), ("target", along("target"))]
-    aimed = next((_AIMED[kind.__name__] for kind in type(env).__mro__ if kind.__name__ in _AIMED), "object")
+    kinds = [kind.__name__ for kind in type(env).__mro__]
+    aimed = next((_AIMED[kind] for kind in kinds if kind in _AIMED), "object")
     tolerance = {"effector": 0.05, aimed: 0.05}
     task = laid_out(parts, ("effector", "object", aimed), 1e-4, noop=np.zeros(4), tolerance=tolerance)
+    if _UNSCORED.intersection(kinds):
+        return task
     task = replace(task, score=Reach.of(task, [Target(tuple(task.groups[aimed]), (0, 1, 2), 0.05)]).score)
     return task if aimed == "effector" else with_approach(task)
 

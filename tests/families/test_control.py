@@ -1,0 +1,104 @@
+"""What is particular to the families in the `control` environment."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from family_cases import CASES, Frozen
+from support import findings
+from test_docs import blocks
+
+import wamprobe_gym as wp
+from wamprobe_gym.envs.families import import_package_of
+from wamprobe_gym.planners import CEM
+from wamprobe_gym.wrappers import CounterfactualWrapper
+
+# Before anything is drawn: torch's compiler, which this imports, crashes if Mesa's LLVM was loaded first.
+import_package_of("swm/TwoRoom-v1")
+
+
+def make(env_id, **kwargs):
+    import_package_of(env_id)
+    return gym.make(env_id, disable_env_checker=True, **kwargs)
+
+
+def test_dm_controls_frames_are_what_it_renders():
+    settings = {"render_mode": "rgb_array", "render_kwargs": {"height": 48, "width": 48, "camera_id": 0}}
+    env, model = CounterfactualWrapper(make("dm_control/cheetah-run-v0", **settings)), Frozen(48, 2)
+    env.reset(seed=0)
+    frames = [(env.step(np.ones(6)), env.render())[1] for _ in range(3)]
+    env.fork(np.zeros((2, 1, 6)))
+    wp.evaluate(model, env.log)
+    assert np.array_equal(model.contexts[0].frames[0], frames[1:])
+
+
+def test_a_fork_runs_past_dm_controls_own_time_limit_and_another_task_is_refused():
+    env = CounterfactualWrapper(make("dm_control/reacher-easy-v0"))
+    env.reset(seed=0)
+    for _ in range(999):
+        env.step(np.zeros(2))
+    angles = env.fork(np.ones((1, 6, 2))).states[0, :, 0]
+    assert (np.abs(np.diff(angles)) < 0.2).all()
+    with pytest.raises(wp.SnapshotError, match="another task"):
+        wp.restore(CounterfactualWrapper(make("dm_control/reacher-hard-v0")), wp.snapshot(env))
+    assert env.step(np.zeros(2))[3]
+
+
+def test_the_cubes_success_is_its_own():
+    env, told = make("cube-single-v0"), []
+    log = wp.record(env, contexts=1, horizon=1)
+    base = env.unwrapped
+    for offset in (0.0, 0.03, 0.05, 0.2):
+        base.data.joint("object_joint_0").qpos[:3] = base.data.mocap_pos[0] + [0, offset, 0]
+        seen = base.step(np.zeros(5))[0]
+        told.append((bool(log.task.success(seen, log.context.goal[0])), bool(base._success)))
+    assert told == [(True, True), (True, True), (False, False), (False, False)]
+
+
+@pytest.mark.parametrize("case", CASES["control"][:2], ids=lambda case: case.id)
+def test_stable_worldmodels_success_is_its_own(case):
+    env, told = case.make().unwrapped, []
+    task = wp.record(case.id, contexts=1, horizon=1).task
+    start = gym.spaces.flatten(env.observation_space, env.reset(seed=0)[0])
+    for shift in np.linspace(0, 30, 7):
+        is_pusht = "PushT" in case.id
+        goal = start[4:] + shift * np.eye(7)[2] if is_pusht else start[:2] + shift * np.eye(2)[1]
+        env.reset(seed=0, options={"goal_state" if is_pusht else "target_state": goal})
+        seen, _, terminated, _, _ = env.step(np.zeros(2))
+        told.append(bool(terminated))
+        assert task.success(gym.spaces.flatten(env.observation_space, seen), goal) == terminated
+    assert set(told) == {False, True}
+
+
+def test_the_oracle_reaches_goals_in_two_rooms_and_the_no_op_none():
+    goals = wp.Goals.collect("swm/TwoRoom-v1", pairs=4, ahead=10)
+    result = wp.evaluate_closed_loop(
+        [],
+        "swm/TwoRoom-v1",
+        CEM(samples=16, horizon=5, iterations=2),
+        suite=goals,
+        execute_prefix=5,
+        stop_at_success=True,
+        controls=["oracle", "no-op"],
+    )
+    assert result.table.closed_loop_success.tolist() == [1, 0]
+
+
+def test_one_seed_gives_one_log_of_a_maze_with_its_goal_and_the_users_generator_is_left_alone():
+    np.random.seed(4)  # noqa: NPY002
+    logs = [wp.record("pointmaze-medium-v0", contexts=4, horizon=2) for _ in range(2)]
+    assert np.random.random() == np.random.RandomState(4).random()  # noqa: NPY002
+    assert logs[0].fingerprint == logs[1].fingerprint
+    assert logs[0].context.goal.shape == (4, 2)
+
+
+def test_the_manuals_dm_control_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {
+        "network": lambda frames, actions: np.broadcast_to(
+            frames[:, None, None], (*actions.shape[:3], *frames.shape[1:])
+        )
+    }
+    block = blocks("docs/families.md")[1]
+    assert len([line for line in block.splitlines() if line.strip()]) <= 10
+    exec(block.replace("contexts=50", "contexts=10").replace("horizon=5", "horizon=3"), names)
+    assert "ignores_action" in findings(names["result"], "mine")
