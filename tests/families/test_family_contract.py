@@ -12,6 +12,7 @@ from support import Policy, findings, sampled
 import wamprobe_gym as wp
 from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.planners import RandomShooting
+from wamprobe_gym.simulation.description import StateReader
 from wamprobe_gym.snapshots.generators import seed_globals
 from wamprobe_gym.wrappers import CounterfactualWrapper
 
@@ -149,3 +150,12 @@ def test_all_controllers_get_the_same_starts_and_none_replays(case, monkeypatch)
     assert len({tuple(start) for start in starts["one"].values()}) == 2 or case.family == "Atari"
     assert len(taken) == 3 * 2 * 4
     assert frozen.contexts[-1].frames.shape == (1, 3, 32, 32, 3)
+
+
+def test_a_kept_episode_is_played_again(case):
+    result = wp.evaluate_closed_loop([], case.make(), episodes=2, steps=5, controls=["random"], keep_trajectories=True)
+    result.replay("random", result.trajectories.context_id.iloc[-1], env := case.make())
+    assert (
+        StateReader(env).state(None).tolist()
+        == result.trajectories.iloc[-1][list(StateReader(env).task.fields)].tolist()
+    )

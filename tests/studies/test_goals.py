@@ -181,3 +181,21 @@ def test_bad_arguments_are_refused(given, message):
 def test_more_episodes_than_goals_are_refused():
     with pytest.raises(wp.WamprobeError, match="one for each goal"):
         wp.evaluate_closed_loop([], Walk(), episodes=2, suite=FIXTURES / "v2/goals.json")
+
+
+def test_options_that_the_env_ignores_are_refused_and_those_that_it_reads_are_used():
+    given = {"options": {"state": [0.5, 0.0]}, "actions": [[1, 0]]}
+    with pytest.raises(wp.WamprobeError, match=r"options \['state'\] make no difference"):
+        wp.Goals.collect(Walk(), episodes=given | {"actions": [[1]]}, pairs=1, ahead=1)
+    goals = wp.Goals.collect(POINTMASS, episodes=given, pairs=1, ahead=1)
+    assert wp.record(POINTMASS, goals).context.goal.tolist() == [[0.75, 0]]
+
+
+def test_a_normaliser_that_still_learns_is_named():
+    with pytest.raises(wp.WamprobeError, match="update_running_mean"):
+        wp.Goals.collect(gym.wrappers.NormalizeObservation(Walk()), pairs=1)
+
+
+def test_actions_on_another_scale_are_warned_of():
+    with pytest.warns(UserWarning, match="50% of the numbers"):
+        wp.Goals.collect(Walk(), episodes=episode(0, 200, 1), pairs=1, ahead=2)

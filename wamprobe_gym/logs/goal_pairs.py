@@ -8,6 +8,8 @@ from wamprobe_gym.core.simulator import MAX_CONTEXTS
 from wamprobe_gym.core.task import MAX_HORIZON
 from wamprobe_gym.storage.documents import Document, DocumentPart, content_sha256
 
+NO_OP = "solved by the no-op"
+
 
 class GoalEpisode(DocumentPart):
     """How to play an episode again, as far as its last goal."""
@@ -44,4 +46,5 @@ class GoalPairs(Document):
     def summary(self) -> str:
         within = ", ".join(f"{name} within {distance:.3g}" for name, distance in self.tolerance.items())
         dropped = ", ".join(f"{count} {reason}" for reason, count in self.dropped.items() if count) or "none"
+        dropped += "; the task has no no-op to try" * (NO_OP not in self.dropped)
         return f"{len(self.pairs)} pairs from {self.source}, {self.ahead} steps apart; {within}; dropped: {dropped}"

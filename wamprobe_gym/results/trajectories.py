@@ -13,8 +13,10 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.columns import field_columns
 from wamprobe_gym.core.errors import StorageError, WamprobeError, require_choice
+from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.simulation.description import StateReader
 from wamprobe_gym.simulation.stepping import native_action
+from wamprobe_gym.snapshots.generators import global_state, globals_at, seed_globals
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.storage.archives import archive_bytes, file_sha256, read_archive
 
@@ -22,6 +24,21 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _OTHER_COLUMNS = re.compile(r"model_id|context_id|seed|step|reward|action_\d+")
+
+
+def _reset_as_a_study_does(env: Env, seed: int) -> Any:
+    with globals_at(global_state()), family_of(env.unwrapped).seeded(env.unwrapped, seed):
+        seed_globals(seed)
+        return env.reset(seed=seed)[0]
+
+
+def _rendered(env: Env) -> Any:
+    """Some envs run their physics forward to draw."""
+    family = family_of(base := env.unwrapped)
+    saved, frame = family.save and family.save(base), env.render()
+    if family.save:
+        family.load(base, saved)
+    return frame
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +90,7 @@ class Trajectories:
         at, reader, frames = (models.index(model_id), episodes.index(context_id)), StateReader(env), []
         for step, kept in enumerate(self.states[at][~np.isnan(self.states[at][:, 0])]):
             if step == 0:
-                observation = env.reset(seed=int(self.seeds[at[1]]))[0]
+                observation = _reset_as_a_study_does(env, int(self.seeds[at[1]]))
             else:
                 action = self.actions[at][step].reshape(env.action_space.shape or ())
                 observation = env.step(native_action(env.action_space, action))[0]
@@ -83,5 +100,5 @@ class Trajectories:
                     "wrappers of the run"
                 )
             if env.render_mode == "rgb_array":
-                frames.append(env.render())
+                frames.append(_rendered(env))
         return frames

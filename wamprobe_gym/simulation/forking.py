@@ -70,6 +70,19 @@ def is_random(simulator: Simulator, start: StateBatch, steps: int = 0) -> bool:
     return False
 
 
+UNEVEN_STARTS = (
+    "one seed gave this env two different starts. Its reset draws from something other than self.np_random, or a "
+    "wrapper carries state from episode to episode, as NormalizeObservation does until update_running_mean is False"
+)
+
+
+def starts_repeat(simulator: Simulator) -> bool:
+    if simulator.vectorised:
+        return True
+    first, _, again = simulator.reset(np.array([0, 1, 0]), 1).state
+    return np.array_equal(first, again)
+
+
 def _same(first: Futures, second: Futures) -> bool:
     return np.array_equal(first.states, second.states) and same_but_for_rounding(first.rewards, second.rewards)
 

@@ -80,8 +80,9 @@ def _remotely(job: Callable[[Piece], Outcome], pieces: Iterable[Piece], executor
         packed = cloudpickle.dumps(job)
     except Exception as error:
         raise WamprobeError(
-            f"the models and env can't be sent to workers ({one_line(error)}): pass the env by id, and have models "
-            "load what can't be pickled on first use"
+            f"the models and env can't be sent to workers ({one_line(error)}): pass the env by id, which may be "
+            "'module:id' for one that you register with its wrappers, and have models load what can't be pickled on "
+            "first use"
         ) from error
     token = uuid.uuid4().hex
     running: deque[Future[Any]] = deque()

@@ -73,7 +73,7 @@ def test_proposals_depend_on_their_own_context_and_seed_alone(shared, task):
     simulator = SteppingSimulator(shared(task))
     spec = simulator.task
     starts = simulator.reset(np.array([0, 0, 1]), 1)
-    context = starts.context(spec, np.array(list("abc")), spec.noop, 1)
+    context = starts.context(spec, np.array(list("abc")), np.zeros((3, 7)), 1)
     chunks = spec.policy.predict_action(context, seeds=np.array([5, 6, 5]))
     assert chunks.shape == (3, 8, 7)
     assert np.abs(chunks).max() <= 1

@@ -29,6 +29,7 @@ from wamprobe_gym.results.rows import ContextTable, model_entry
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.results.summary import latency_of
 from wamprobe_gym.results.trajectories import Trajectories
+from wamprobe_gym.simulation.forking import UNEVEN_STARTS, starts_repeat
 from wamprobe_gym.simulation.random_suite import all_suites
 from wamprobe_gym.studies.closed_loop.analyses import budget_sweep, offline_correlation, offline_settings, with_budgets
 from wamprobe_gym.studies.closed_loop.controls import checked_controls, control_lineup
@@ -119,17 +120,6 @@ def _runs_live(environment: EnvHandle) -> bool:
     )
 
 
-def _warn_if_starts_vary(environment: EnvHandle) -> None:
-    if environment.entry is None and not environment.simulator.vectorised:
-        starts = environment.simulator.reset(np.array([0, 1, 0]), 1)
-        if not np.array_equal(starts.state[0], starts.state[2]):
-            warnings.warn(
-                "one seed gave this env two different starts, so the controllers won't meet the same episodes, and "
-                "their differences hold that luck: have its reset draw from self.np_random",
-                stacklevel=5,
-            )
-
-
 def _prepared(
     environment: EnvHandle, loop: LoopOptions, seed: int, *, needs_forks: bool
 ) -> tuple[EnvHandle, EpisodePlan]:
@@ -148,7 +138,8 @@ def _prepared(
     require_count("steps", steps, MAX_STEPS)
     forks = needs_forks or not _runs_live(environment)
     is_random = forks and environment.verify(min(steps, _NOISE_PROBE_STEPS))
-    _warn_if_starts_vary(environment)
+    if environment.entry is None and not starts_repeat(environment.simulator):
+        warnings.warn(f"the controllers won't meet the same episodes: {UNEVEN_STARTS}", stacklevel=4)
     needs = dict(chosen.env_kwargs(max(layout_horizon, steps))) if chosen else {}
     # Episodes toward a goal state have their own budget, wherever in the env's episode they start.
     is_limited = environment.goals is None

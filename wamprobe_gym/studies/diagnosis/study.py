@@ -94,12 +94,11 @@ class Diagnosis:
         self._loop = ClosedLoopStudy(self._models, environment, loop, options)
         task = self._loop.template.task
         self._usual = Controller.of(self._loop.template.model, task, self._effort.planner)
-        # The least horizon from the task's own up that every model's frame skip divides.
+        # The least horizon from the usual one up that every model's frame skip divides.
+        horizon = task.horizon if environment.goals is None else environment.goals.ahead
         stride = math.lcm(*(model.capabilities.frame_skip for model in self._models))
         contexts = self._effort.contexts if contexts is None else contexts
-        self._plan = plan_for(
-            self._models, environment, None, contexts, options.seed, -(-task.horizon // stride) * stride
-        )
+        self._plan = plan_for(self._models, environment, None, contexts, options.seed, -(-horizon // stride) * stride)
 
     def _profile(self) -> tuple[Result, ModelError | None]:
         try:

@@ -1,26 +1,28 @@
 """Drawing pairs from episodes, and dropping those that would inflate success."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import has_noop, resting_actions
-from wamprobe_gym.core.arrays import leaves, length
+from wamprobe_gym.core.arrays import Array, leaves, length
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.rotations import difference
 from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec, judge, named_fields, position_groups
-from wamprobe_gym.logs.goal_pairs import GoalEpisode, GoalPair, GoalPairs
+from wamprobe_gym.logs.goal_pairs import NO_OP, GoalEpisode, GoalPair, GoalPairs
 from wamprobe_gym.simulation.description import IMAGE_BANDS
 from wamprobe_gym.studies.goals.sources import Source
 from wamprobe_gym.studies.goals.suite import is_near, played_again, reaching_states
 from wamprobe_gym.studies.workers import reporter
 
-SOLVED, NO_OP, SHORT, ELSEWHERE = REASONS = ("already solved", "solved by the no-op", "too short", "not reproduced")
+SOLVED, _, SHORT, ELSEWHERE = REASONS = ("already solved", NO_OP, "too short", "not reproduced")
 BUDGET_FACTOR = 2  # an episode has this many times the steps that its goal lies ahead
 _DRAWS_PER_PAIR, _FEWEST_DRAWS = 20, 200
 _DRAWS_FOR_TOLERANCE, _SHARE_OF_MOTION = 32, 0.25
@@ -55,10 +57,20 @@ def _was_seen(now: StateBatch, recorded: Any, step: int) -> bool:
     return True
 
 
+def _warn_if_out_of_range(actions: Array, space: spaces.Box) -> None:
+    if (share := np.mean((actions < space.low - 1e-6) | (actions > space.high + 1e-6))) > 0.1:
+        warnings.warn(
+            f"{share:.0%} of the numbers in the first episode's actions lie outside {space}: are they on its scale?",
+            stacklevel=2,
+        )
+
+
 def _draws(simulator: Simulator, sources: Iterator[Source], ahead: int, seed: int) -> Iterator[_Drawn | str | None]:
     """For each episode in turn a pair, the reason why it has none, or None for a pair that was drawn before."""
-    seen = set()
+    seen, space = set(), simulator.action_space
     for turn, source in enumerate(sources):
+        if turn == 0 and isinstance(space, spaces.Box):
+            _warn_if_out_of_range(np.array(source.episode.actions), space)
         if (room := len(source.episode.actions) - ahead) < 0:
             yield SHORT
             continue
@@ -135,6 +147,8 @@ def collect(
         # Where nothing moved, every pair is solved under any tolerance.
         tolerance, draws = tolerance or {"state": simulator.task.resolution["state"] or 1e-9}, chain(first, draws)
     task, dropped, kept, report = reaching_states(simulator.task, tolerance), dict.fromkeys(REASONS, 0), [], reporter()
+    if not has_noop(task):
+        del dropped[NO_OP]
     for drawn in filter(None, draws):
         if reason := drawn if isinstance(drawn, str) else _why_dropped(simulator, task, drawn.start, ahead):
             dropped[reason] += 1
@@ -152,7 +166,7 @@ def collect(
             }
             return GoalPairs.model_validate({"env": names[0], "source": names[1], **found})
     counts = ", ".join(f"{number} {reason}" for reason, number in dropped.items() if number) or "none"
-    raise WamprobeError(
-        f"only {len(kept)} of {pairs} pairs were found in {names[1]} (dropped: {counts}): give Goals.collect other "
-        "episodes, or another number of pairs, steps ahead or tolerance"
-    )
+    advice = "give Goals.collect other episodes, or another number of pairs, steps ahead or tolerance"
+    if dropped[ELSEWHERE] > len(kept):
+        advice = "check their seeds and options, and that their observations begin with that of the reset"
+    raise WamprobeError(f"only {len(kept)} of {pairs} pairs were found in {names[1]} (dropped: {counts}): {advice}")

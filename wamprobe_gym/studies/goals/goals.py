@@ -16,7 +16,7 @@ from wamprobe_gym.core.task import MAX_HORIZON, TaskSpec
 from wamprobe_gym.logs.goal_pairs import GoalPairs
 from wamprobe_gym.logs.origin import origin_of
 from wamprobe_gym.models.checks import capabilities_of
-from wamprobe_gym.simulation.forking import simulator_for
+from wamprobe_gym.simulation.forking import UNEVEN_STARTS, simulator_for, starts_repeat
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath, write_file
 from wamprobe_gym.storage.replacing import require_replaceable_file
@@ -40,8 +40,10 @@ def _collected(
     pairs, ahead = require_count("pairs", pairs, MAX_PAIRS), require_count("ahead", ahead, MAX_HORIZON // 2)
     simulator = environment.simulator
     environment.verify()
+    if environment.entry is None and not starts_repeat(simulator):
+        raise WamprobeError(f"goals need episodes that can be played again, but {UNEVEN_STARTS}")
     if episodes is not None:
-        name, found = "recorded episodes", sources.recorded(episodes, simulator.action_space, seed)
+        name, found = "recorded episodes", sources.recorded(episodes, simulator, seed)
     elif (policy := simulator.task.policy if policy is None else policy) is not None:
         history = history_needed(capabilities_of(policy), simulator.task) if hasattr(policy, "predict_action") else 1
         name, found = "a policy", sources.policy_play(policy, simulator, seed, history)
@@ -112,7 +114,7 @@ class Goals:
         return cls(listed)
 
     def save(self, path: StrPath) -> None:
-        """Write one JSON file, atomically."""
+        """Write one JSON file, atomically. For a study to take its name as a suite, end that in `.json`."""
         require_replaceable_file(Path(path), "goals", GoalPairs.FORMAT)
         write_file(path, self._listed.to_bytes(indent=False))
 

@@ -14,6 +14,7 @@ from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.logs.goal_pairs import GoalEpisode
 from wamprobe_gym.simulation.random_suite import LONGEST_WARM_UP, wandering
 from wamprobe_gym.storage.documents import json_bytes, parse_json
+from wamprobe_gym.studies.goals.suite import begun
 from wamprobe_gym.studies.recording.policy import policy_episode, require_policy
 
 
@@ -50,7 +51,15 @@ def _from_minari(dataset: Any, place: int) -> dict[str, Any]:
     }
 
 
-def _checked(number: int, given: Any, space: ActionSpace) -> Source:
+def _ignores_options(simulator: Simulator, episode: GoalEpisode) -> bool:
+    """On two seeds, since the options may name the very start that one of them gives."""
+    given, plain = (
+        [begun(simulator, seed, options, 1).state for seed in (0, 1)] for options in (episode.options, None)
+    )
+    return np.array_equal(given, plain)
+
+
+def _checked(number: int, given: Any, simulator: Simulator) -> Source:
     if not isinstance(given, Mapping) or "actions" not in given:
         raise WamprobeError(f"episode {number} must be a dict with 'seed' and 'actions', not a {type(given).__name__}")
     if given.get("seed") is None and not given.get("options"):
@@ -59,14 +68,19 @@ def _checked(number: int, given: Any, space: ActionSpace) -> Source:
         )
     try:
         options = parse_json(json_bytes(given.get("options")).decode(), "its options")
-        actions = checked_actions(given["actions"], space, "H").tolist()
+        actions = checked_actions(given["actions"], simulator.action_space, "H").tolist()
         episode = GoalEpisode(seed=given.get("seed") or 0, options=options, actions=actions)
     except (TypeError, ValueError, WamprobeError) as error:
         raise WamprobeError(f"episode {number} can't be used: {one_line(error)}") from error
+    if given.get("seed") is None and _ignores_options(simulator, episode):
+        raise WamprobeError(
+            f"episode {number} has no seed, and its options {list(options)} make no difference to this env's reset: "
+            "use the keys that the env reads, or give the seed"
+        )
     return Source(number, episode, given.get("observations"))
 
 
-def recorded(episodes: Any, space: ActionSpace, seed: int) -> Iterator[Source]:
+def recorded(episodes: Any, simulator: Simulator, seed: int) -> Iterator[Source]:
     """In a shuffled order, and round again for as long as pairs are wanted. A data set is read as it is needed."""
     is_minari = hasattr(episodes, "iterate_episodes")
     listed = episodes if is_minari else as_list("episodes", [episodes] if isinstance(episodes, Mapping) else episodes)
@@ -75,4 +89,4 @@ def recorded(episodes: Any, space: ActionSpace, seed: int) -> Iterator[Source]:
     order = seeding.derive(np.arange(len(listed)), "goal episode", seed).argsort().tolist()
     while True:
         for number in order:
-            yield _checked(number, _from_minari(listed, number) if is_minari else listed[number], space)
+            yield _checked(number, _from_minari(listed, number) if is_minari else listed[number], simulator)

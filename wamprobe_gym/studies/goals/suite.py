@@ -30,10 +30,14 @@ def _option(value: Any) -> Any:
     return array if isinstance(value, list) and (array := np.asarray(value)).dtype.kind in "if" else value
 
 
+def begun(simulator: Simulator, seed: int, options: Mapping[str, Any] | None, history: int) -> StateBatch:
+    rows = {name: [_option(value)] for name, value in (options or {}).items()}
+    return simulator.reset(np.array([seed], dtype=np.uint64), history, rows or None)
+
+
 def played_again(simulator: Simulator, episode: GoalEpisode, history: int) -> Iterator[StateBatch]:
     """The situation before each action, and after the last. It stops short where the env terminates."""
-    options = episode.options and {name: [_option(value)] for name, value in episode.options.items()}
-    now = simulator.reset(np.array([episode.seed], dtype=np.uint64), history, options or None)
+    now = begun(simulator, episode.seed, episode.options, history)
     # A goal of the right size, for the task's functions to be called with.
     yield (now := now.aiming_at(now))
     for action in checked_actions(episode.actions, simulator.action_space, "H"):
@@ -96,4 +100,9 @@ def goal_task(task: TaskSpec, listed: GoalPairs) -> TaskSpec:
             f"these goals are states of {size} numbers, from {listed.env}; this env's have {len(task.fields)}"
         )
     suite = Suite(_Builder(listed), listed.ahead, len(listed.pairs), len(listed.pairs))
-    return replace(reaching_states(task, listed.tolerance), suites={GOALS: suite})
+    try:
+        return replace(reaching_states(task, listed.tolerance), suites={GOALS: suite})
+    except WamprobeError as error:
+        raise WamprobeError(
+            f"these goals are of {listed.env}, whose state has other parts than this env's under its wrappers: {error}"
+        ) from error

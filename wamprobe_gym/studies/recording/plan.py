@@ -90,6 +90,9 @@ class RecordingPlan:
         simulator = self.environment.simulator
         fitting = _PIECE_CELLS // (self.draws * CANDIDATES * self.horizon * len(simulator.task.fields))
         most = piece_size(simulator.task, simulator.vectorised)
+        if self.environment.goals is not None and not simulator.vectorised:
+            # Their branches are long, and progress shows only between pieces.
+            most = -(-most * simulator.task.horizon // max(self.horizon, simulator.task.horizon))
         # Where every draw is a replay, a context takes long enough to be a piece of its own.
         return 1 if self.draws > 1 and simulator.replays else min(most, max(fitting, 1))
 
