@@ -1,5 +1,6 @@
 """The `wamprobe-gym` command."""
 
+import gc
 import io
 import os
 import sys
@@ -76,6 +77,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    # A study makes few cycles, and looking for them among all that was imported takes a twentieth of its time.
+    gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that lacks a character shouldn't end a finished run.
         sys.stdout.reconfigure(errors="replace")

@@ -28,8 +28,10 @@ _SMALLEST_P_VALUE = 1e-4
 
 
 def _dependence(evidence: StateEvidence | AppearanceEvidence, resolution: Array | float) -> Array:
-    predicted, true = evidence.predicted.pair_distances, evidence.true.pair_distances
-    return mean_terms(np.minimum(ratio(predicted.mean(axis=1), true.mean(axis=1), resolution), 1.0))
+    sides = evidence.predicted.pair_distances, evidence.true.pair_distances
+    # Many times faster than `mean` along a middle axis.
+    predicted, true = (np.einsum("np...->n...", side) / side.shape[1] for side in sides)
+    return mean_terms(np.minimum(ratio(predicted, true, resolution), 1.0))
 
 
 @metric(MATTERS, "Action dependence", "1", "states", bounds=SHARE)

@@ -42,7 +42,7 @@ class BranchLayout:
     @cached_property
     def needed_steps(self) -> Array:
         """The wanted steps, and any earlier one at which a branch ends."""
-        return np.unique(np.minimum(self.steps, self.lengths[..., None] - 1))
+        return np.unique(np.minimum(self.steps, np.unique(self.lengths)[:, None] - 1))
 
     def at_shared_steps(self, by_pair: Array) -> Array:
         """From `[N, pairs, needed steps, ...]`, the wanted steps: each cut to the last that both branches share."""
@@ -137,7 +137,7 @@ class BranchPaths:
 
     def _variance(self, samples: Array) -> Array:
         """The variance of one sample, summed over each part's fields."""
-        centred = samples - samples.mean(axis=1, keepdims=True)
+        centred = samples - np.einsum("ns...->n...", samples)[:, None] / self.count
         return self.parts.total(np.einsum("ns...,ns...->n...", centred, centred) / (self.count - 1))
 
     @cached_property
@@ -196,8 +196,8 @@ class BranchPaths:
 
     def _pair_distances(self, step: int) -> Array:
         first, second = self.layout.pairs
-        ends = self._raw_mean[:, :, step]
-        distances, variance = self.parts.size(ends[:, first] - ends[:, second]), np.zeros(1)
+        ends = np.ascontiguousarray(self._raw_mean[:, :, step])
+        distances, variance = self.parts.size(ends.take(first, axis=1) - ends.take(second, axis=1)), np.zeros(1)
         if self.count > 1:
             deviations = batch_first(self._raw[:, :, :, step] - ends[:, None])
             gaps = (deviations[:, :, one] - deviations[:, :, other] for one, other in zip(first, second, strict=True))

@@ -1,7 +1,7 @@
 """Intervals: one bootstrap for every metric and comparison."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from statistics import NormalDist
 from typing import NamedTuple, TypeVar
 
@@ -128,12 +128,14 @@ class Resampler:
         lower, upper = np.clip(_bca_interval(estimate, reduce(resampled), left_out, self._units(defined)), *bounds)
         return _rounded(estimate, lower, upper, int(defined.sum()))
 
-    def _resampled_sums(self, matrices: Sequence[Array]) -> list[Array]:
+    def _resampled_sums(self, matrices: Iterable[Array]) -> list[Array]:
         """`[resamples, columns]` for each matrix `[episodes, columns]`, all from the same resamples."""
-        # A constant column has the same sum in every resample, and many columns are constant.
-        varying = [np.flatnonzero(np.ptp(matrix, axis=0)) for matrix in matrices]
-        narrow = [matrix[:, columns] for matrix, columns in zip(matrices, varying, strict=True)]
-        sums = [np.tile(matrix.sum(axis=0), (self._resamples, 1)) for matrix in matrices]
+        varying, narrow, sums = [], [], []
+        for matrix in matrices:
+            # A constant column has the same sum in every resample, and many columns are constant.
+            varying.append(np.flatnonzero((matrix != matrix[0]).any(axis=0)))
+            narrow.append(matrix[:, varying[-1]])
+            sums.append(np.tile(matrix.sum(axis=0), (self._resamples, 1)))
         for block, counts in self._counts():
             for total, columns, matrix in zip(sums, varying, narrow, strict=True):
                 total[block, columns] = counts @ matrix
@@ -159,7 +161,7 @@ class Resampler:
     def estimates(self, tables: Mapping[Key, Terms]) -> dict[Key, dict[Column, Estimate]]:
         """Each metric of each table, with its 95% interval."""
         tables = {key: table for key, table in tables.items() if table}
-        matrices = [self._by_episode(np.concatenate(list(table.values()), axis=1)) for table in tables.values()]
+        matrices = (self._by_episode(np.concatenate(list(table.values()), axis=1)) for table in tables.values())
         results = {}
         for (key, table), sums in zip(tables.items(), self._resampled_sums(matrices), strict=True):
             parts = np.split(sums, np.cumsum([terms.shape[1] for terms in table.values()])[:-1], axis=1)

@@ -77,7 +77,7 @@ def _compare_clip(predicted: Array, true: TrueVideo, at: tuple[int, int]) -> tup
     part, (height, width) = _around(differs), predicted.shape[1:3]
     x, y = predicted[part].astype(np.int32), true.frames[at][part].astype(np.int32)
     x_squared, y_squared, products = x * x, y * y, x * y
-    errors = x_squared + y_squared - 2 * products
+    errors = (power := x_squared + y_squared) - 2 * products
     error = _channel_totals(errors)
     changed_error = np.einsum(
         "thw,thw->t", errors[..., 0] + errors[..., 1] + errors[..., 2], true.changed[at][part], dtype=float
@@ -87,9 +87,9 @@ def _compare_clip(predicted: Array, true: TrueVideo, at: tuple[int, int]) -> tup
     squares = 2 * total_square + _channel_totals(x_squared - y_squared)
     whole = _similarity((total + _channel_totals(x - y), total, squares, (squares - error) / 2), height * width, 1.0)
     count, windows = _WINDOW**2, 3 * (height - _WINDOW + 1) * (width - _WINDOW + 1)
-    local = _similarity(
-        [_window_sums(plane) for plane in (x, y, x_squared + y_squared, products)], count, count / (count - 1)
-    )
+    # A window's sum of levels fits 16 bits, which are quicker to add.
+    levels = (_window_sums(plane.astype(np.int16)).astype(np.int32) for plane in (x, y))
+    local = _similarity([*levels, *map(_window_sums, (power, products))], count, count / (count - 1))
     windowed = 1 - (1 - local).reshape(len(local), -1).sum(axis=1) / windows
     return error.sum(axis=1) / predicted[0].size, changed_error, whole.mean(axis=1), windowed
 

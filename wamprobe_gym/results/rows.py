@@ -70,25 +70,31 @@ def row_values(terms: Terms, rows: slice = slice(None)) -> dict[str, Array]:
     return {str(name): shown(name.metric.reduce(values[rows])) for name, values in terms.items()}
 
 
+def _row_by_row(columns: Mapping[str, Array], count: int) -> Iterator[dict[str, Any]]:
+    """One dict, which takes each row's values in turn. Making it anew would take as long as writing it."""
+    row = {name: values[0].tolist() for name, values in columns.items()}
+    # Many columns are constant. Their bytes show that for NaN too.
+    varying = {name: each for name, each in columns.items() if each.tobytes() != each[0].tobytes() * count}
+    # Tuples made one by one, since thousands of little lists at once keep the garbage collector busy.
+    cells = (each.tolist() if each.ndim == 1 else zip(*each.T.tolist(), strict=True) for each in varying.values())
+    for values in zip(*cells, strict=True) if varying else [()] * count:
+        row.update(zip(varying, values, strict=True))
+        yield row
+
+
 def result_lines(contexts: ContextTable, tables: Mapping[str, Terms]) -> Iterator[bytes]:
     """Blocks of lines."""
-    keys, labels = ("context_id", "episode", "phase", "content"), np.column_stack(contexts).tolist()
+    keys = ("context_id", "episode", "phase", "content")
+    labels = [dict(zip(keys, label, strict=True)) for label in np.column_stack(contexts).tolist()]
     for model_id, terms in tables.items():
-        pooled = {str(name): values for name, values in terms.items() if name.metric.pooled}
         for rows in batches(len(labels), _LINES_AT_ONCE):
-            metrics = row_values(terms, rows)
-            # Each line's values pass through the same three dicts, since making them anew takes as long as the rest.
-            line: dict[str, Any] = {"model_id": model_id, **dict.fromkeys(keys), "metrics": {}, "pooled": {}}
-            values = np.reshape([*metrics.values()], (len(metrics), len(labels[rows]))).T.tolist()
-            lines = []
-            for label, own, *sums in zip(
-                labels[rows], values, *(each[rows].tolist() for each in pooled.values()), strict=True
-            ):
-                line.update(zip(keys, label, strict=True))
-                line["metrics"].update(zip(metrics, own, strict=True))
-                line["pooled"].update(zip(pooled, sums, strict=True))
-                lines.append(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
-            yield b"".join(lines)
+            pooled = {str(name): values[rows] for name, values in terms.items() if name.metric.pooled}
+            parts = (_row_by_row(columns, len(labels[rows])) for columns in (row_values(terms, rows), pooled))
+            lines = (
+                {"model_id": model_id, **label, "metrics": metrics, "pooled": sums}
+                for label, metrics, sums in zip(labels[rows], *parts, strict=True)
+            )
+            yield b"".join([orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE) for line in lines])
 
 
 def read_rows(path: Path, summary: RunSummary | None) -> tuple[ContextTable, dict[str, Terms]]:
