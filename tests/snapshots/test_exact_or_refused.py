@@ -5,6 +5,8 @@ import random
 import gymnasium as gym
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import Policy, findings, sampled, trace
 
 import wamprobe_gym as wp
@@ -231,3 +233,20 @@ def test_a_space_of_sentences_is_left_out_of_the_state():
     env = CounterfactualWrapper(gym.wrappers.TransformObservation(Line(), lambda x: {"x": x, "mission": "go"}, space))
     start = env.reset(seed=0)[0]["x"]
     assert env.fork(MOVES).states[:, -1] == pytest.approx(start + np.array([[3], [-3]]))
+
+
+@given(st.lists(st.sampled_from(["standard_normal", "random", "save", "restore"]), max_size=30))
+def test_a_random_state_is_restored_whatever_was_drawn_between(calls):
+    """A normal draw keeps a second one in reserve, which the next spends without moving the generator."""
+    env, twin = Line(), np.random.RandomState(0)
+    env.reset()
+    env.np_random = np.random.RandomState(0)
+    saved, twins = wp.snapshot(env), twin.get_state()
+    for call in [*calls, "standard_normal"]:
+        if call == "save":
+            saved, twins = wp.snapshot(env), twin.get_state()
+        elif call == "restore":
+            wp.restore(env, saved)
+            twin.set_state(twins)
+        else:
+            assert getattr(env.np_random, call)() == getattr(twin, call)()

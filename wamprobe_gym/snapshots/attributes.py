@@ -17,7 +17,8 @@ _FIXTURES = frozenset(
     {
         *("env", "spec", "metadata", "render_mode", "_metadata", "_cached_spec", "_saved_kwargs"),
         *("_np_random", "_np_random_seed", "_snapshot_description", "_ezpickle_args", "_ezpickle_kwargs"),
-        *("_action_space", "_observation_space", "task_spec", "_snapshot_settings", "_snapshot_hashes"),
+        *("action_space", "observation_space", "_action_space", "_observation_space"),
+        *("task_spec", "_snapshot_settings", "_snapshot_hashes"),
         # Drawing surfaces, by the names that Gymnasium's envs and its tutorial give them.
         *("screen", "surf", "clock", "window", "window_surface"),
         # Scratch space that FrameStackObservation fills from its queue.

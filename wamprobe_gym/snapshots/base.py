@@ -23,7 +23,9 @@ def has_hooks(layer: Env) -> bool:
 
 
 def journal_of(env: Env) -> ReplayJournal | None:
-    return next((layer for layer in layers_of(env) if isinstance(layer, ReplayJournal)), None)
+    while isinstance(env, gym.Wrapper) and not isinstance(env, ReplayJournal):
+        env = env.env
+    return env if isinstance(env, ReplayJournal) else None
 
 
 def needs_replay(base: Env) -> bool:

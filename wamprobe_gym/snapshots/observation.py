@@ -46,4 +46,7 @@ def present_observation(env: Env) -> Any:
     observation = base_observation(base, journal_of(env))
     for layer in stack:
         observation = _through(layer, observation)
+    if type(observation) is dict and all(type(part) is np.ndarray for part in observation.values()):
+        # A tenth of what `deepcopy` takes, which is as long as a step of the lightest envs.
+        return {name: part.copy() for name, part in observation.items()}
     return deepcopy(observation)

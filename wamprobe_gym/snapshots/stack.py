@@ -18,7 +18,11 @@ from wamprobe_gym.storage.packing import NotPlainData, pack, unpack
 
 
 def _never_reset(env: Env) -> bool:
-    return any(isinstance(layer, wrappers.OrderEnforcing) and not layer.has_reset for layer in layers_of(env))
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, wrappers.OrderEnforcing) and not env.has_reset:
+            return True
+        env = env.env
+    return False
 
 
 def snapshot(env: Env) -> Snapshot:
@@ -50,7 +54,8 @@ def load_snapshot(env: Env, saved: Snapshot) -> None:
     base_state, *states = unpack(snapshot_bytes(saved))
     # 0.1.0 stored no such hashes.
     for layer, hashes in zip(layers, base_state.get("settings", ()), strict=False):
-        if unequal := sorted(name for name, _ in hashes.items() ^ other_settings(layer).items()):
+        if hashes != (own := other_settings(layer)):
+            unequal = sorted(name for name, _ in hashes.items() ^ own.items())
             raise SnapshotError(f"the snapshot is of another env: its {type(layer).__name__} had another {unequal[0]}=")
     if _never_reset(env):
         env.reset(seed=0)

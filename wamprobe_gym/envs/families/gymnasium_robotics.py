@@ -15,6 +15,7 @@ from wamprobe_gym.envs.families.parts import along, laid_out, numbered
 
 _ENVS, _LIBRARIES = "gymnasium_robotics.envs", ("gymnasium-robotics", "mujoco")
 _MAZE_GOAL_RADIUS = 0.45
+_MAZE_FIXTURES = {"tmp_xml_file_path", "maze", "point_env", "ant_env", "_model_names", "reward_type"}
 
 
 def _flattened(observation: dict[str, Any]) -> Any:
@@ -70,7 +71,8 @@ FETCH = replace(
 
 
 def _body(env: Any) -> Any:
-    return next(vars(env)[name] for name in ("point_env", "ant_env", "robot_env") if name in vars(env))
+    parts = vars(env)
+    return parts.get("point_env") or parts.get("ant_env") or env.robot_env
 
 
 def _observe_maze(env: Any) -> Any:
@@ -106,7 +108,7 @@ MAZES = replace(
     ends_only_at_its_goal=True,
     save=lambda env: save_physics(_body(env)) | {"generator": _body(env).np_random.bit_generator.state},
     load=_load_maze,
-    skips=lambda name, value: name == "tmp_xml_file_path" or is_live_view(name, value),
+    skips=lambda name, value: name in _MAZE_FIXTURES or is_live_view(name, value),
     observe=_observe_maze,
 )
 _IDS = "Fetch|Hand(Reach|Manipulate)|(Point|Ant)Maze_|Adroit|FrankaKitchen"

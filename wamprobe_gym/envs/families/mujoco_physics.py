@@ -1,6 +1,7 @@
 """Saving a MuJoCo simulation: its state, the fields derived from that, and edits to its model."""
 
 import zlib
+from itertools import accumulate, pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -46,6 +47,7 @@ class Physics:
         self._parameters = _parameters(model)
         self._parameter_memory = [view.data.cast("B") for view in self._parameters.values()]
         self._derived = [memoryview(view).cast("B") for name in _DERIVED if (view := getattr(data, name)).size]
+        self._places = [slice(*ends) for ends in pairwise(accumulate(map(len, self._derived), initial=0))]
         # The parameters when they were last looked at: as they lie in memory, and as a snapshot holds them.
         self._raw = self._stored = b""
 
@@ -81,7 +83,7 @@ class Physics:
         """Snapshots of 0.1.0 leave the model as it is, and hold the derived fields by name."""
         mujoco, model, data = self._mujoco, self.model, self.data
         derived = saved.get("derived")
-        if len(saved["integration"]) != self._size or (derived and len(derived) != sum(map(len, self._derived))):
+        if len(saved["integration"]) != self._size or (derived and len(derived) != self._places[-1].stop):
             raise SnapshotError("the snapshot is of another env: its MuJoCo model has other bodies or joints")
         if "model" in saved:
             self._load_model(saved)
@@ -93,9 +95,8 @@ class Physics:
             for name in saved.keys() & _DERIVED:
                 getattr(data, name)[...] = saved[name]
         else:
-            end = 0
-            for view in self._derived:
-                view[:] = derived[end : (end := end + len(view))]
+            for view, place in zip(self._derived, self._places, strict=True):
+                view[:] = derived[place]
 
 
 _KNOWN: WeakKeyDictionary[Any, Physics] = WeakKeyDictionary()
