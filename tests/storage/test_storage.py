@@ -131,7 +131,8 @@ def test_published_schemas_match_the_code_and_the_files(schema, file):
         return {
             name: (list(part["properties"]), part.get("required"))
             for name, part in {"": whole, **whole.get("$defs", {})}.items()
-            if "$ref" not in part
+            # A schema that contains itself is only a reference, which older pydantic wraps in allOf.
+            if not {"$ref", "allOf"} & part.keys()
         }
 
     assert outline(published) == outline(schemas()[f"{schema}.schema.json"]), "run make docs-assets"
