@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from functools import reduce
-from operator import getitem
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -17,7 +15,7 @@ from wamprobe_gym.core.simulator import View
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.envs.families.parts import shadowed
-from wamprobe_gym.simulation.images import Place, as_frame, as_rgb, image_places
+from wamprobe_gym.simulation.images import Place, as_frame, as_rgb, image_places, part_at
 from wamprobe_gym.snapshots.layers import FILMING, Env, is_transparent, layers_of
 from wamprobe_gym.snapshots.snapshot import Snapshot
 
@@ -35,6 +33,10 @@ def _repainter(env: Env) -> Env | None:
     return next((layer for layer in own if not (is_transparent(layer) or isinstance(layer, FILMING))), None)
 
 
+def _may_change_pixels(env: Env, *harmless: type) -> bool:
+    return not all(is_transparent(layer) or type(layer) in (*_LAYOUT_ONLY, *harmless) for layer in layers_of(env)[1:])
+
+
 def needs_past_snapshots(env: Env) -> bool:
     """Whether the frames of earlier steps can be had only by going back there and rendering."""
     base = env.unwrapped
@@ -46,9 +48,9 @@ def needs_past_snapshots(env: Env) -> bool:
 def _shows_only_its_own_images(env: Env, places: list[Place], observation: Any) -> bool:
     base: Any = env.unwrapped
     own = base.observe()
-    images = [reduce(getitem, place, own) for place in image_places(base)]
+    images = [part_at(own, place) for place in image_places(base)]
     drawn = list(map(as_rgb, images + ([base.render()] if base.render_mode == "rgb_array" else [])))
-    seen = (as_rgb(reduce(getitem, place, observation)) for place in places)
+    seen = (as_rgb(part_at(observation, place)) for place in places)
     return all(any(np.array_equal(image, each) for each in drawn) for image in seen)
 
 
@@ -61,11 +63,10 @@ class EnvCamera:
     def is_needed(self, start: StateBatch) -> bool:
         """It isn't where the env can draw any state, and its wrappers leave the pixels as they are."""
         env = self._simulator.env
-        base, *stack = layers_of(env)
+        base = env.unwrapped
         if not hasattr(base, "draw_states") or _repainter(env) is not None:
             return True
-        suspect = not all(is_transparent(layer) or type(layer) in _LAYOUT_ONLY for layer in stack)
-        if suspect and self._places and hasattr(base, "observe") and not self._sees_changed_pixels:
+        if self._places and _may_change_pixels(env) and hasattr(base, "observe") and not self._sees_changed_pixels:
             self._simulator.go_to(start, 0)
             observation = map_nest(lambda past: past[0, -1], start.observations)
             self._sees_changed_pixels = not _shows_only_its_own_images(env, self._places, observation)
@@ -80,7 +81,7 @@ class EnvCamera:
             if len(matching) != 1:
                 require_choice("camera among the observation's images:", camera, filter(None, named))
             places.append(named[matching[0]])
-        images = (reduce(getitem, place, observation) for place in places or self._places[:1])
+        images = (part_at(observation, place) for place in places or self._places[:1])
         return np.concatenate([as_frame(image, view.size) for image in images], axis=1)
 
     def _images(self, view: View) -> list[Any]:
@@ -149,7 +150,11 @@ class EnvCamera:
     def goal(self, starts: StateBatch, view: View) -> Array | None:
         env, images = self._simulator.env, []
         # The env's own picture has been through no wrapper.
-        if view.cameras or _repainter(env) is not None or (self._places and self._has_pixel_wrappers()):
+        if (
+            view.cameras
+            or _repainter(env) is not None
+            or (self._places and _may_change_pixels(env, wrappers.AddRenderObservation))
+        ):
             return None
         for row in range(len(starts)):
             self._simulator.go_to(starts, row)
@@ -157,7 +162,3 @@ class EnvCamera:
                 return None
             images.append(as_frame(image, view.size))
         return np.array(images)
-
-    def _has_pixel_wrappers(self) -> bool:
-        harmless = (*_LAYOUT_ONLY, wrappers.AddRenderObservation)
-        return not all(is_transparent(layer) or type(layer) in harmless for layer in layers_of(self._simulator.env)[1:])

@@ -1,8 +1,6 @@
 """Reading a task, a state and a goal off any environment."""
 
 from dataclasses import replace
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 import gymnasium as gym
@@ -15,7 +13,7 @@ from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.envs.families.parts import numbered
-from wamprobe_gym.simulation.images import image_places, parts_of
+from wamprobe_gym.simulation.images import image_places, part_at, parts_of
 from wamprobe_gym.snapshots.layers import Env, layers_of
 
 MAX_STATE_SIZE = 4096
@@ -69,10 +67,8 @@ class StateReader:
         own = declared = spec if self._describes_itself else self._family.task(self._base)
         if not isinstance(own, TaskSpec | None):
             raise WamprobeError(f"the family of {type(self._base).__name__} must give a TaskSpec, not {own!r}")
-        if own and not self._describes_itself:
-            given = len(own.fields) if task is None else len(task.fields)
-            keeps_to_observations = _rewrites_numbers(env) and (task is None or given == self._size())
-            own = None if keeps_to_observations or len(own.fields) != given == self._size() else own
+        if own and not self._describes_itself and self._keeps_to_observations(env, task, own):
+            own = None
         self._reads_family = own is not None and not self._describes_itself
         size = len(own.fields) if own else self._size() or bool(self._images) * _BAND_COUNT
         if not 0 < size <= MAX_STATE_SIZE:
@@ -92,6 +88,12 @@ class StateReader:
     def _size(self) -> int:
         return sum(spaces.flatdim(space) for _, space in self._parts)
 
+    def _keeps_to_observations(self, env: Env, given: TaskSpec | None, familys: TaskSpec) -> bool:
+        """Whether the family's state gives way to numbers that wrappers made, or that the user's task names."""
+        if given is None:
+            return _rewrites_numbers(env)
+        return len(given.fields) == self._size() and (_rewrites_numbers(env) or len(familys.fields) != self._size())
+
     def _default_task(self, env: Env, declared: TaskSpec | None) -> TaskSpec:
         fields: list[str] = []
         groups = {}
@@ -108,9 +110,9 @@ class StateReader:
         return TaskSpec(fields, groups=groups if len(groups) > 1 else {}, noop=noop)
 
     def _flattened(self, observation: Any) -> Array:
-        pieces: list[Any] = [spaces.flatten(space, reduce(getitem, path, observation)) for path, space in self._parts]
+        pieces: list[Any] = [spaces.flatten(space, part_at(observation, path)) for path, space in self._parts]
         if not pieces and self._images:
-            image = np.asarray(reduce(getitem, self._images[0], observation), dtype=np.float64)
+            image = np.asarray(part_at(observation, self._images[0]), dtype=np.float64)
             pieces = [[part.mean() for part in np.array_split(image.ravel(), _BAND_COUNT)]]
         return np.concatenate(pieces or [[]], dtype=np.float64)
 

@@ -1,6 +1,8 @@
 """Finding the images in an observation, and bringing any image to the layout of a frame."""
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,10 @@ def parts_of(space: spaces.Space[Any], place: Place = ()) -> Iterator[tuple[Plac
             yield from parts_of(child, (*place, key))
     else:
         yield place, space
+
+
+def part_at(observation: Any, place: Place) -> Any:
+    return reduce(getitem, place, observation)
 
 
 def _is_image(space: spaces.Box, stacks: int) -> bool:
@@ -44,14 +50,13 @@ def image_places(env: Env) -> list[Place]:
 def as_rgb(image: Any) -> Array:
     """`[height, width, 3]` uint8, from grey or colour, with channels first or last, in levels up to 1 or 255."""
     image = np.asarray(image)
-    if image.ndim == 3 and image.shape[0] < min(image.shape[1:]):
-        image = np.moveaxis(image, 0, -1)
-        # Frames may be joined along this axis, the newest last.
+    if image.ndim == 3:
+        if image.shape[0] < min(image.shape[1:]):
+            image = np.moveaxis(image, 0, -1)
+        elif image.shape[-1] == 4:
+            image = image[..., :3]
+        # Frames may be joined along the channels, the newest last.
         image = image[..., -3:] if image.shape[-1] % 3 == 0 else image[..., -1]
-    elif image.ndim == 3:
-        image = (
-            image[..., :3] if image.shape[-1] == 4 else image[..., -3:] if image.shape[-1] % 3 == 0 else image[..., -1]
-        )
     if image.ndim not in (2, 3):
         raise WamprobeError(f"an array of shape {list(image.shape)} is not an image")
     if image.dtype != np.uint8:

@@ -13,7 +13,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from wamprobe_gym.core.errors import SnapshotError
 from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.snapshots.attributes import load_attributes, save_attributes
-from wamprobe_gym.snapshots.generators import GENERATORS, put_generator, put_generator_state, seed_generator, state_of
+from wamprobe_gym.snapshots.generators import GENERATORS, put_generator, seed_generator, state_of
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.snapshots.replay import ReplayJournal
 
@@ -82,8 +82,7 @@ def load_base(base: Any, journal: ReplayJournal | None, saved: dict[str, Any]) -
         load_attributes(base, saved["attributes"])
     if "physics" in saved:
         family_of(base).load(base, saved["physics"])
-    # 0.1.0 stored the generator itself.
-    (put_generator_state if isinstance(saved["generator"], dict) else put_generator)(base, saved["generator"])
+    put_generator(base, saved["generator"])
     base._np_random_seed = saved["seed"]
 
 

@@ -28,55 +28,46 @@ def _legacy_state(generator: np.random.RandomState) -> dict[str, Any]:
     return dict(state)
 
 
-def _twister_memory(key: Any, pos: int) -> bytes:
-    return bytes(key.tobytes() + np.int32(pos).tobytes())
-
-
-def _set_legacy_state(generator: np.random.RandomState, state: dict[str, Any]) -> None:
-    global _last_legacy
-    now = _legacy_state(generator) if _last_legacy[0] is generator and state["bit_generator"] == "MT19937" else None
-    if now is None or now["has_gauss"] or state["has_gauss"] or _last_legacy[1] != _twister_memory(**state["state"]):
-        generator.set_state(state)
-        _last_legacy = None, None, {}
-
-
 def state_of(generator: Any) -> Any:
     if isinstance(generator, random.Random):
         return generator.getstate()
     return generator.bit_generator.state if isinstance(generator, np.random.Generator) else _legacy_state(generator)
 
 
-def copy_state(source: Any, target: Any) -> bool:
-    """In place, since an env may hold several references to one generator. False if the two are of other kinds."""
-    if type(source) is not type(target) or not isinstance(source, GENERATORS):
+def _is_same_twister(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    if first["bit_generator"] != "MT19937" or first["has_gauss"] or second["has_gauss"]:
         return False
-    if (state := state_of(source))["bit_generator"] != state_of(target)["bit_generator"]:
+    ours, theirs = first["state"], second["state"]
+    return bool(ours["pos"] == theirs["pos"] and ours["key"].tobytes() == theirs["key"].tobytes())
+
+
+def _set_state(target: Any, state: dict[str, Any]) -> bool:
+    """In place, since an env may hold several references to one generator. False if the state is of another kind."""
+    global _last_legacy
+    is_legacy = "gauss" in state
+    kind: Any = np.random.RandomState if is_legacy else np.random.Generator
+    if not isinstance(target, kind):
         return False
-    if isinstance(target, np.random.Generator):
-        target.bit_generator.state = state
-    else:
-        _set_legacy_state(target, state)
+    bits = target._bit_generator if is_legacy else target.bit_generator
+    if type(bits).__name__ != state["bit_generator"]:
+        return False
+    if not is_legacy:
+        bits.state = state
+    elif not _is_same_twister(_legacy_state(target), state):
+        target.set_state(state)
+        _last_legacy = None, None, {}
     return True
 
 
+def copy_state(source: Any, target: Any) -> bool:
+    """False unless the two are generators of one kind."""
+    return type(source) is type(target) and isinstance(source, GENERATORS) and _set_state(target, state_of(source))
+
+
 def put_generator(env: Any, saved: Any) -> None:
-    """Assigning `np_random` would lose the env's seed."""
-    if not copy_state(saved, env.np_random):
-        env._np_random = saved
-
-
-def put_generator_state(env: Any, state: dict[str, Any]) -> None:
-    """Much quicker than `put_generator`, which needs a generator to be built first."""
-    present = env.np_random
-    if isinstance(present, np.random.RandomState) and "gauss" in state:
-        _set_legacy_state(present, state)
-    elif (
-        isinstance(present, np.random.Generator)
-        and type(present.bit_generator).__name__ == state["bit_generator"]
-        and "gauss" not in state
-    ):
-        present.bit_generator.state = state
-    else:
+    """`saved` is a generator, or its state, which is quicker to store. Assigning `np_random` would lose the seed."""
+    state = saved if isinstance(saved, dict) else state_of(saved)
+    if not _set_state(env.np_random, state):
         env._np_random = (legacy_generator if "gauss" in state else new_generator)(state)
 
 

@@ -95,7 +95,7 @@ class ReplayJournal(gym.Wrapper[Any, Any, Any, Any]):
         muted = family_of(self.env).muted or (lambda env: nullcontext())
         self.opening = None
         if opening["generator"] is not None:
-            put_generator(self.env, deepcopy(opening["generator"]))
+            put_generator(self.env, opening["generator"])
         with globals_at(lent.get(-1)):
             self.observation = self._reset(opening)[0]
         self.seen = self._checksum(0)
@@ -104,7 +104,7 @@ class ReplayJournal(gym.Wrapper[Any, Any, Any, Any]):
             with hush:
                 for index in indices:
                     if index in state["reseeds"]:
-                        put_generator(self.env, deepcopy(state["reseeds"][index]))
+                        put_generator(self.env, state["reseeds"][index])
                     action = unpack(actions[index]) if isinstance(actions[index], bytes) else deepcopy(actions[index])
                     with globals_at(lent[index]) if index in lent else nullcontext():
                         self.observation = self.env.step(action)[0]
