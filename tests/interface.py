@@ -12,6 +12,7 @@ import typer
 from wamprobe_gym.cli import build_app
 from wamprobe_gym.evaluators.findings import QUESTION_OF
 from wamprobe_gym.evaluators.metric import METRICS
+from wamprobe_gym.models.staged import StagedModel
 
 MODULES = ("wamprobe_gym", "wamprobe_gym.models", "wamprobe_gym.planners", "wamprobe_gym.wrappers")
 NOT_BUILT_BY_USERS = {"BranchLog", "Result", "Scorecard", "Snapshot", "Branches", "Decision"}
@@ -32,7 +33,10 @@ def described(name, thing):
     yield name + (signature(thing) if is_built else "")
     fields = [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
     documented = re.findall(r"^ {4}(\w+): ", inspect.getdoc(thing).partition("Attributes:")[2], re.MULTILINE)
-    for member in sorted({*vars(thing), *fields, *documented, *vars(thing).get("__annotations__", ())}):
+    members = {*vars(thing), *fields, *documented, *vars(thing).get("__annotations__", ())}
+    if issubclass(thing, StagedModel):
+        members = members - {*dir(StagedModel), *StagedModel.__annotations__} | {"predict_future"}
+    for member in sorted(members):
         if not member.startswith("_"):
             value = getattr(thing, member, None)
             yield f"{name}.{member}" + (

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from wamprobe_gym.core.task import TaskSpec
     from wamprobe_gym.envs.families import register_family
     from wamprobe_gym.logs.branch_log import BranchLog
+    from wamprobe_gym.models.adapters.latent import from_latent
+    from wamprobe_gym.models.adapters.recurrent import from_recurrent
     from wamprobe_gym.models.adapters.step_function import from_step
     from wamprobe_gym.results.result import Result
     from wamprobe_gym.scorecard import Scorecard, scorecard
@@ -57,6 +59,8 @@ __all__ = [
     "evaluate",
     "evaluate_action_chunks",
     "evaluate_closed_loop",
+    "from_latent",
+    "from_recurrent",
     "from_step",
     "rank_models",
     "record",
@@ -95,6 +99,8 @@ __getattr__ = _lazy_names(
         "core.model": ["ActionPredictorAdapter", "ModelCapabilities", "Prediction", "WAMAdapter"],
         "snapshots.snapshot": ["Snapshot"],
         "core.task": ["TaskSpec"],
+        "models.adapters.latent": ["from_latent"],
+        "models.adapters.recurrent": ["from_recurrent"],
         "models.adapters.step_function": ["from_step"],
         "snapshots.check": ["check_snapshot"],
         "snapshots.stack": ["restore", "snapshot"],

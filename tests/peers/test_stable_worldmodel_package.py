@@ -1,4 +1,4 @@
-"""The adapter on stable-worldmodel 0.1.1's own model classes, small and with random weights.
+"""The adapter on stable-worldmodel's own model classes, small and with random weights: 0.1.1, or newer source.
 
 Run it in the environment of benchmarks/peers/stable-worldmodel.txt; see docs/adapters.md.
 """
@@ -18,7 +18,9 @@ from torchvision.transforms import v2
 
 import wamprobe_gym as wp
 from wamprobe_gym.models.adapters.stable_worldmodel import StableWorldModel
+from wamprobe_gym.planners import CEM
 
+IS_NEWER = not hasattr(lewm.LeWM, "get_cost")
 BLOCK, WIDTH, SIDE = 2, 16, 32
 SCALER = SimpleNamespace(transform=lambda actions: (actions - 0.1) / [0.5, 0.25])
 
@@ -55,13 +57,27 @@ def build(kind):
     return model.eval()
 
 
+def costed(model):
+    if not IS_NEWER:
+        return model
+    from stable_worldmodel import planning
+
+    if not isinstance(model, prejepa.PreJEPA):
+        return planning.ShootingCostEvaluator(model, planning.GoalMSE())
+    return planning.ShootingCostEvaluator(
+        model, planning.GoalMSE("predicted_pixels_emb", "pixels_goal_emb"), encode_goal=planning.split_goal_encode
+    )
+
+
 def extras(context):
     return {"proprio": context.states[..., :2], "goal_proprio": context.goal[:, None, :2]}
 
 
 def adapter(kind, history):
     options = {"action_block": BLOCK, "history": history, "image_size": (SIDE, SIDE), "extras": extras}
-    return StableWorldModel(build(kind), kind, action_scaler=SCALER, **options)
+    return StableWorldModel(
+        costed(build(kind)) if kind == "prejepa" else build(kind), kind, action_scaler=SCALER, **options
+    )
 
 
 @pytest.mark.parametrize("history", [1, 3])
@@ -80,7 +96,8 @@ def test_scores_match_the_packages_own_preprocessing(kind, history):
         goal_image=random.integers(0, 256, (count, SIDE, SIDE, 3), np.uint8),
     )
     actions = random.uniform(-1, 1, (count, count, 4, 2))
-    scores = adapter(kind, history).predict_future(context, actions, seeds=np.zeros(count, int)).scores
+    prediction = adapter(kind, history).predict_future(context, actions, seeds=np.zeros(count, int))
+    scores = prediction.scores
 
     image = v2.Compose(
         [v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
@@ -92,15 +109,33 @@ def test_scores_match_the_packages_own_preprocessing(kind, history):
         info = policy._prepare_info({name: np.array(value[row : row + 1]) for name, value in raw.items()})
         info = {name: value[:, None].float() for name, value in info.items()}
         candidate = info["action"].reshape(1, 1, -1, 2 * BLOCK)
+        if IS_NEWER:
+            info["action_history"], candidate = candidate.split([history - 1, 2], 2)
         with torch.no_grad():
-            cost = build(kind).get_cost(info, candidate)
+            cost = costed(build(kind)).get_cost(info, candidate)
         assert scores[row, branch] == pytest.approx(-cost.item(), rel=1e-4)
+        theirs = info["predicted_pixels_emb" if kind == "prejepa" else "predicted_emb"][0, 0, -2:]
+        torch.testing.assert_close(prediction.latents[row, branch], theirs, atol=1e-4, rtol=1e-4)
     assert np.ptp(scores, axis=1).min() > 1e-3 * np.abs(scores).min()
 
 
 @pytest.mark.parametrize("kind", ["lewm", "prejepa"])
-def test_a_profile_ranks_and_skips_what_needs_states(kind):
-    log = wp.record("wamprobe/PointMass-v0", contexts=4, horizon=4, seed=0)
+def test_a_profile_ranks_and_probes_the_latents(kind):
+    log = wp.record("wamprobe/PointMass-v0", contexts=12, horizon=4, seed=0, history=3)
     result = wp.evaluate([adapter(kind, 2)], log)
-    assert np.isfinite(result.table.loc[kind, "top1_regret"])
+    assert np.isfinite(result.table.loc[kind, ["top1_regret", "latent_error", "effect_error_probed"]]).all()
+    assert ("true_future_ranking" in result.table) == (kind == "lewm")
     assert "state_fde" in set(result.skipped["metric"])
+
+
+@pytest.mark.parametrize("kind", ["lewm", "pldm", "prejepa"])
+def test_frames_are_encoded_as_often_however_many_rounds_the_planner_takes(kind, monkeypatch):
+    counts, forward = [], Patches.forward
+    monkeypatch.setattr(
+        Patches, "forward", lambda *given, **named: counts.append(counts.pop() + 1) or forward(*given, **named)
+    )
+    for iterations in (1, 5):
+        counts.append(0)
+        planner = CEM(samples=4, iterations=iterations, horizon=4)
+        wp.evaluate_closed_loop(adapter(kind, 2), "wamprobe/PointMass-v0", planner, episodes=2, steps=3, controls=())
+    assert 0 < counts[0] == counts[1]

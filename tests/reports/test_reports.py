@@ -37,7 +37,14 @@ def test_the_report_has_its_sections_in_order(tmp_path):
             "Is the future useful?",
             "Video diagnostics",
         ),
-        *("Predicted and true futures", "Error against horizon", "By phase", "Skipped", "Versions and seeds"),
+        *(
+            "Predicted and true futures",
+            "Error against horizon",
+            "Trust horizon, in steps",
+            "By phase",
+            "Skipped",
+            "Versions and seeds",
+        ),
     ]
     assert page.count("data:image/png") == 2
     assert not re.search(r"(src|href)=\"(?!data:)", page)

@@ -12,14 +12,15 @@ from wamprobe_gym.control.problem import ModelProblem, policy_chunks
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, require_count
-from wamprobe_gym.core.model import DEFAULT_SAMPLES, ActionPredictorAdapter, ModelCapabilities
+from wamprobe_gym.core.model import DEFAULT_SAMPLES, ActionPredictorAdapter
 from wamprobe_gym.core.rotations import continuous
 from wamprobe_gym.core.seeding import as_ids
-from wamprobe_gym.core.situations import Situations
+from wamprobe_gym.core.situations import Memory, Situations
 from wamprobe_gym.core.state_batch import history_span
 from wamprobe_gym.core.task import MAX_HORIZON, TaskSpec
 from wamprobe_gym.models.checks import capabilities_of, predicts_futures, require_divisible
 from wamprobe_gym.models.runner import ModelRunner
+from wamprobe_gym.models.staged import is_recurrent
 from wamprobe_gym.models.valuation import (
     Valuation,
     missing_basis,
@@ -40,6 +41,7 @@ class Decisions(NamedTuple):
     model_calls: int = 1
     seconds: float = 0.0
     unrepeatable: bool = False
+    memory: Memory | None = None  # a recurrent model's, which the next decision goes on from
 
     @classmethod
     def given(cls, chunks: Array) -> "Decisions":
@@ -73,8 +75,13 @@ def proposal_policy(planner: Planner, task: TaskSpec) -> ActionPredictorAdapter 
     return (planner.policy or task.policy) if isinstance(planner, PolicyProposals) else None
 
 
-def history_needed(capabilities: ModelCapabilities, task: TaskSpec) -> int:
-    return history_span(capabilities.history or task.history, capabilities.frame_skip)
+def history_needed(model: Any, task: TaskSpec, latest_start: int = 0) -> int:
+    """For contexts that lie up to `latest_start` steps into their episodes."""
+    capabilities = capabilities_of(model)
+    entries = history_span(capabilities.history or task.history, capabilities.frame_skip)
+    if is_recurrent(model):
+        return latest_start + 1 if model.needs_whole_episode else min(entries, latest_start + 1)
+    return entries
 
 
 def decision_ids(seeds: Array, step: int) -> Array:
@@ -137,27 +144,26 @@ class Controller:
     def values_are_returns(self) -> bool:
         return values_are_returns(self.model.capabilities, self.task, self.task.score is not None)
 
-    @property
-    def history(self) -> int:
+    def history(self, latest_start: int = 0) -> int:
+        """A belief is brought up to date at each decision, from the steps since the last."""
         askers = filter(None, (self.model, proposal_policy(self.planner, self.task)))
-        return max(history_needed(capabilities_of(asker), self.task) for asker in askers)
+        since = self.prefix + 1 if is_recurrent(self.model) else 1
+        return max(since, *(history_needed(asker, self.task, latest_start) for asker in askers))
 
     def decide(
         self, situations: Situations, steps_left: int | None, leftover: Array | None, *, recheck: bool = False
     ) -> Decisions:
         """`leftover[B, L, A]` is the unexecuted rest of the last choice. The situations' ids seed everything."""
         # The whole batch is asked again, since a controller may keep memory that has a row for each episode.
-        runner = self.swap.runner(
-            self.model, situations, allow_non_finite=self.allow_non_finite, recheck=recheck * len(situations)
-        )
         keys, left, began = seeding.text_keys(situations.ids), steps_left or MAX_HORIZON, time.perf_counter()
+        options = {"allow_non_finite": self.allow_non_finite, "recheck": recheck * len(situations), "planning": True}
+        runner = self.swap.runner(self.model, situations, **options)
         if self.plans:
             made = self._planned(runner, keys, left, leftover)
         else:
             made = Decisions.given(policy_chunks(runner, keys, 1, min(self.prefix, left)))
-        return made._replace(
-            seconds=time.perf_counter() - began - runner.recheck_seconds, unrepeatable=runner.unrepeatable
-        )
+        (unrepeatable, spent), memory = runner.rechecked, runner.memory if is_recurrent(self.model) else None
+        return made._replace(seconds=time.perf_counter() - began - spent, unrepeatable=unrepeatable, memory=memory)
 
     def _planned(self, runner: ModelRunner, keys: Array, left: int, leftover: Array | None) -> Decisions:
         situations = runner.situations

@@ -15,6 +15,7 @@ from wamprobe_gym.core.simulator import Simulator, SuiteRequest, Transition
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import judge, whole_state
+from wamprobe_gym.core.tensors import rows_of
 from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.valuation import Valuation
@@ -37,6 +38,9 @@ class EpisodePlan:
     stops_at_success: bool = False
     keeps_trajectories: bool = False
     forks: bool = True  # False where the env is only ever stepped on
+
+    def latest_start(self, simulator: Simulator) -> int:
+        return 0 if self.suite is None else all_suites(simulator.task)[self.suite].latest_start
 
     def starts(self, simulator: Simulator, indices: Array, history: int) -> tuple[StateBatch, Array]:
         seeds = episode_seeds(indices, self.seed)
@@ -110,7 +114,8 @@ class EpisodeLoop:
             self._rows, running, starts = self._rows[goes_on], running[goes_on], transition.starts[goes_on]
             if not len(running):
                 break
-        self.situations, self.leftover = replace(decided, starts=starts), chosen[running, self.controller.prefix :]
+        self.situations = replace(decided, starts=starts, memory=rows_of(decisions.memory, running))
+        self.leftover = chosen[running, self.controller.prefix :]
 
     def play(self, *, recheck: bool = False) -> Iterator[Step]:
         """Every step to the end, in the simulator."""

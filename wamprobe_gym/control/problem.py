@@ -14,6 +14,7 @@ from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.model import ActionPredictorAdapter
 from wamprobe_gym.core.task import judge
 from wamprobe_gym.models.checks import NON_FINITE, capabilities_of
+from wamprobe_gym.models.portions import Portions
 from wamprobe_gym.models.runner import ModelRunner, Outputs
 from wamprobe_gym.models.valuation import (
     Valuation,
@@ -54,6 +55,7 @@ class ModelProblem:
         self.calls, self.diverged = 0, np.zeros(len(situations), dtype=bool)
         self._last: tuple[weakref.ref[Array], Array, Outputs] | None = None
         self._our_copy: Array | None = None
+        self._portions = Portions(runner)
 
     @property
     def context(self) -> Context:
@@ -74,10 +76,14 @@ class ModelProblem:
             )
         return actions
 
+    def _answer(self, runner: ModelRunner, actions: Array, seeds: Array) -> Outputs:
+        outputs = runner.predict(actions, seeds)
+        kept = {name: outputs[name] for name in ("states", NON_FINITE) if name in outputs}
+        return kept | {"values": predicted_values(runner, outputs, self._valuation)[..., -1]}
+
     def _evaluate(self, actions: Array) -> tuple[Array, Outputs]:
-        outputs = self._runner.predict(actions, self._model_seeds)
-        values = predicted_values(self._runner, outputs, self._valuation)[..., -1]
-        values = values[:, 0] if values.shape[1] == 1 else values.mean(axis=1)
+        outputs = self._portions.ask(self._answer, actions, self._model_seeds)
+        values = outputs["values"][:, 0] if self._model_seeds.shape[1] == 1 else outputs["values"].mean(axis=1)
         if NON_FINITE in outputs:
             self.diverged |= outputs[NON_FINITE].any(axis=(1, 2))
         self.calls += self._model_seeds.shape[1]

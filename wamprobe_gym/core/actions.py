@@ -9,6 +9,7 @@ from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.tensors import as_numpy, is_tensor
 
 Countable: TypeAlias = spaces.Discrete | spaces.MultiDiscrete
 ActionSpace: TypeAlias = spaces.Box | Countable
@@ -46,7 +47,7 @@ def checked_actions(actions: Any, space: ActionSpace, axes: str) -> Array:
     tail = action_shape(space)
     expected = f"[{', '.join([*axes, *map(str, tail)])}]"
     try:
-        array = np.asarray(actions, dtype=np.float64)
+        array = np.asarray(as_numpy(actions) if is_tensor(actions) else actions, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise WamprobeError(f"actions must be numbers of shape {expected}: {error}") from error
     if not tail and array.ndim == len(axes) + 1 and array.shape[-1] == 1:

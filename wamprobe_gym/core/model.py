@@ -85,7 +85,7 @@ class ModelCapabilities:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Prediction:
-    """A model's futures for B contexts and K branches. Each field is anything that `numpy.asarray` takes.
+    """A model's futures for B contexts and K branches. Each field is a torch tensor, or what `numpy.asarray` takes.
 
     Step h is what follows action h; the present state is not included.
 
@@ -94,7 +94,7 @@ class Prediction:
         frames: `[B, K, H, height, width, 3]`, or as the model's `frame_format` declares.
         latents: `[B, K, H, ...]`.
         rewards: `[B, K, H]`.
-        terminated: `[B, K, H]`, true from 0.5.
+        terminated: `[B, K, H]`, flags or probabilities; true from 0.5.
         scores: `[B, K]`, higher is better.
     """
 

@@ -21,6 +21,7 @@ class ModelEntry(DocumentPart):
     revision: str | None = None
     stochastic: bool = False
     unrepeatable: bool = False  # declared deterministic, but it answered one query in two ways
+    unused: list[str] = Field(default_factory=list)  # declared outputs that this run has no use for
 
 
 class ColumnEntry(DocumentPart):
@@ -65,6 +66,19 @@ class Slice(DocumentPart):
     at: int | str
     contexts: int
     metrics: dict[str, Number]
+    intervals: dict[str, tuple[Number, Number]] = Field(default_factory=dict)  # by step; absent in version 1
+
+
+class TrustHorizon(DocumentPart):
+    """For how many steps a model's effects on one group stay within the threshold of `wrong_effect`."""
+
+    model_id: str
+    group: str
+    steps: Number
+    lower: Number
+    upper: Number
+    horizon: int  # the most steps that were tested
+    probed: bool
 
 
 class FindingEntry(DocumentPart):
@@ -168,6 +182,7 @@ class RunSummary(Document):
     notes: list[str]
     intervals: list[Interval]
     by_phase: list[Slice]
+    trust_horizons: list[TrustHorizon] = Field(default_factory=list)
     columns: dict[str, ColumnEntry] = Field(default_factory=dict)  # absent in version 1
     run: RunRecord
     profile: "RunSummary | None" = None  # of a diagnosis; its rows are in `profile.jsonl`

@@ -11,7 +11,7 @@ import numpy as np
 from wamprobe_gym.core.actions import ActionSpace
 from wamprobe_gym.core.arrays import Array, Nest
 from wamprobe_gym.core.state_batch import StateBatch
-from wamprobe_gym.core.task import TaskSpec, judge
+from wamprobe_gym.core.task import MAX_HISTORY, TaskSpec, judge
 
 MAX_CONTEXTS = 1_000_000
 
@@ -101,6 +101,10 @@ class Simulator(Protocol):
         """
         ...
 
+    def observe(self, starts: StateBatch, states: Array) -> Nest:
+        """The observations of `states[B, ..., D]` in the scene of each start; None where only a step gives them."""
+        ...
+
     def camera(self, start: StateBatch) -> Camera | None:
         """Where frames come from; None if `draw` gives the pixels that the env's wrappers would."""
         ...
@@ -139,6 +143,7 @@ class Suite:
     horizon: int | None = None  # None takes the task's
     default_contexts: int = 200
     max_contexts: int = MAX_CONTEXTS
+    latest_start: int = MAX_HISTORY - 1  # no context lies later in its episode
     is_calibration: bool = False  # laid out so that one of the task's own candidates wins within a horizon
     phases: tuple[str, ...] = ()
     phase_of: Callable[[Array, Array], Array] | None = None  # the phase's name, for `states[B, D]` and `goal[B, G]`

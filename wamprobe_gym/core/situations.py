@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from wamprobe_gym.core.actions import ActionSpace, is_noop, resting_actions
-from wamprobe_gym.core.arrays import Array, Rows
+from wamprobe_gym.core.arrays import Array, Nest, Rows
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import SnapshotError, WamprobeError
 from wamprobe_gym.core.simulator import Camera, Futures, Simulator, View
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.tensors import Native, rows_of
 
 
 class StoredFrames(Protocol):
@@ -28,6 +29,14 @@ class StoredFrames(Protocol):
         ...
 
 
+class Memory(NamedTuple):
+    """What a model has made of B situations, as it keeps that: encodings, or beliefs."""
+
+    present: Native
+    goal: Native
+    elapsed: Array  # [B] the step at which it was made
+
+
 @dataclass(frozen=True, eq=False)
 class Situations:
     """True situations. Frames come from storage or the simulator, and only when asked for."""
@@ -39,6 +48,7 @@ class Situations:
     simulator: Simulator | None = None
     stored_frames: StoredFrames | None = None
     is_random: bool = False
+    memory: Memory | None = None  # of the one model that steers through them
     _drawn: dict[tuple[View, int], dict[bytes, Array]] = field(default_factory=dict, init=False)
     _recent: dict[bytes, Futures] = field(default_factory=dict, init=False)
 
@@ -48,7 +58,7 @@ class Situations:
     def __getitem__(self, rows: Rows) -> Situations:
         if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
             return self
-        return replace(self, starts=self.starts[rows], ids=self.ids[rows])
+        return replace(self, starts=self.starts[rows], ids=self.ids[rows], memory=rows_of(self.memory, rows))
 
     def context(self, history: int | None = None, skip: int = 1) -> Context:
         padding = resting_actions(self.task, self.action_space, self.starts.states[:, 0])
@@ -102,6 +112,13 @@ class Situations:
                 drawn |= zip(new, fresh, strict=True)
             np.stack([drawn[key] for key in keys], out=frames[row])
         return frames.reshape(*states.shape[:-1], *view.shape)
+
+    def observations_of(self, states: Array) -> Nest:
+        """What the env would show of `states[B, ..., D]`, which need not have come about; None if it can't tell."""
+        seen = self.starts.observations
+        if isinstance(seen, np.ndarray) and np.array_equal(seen, self.starts.states):
+            return states.astype(seen.dtype)
+        return None if self.simulator is None else self.simulator.observe(self.starts, states)
 
     def _pictured(self, view: View, window: Array) -> Array:
         if self.camera is None:

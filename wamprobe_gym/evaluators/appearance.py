@@ -108,14 +108,8 @@ class FrameEvidence(AppearanceEvidence):
     unmoved: Array | None  # the true endpoints with no effect on the object, where the simulator can draw that
 
 
-def latent_evidence(
-    samples: Array, encoded: Array, repeated: Array, identical: Array, layout: BranchLayout
-) -> AppearanceEvidence:
-    """`encoded` is the model's encoding of the true futures, and `repeated` a second one of `encoded[:, 0, -1]`."""
+def latent_resolution(encoded: Array, repeated: Array) -> Array:
+    """`[N]`. `encoded` is the model's encoding of the true futures, and `repeated` a second of `encoded[:, 0, -1]`."""
     # An encoder that gives two answers for one frame can't tell apart frames nearer than those answers are.
     jitter = NOISE_MARGIN * length(repeated - encoded[:, 0, -1])
-    resolution = np.maximum(LATENT_RESOLUTION * np.median(length(encoded[:, :, -1]), axis=1), jitter)
-    predicted, true = (
-        Appearances(side, layout, resolution[:, None, None, None]) for side in (samples, encoded[:, None])
-    )
-    return AppearanceEvidence(predicted, true, identical)
+    return np.asarray(np.maximum(LATENT_RESOLUTION * np.median(length(encoded[:, :, -1]), axis=1), jitter))

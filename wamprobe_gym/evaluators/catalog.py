@@ -1,15 +1,37 @@
 """Every metric: which of them apply to some evidence, why the others don't, and their order in a table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.run_summary import ColumnEntry
-from wamprobe_gym.evaluators import chunks, control, correctness, dependence, divergence, ranking, video
-from wamprobe_gym.evaluators.metric import CHUNKS, MEASURES, METRICS, VIDEO, WITHOUT_FLAGS, Column, Metric, Terms
+from wamprobe_gym.evaluators import (
+    chunks,
+    control,
+    correctness,
+    dependence,
+    divergence,
+    encoder,
+    heads,
+    ranking,
+    uncertainty,
+    video,
+)
+from wamprobe_gym.evaluators.metric import (
+    CHUNKS,
+    MEASURES,
+    METRICS,
+    PROBE_FLOOR,
+    PROBED,
+    VIDEO,
+    WITHOUT_FLAGS,
+    Column,
+    Metric,
+    Terms,
+)
 
-FAMILIES = (dependence, correctness, ranking, control, video, chunks, divergence)
+FAMILIES = (dependence, correctness, ranking, control, video, chunks, divergence, encoder, heads, uncertainty)
 SPACES = ("states", "latents", "frames")
 
 # Released columns keep their places. A new metric needs no entry here, and goes after them.
@@ -48,7 +70,8 @@ def stored_column(name: str, described: Mapping[str, ColumnEntry]) -> Column:
 def in_catalog_order(columns: Iterable[Column]) -> list[Column]:
     def place(each: Column) -> tuple[Any, ...]:
         position = _PLACES.get(each.metric.id, len(_PLACES))
-        return position >= len(_RELEASED), each.group == WITHOUT_FLAGS, position, each.prefix, each
+        is_probed, is_new = each.output in (PROBED, PROBE_FLOOR), position >= len(_RELEASED)
+        return is_probed, is_new, each.group == WITHOUT_FLAGS, position, each.prefix, each
 
     return sorted(set(columns), key=place)
 
@@ -57,14 +80,14 @@ def metrics_reading(kinds: Iterable[str]) -> list[str]:
     return [name for name in _PLACES if MEASURES[name].keys() & set(kinds)]
 
 
-def measure(evidence: Mapping[str, Any], main: str = "") -> tuple[Terms, dict[str, str]]:
+def measure(evidence: Mapping[str, Any], main: str = "", only: Sequence[str] = ()) -> tuple[Terms, dict[str, str]]:
     """The terms of each metric that the evidence allows, and the reason for each that it doesn't.
 
     In place of evidence, a kind has a sentence on why there is none, or None for an output that the model lacks.
     Metrics on a space other than the `main` one get its name.
     """
     terms, skipped = {}, {}
-    for name in metrics_reading(evidence):
+    for name in only or metrics_reading(evidence):
         ways = {kind: way for kind, way in MEASURES[name].items() if kind in evidence}
         reasons = {
             kind: found if isinstance(found, str) else next((n.otherwise for n in way.needs if not n.met(found)), "")
@@ -83,6 +106,8 @@ def measure(evidence: Mapping[str, Any], main: str = "") -> tuple[Terms, dict[st
 
 
 OPEN_LOOP_METRICS, CLOSED_LOOP_METRICS = (
-    metrics_reading([*SPACES, "values", "prediction"]),
+    metrics_reading(
+        [*SPACES, "values", "prediction", "encodings", "probe", "true_values", "rewards", "termination", "samples"]
+    ),
     metrics_reading(["episodes"]),
 )

@@ -31,6 +31,7 @@ class Rule:
     below: float = -math.inf
     above: float = math.inf
     per_part: bool = False
+    per_group: bool = False  # on each group, whatever the model's space
     spaces: Sequence[str] = ("states",)
     applies: Callable[[Estimates, str], bool] = lambda estimates, suffix: True
     applies_if_sampled: Callable[[Estimates, str], bool] = lambda estimates, suffix: True
@@ -70,6 +71,24 @@ def _turns_when_told(estimates: Estimates, suffix: str) -> bool:
     return _effector_follows(estimates, suffix) and not _lies(estimates, "steering_response", below=0.4)
 
 
+def _encodes_something(estimates: Estimates) -> bool:
+    return not _lies(estimates, "encoder_separation", below=0.5) and not _lies(
+        estimates, "encoder_separation_latents", below=0.5
+    )
+
+
+def _unread_by_probe(estimates: Estimates, suffix: str) -> bool:
+    """A group may be held faithfully in latents of a small scale. The probe then follows it."""
+    gain = estimates.get(f"probe_gain{suffix}")
+    return gain is not None and gain.estimate < 0.5
+
+
+def _only_probed(estimates: Estimates, suffix: str) -> bool:
+    return _encodes_something(estimates) and not _lies(estimates, f"encoder_sensitivity{suffix}", below=math.inf)
+
+
+TRUSTED_ERROR = 0.25
+_POOR_RANKING = 0.75
 _ANY_SPACE = ("states", "frames", "latents")
 RULES = (
     Rule(
@@ -80,6 +99,28 @@ RULES = (
         "latent errors prove nothing.",
         below=0.5,
         spaces=("latents",),
+    ),
+    Rule(
+        "blind_encoder",
+        MATTERS,
+        "encoder_sensitivity",
+        "Its encoder can't see {part}: when only that moves, the encoding changes {value:.0%} as fast as when the "
+        "whole state does, and a linear probe can't follow it.",
+        below=0.1,
+        per_group=True,
+        spaces=("states", "latents"),
+        applies=_unread_by_probe,
+    ),
+    Rule(
+        "blind_encoder",
+        MATTERS,
+        "probe_error",
+        "A linear probe can't read {part} from its latents: it errs by {value:.0%} of what guessing does. The "
+        "encoder has lost it, or holds it in a form that no linear probe finds in this many contexts.",
+        above=0.9,
+        per_group=True,
+        spaces=("states", "latents"),
+        applies=_only_probed,
     ),
     Rule(
         "ignores_action",
@@ -174,7 +215,7 @@ RULES = (
         CORRECT,
         "effect_error",
         "It mispredicts what actions do to {part}: the error is {value:.0%} of the true effect.",
-        above=0.25,
+        above=TRUSTED_ERROR,
         per_part=True,
     ),
     Rule(
@@ -187,11 +228,52 @@ RULES = (
         per_part=True,
     ),
     Rule(
+        "wrong_reward",
+        CORRECT,
+        "reward_error",
+        "It mispredicts rewards: the error is {value:.0%} of the spread of the true ones.",
+        above=0.5,
+        spaces=(*_ANY_SPACE, "values"),
+    ),
+    Rule(
+        "wrong_reward",
+        CORRECT,
+        "reward_effect_error",
+        "It mispredicts what actions do to the reward: the error is {value:.0%} of the true effect.",
+        above=0.75,
+        spaces=(*_ANY_SPACE, "values"),
+        applies=lambda estimates, suffix: not _lies(estimates, "reward_error", above=0.5),
+    ),
+    Rule(
+        "wrong_termination",
+        CORRECT,
+        "missed_termination",
+        "It goes on in {value:.0%} of the branches that truly end.",
+        above=0.5,
+        spaces=(*_ANY_SPACE, "values"),
+    ),
+    Rule(
+        "wrong_termination",
+        CORRECT,
+        "false_termination",
+        "It ends {value:.0%} of the branches that truly go on.",
+        above=0.1,
+        spaces=(*_ANY_SPACE, "values"),
+    ),
+    Rule(
+        "overconfident",
+        CORRECT,
+        "coverage",
+        "It is too sure of {part}: its 90% intervals hold the truth {value:.0%} of the time.",
+        below=0.7,
+        per_part=True,
+    ),
+    Rule(
         "poor_ranking",
         USEFUL,
         "candidate_ranking_pairwise_accuracy",
         "It often can't tell the better of two actions: it orders {value:.0%} of pairs right, and guessing gets 50%.",
-        below=0.75,
+        below=_POOR_RANKING,
         spaces=(*_ANY_SPACE, "values"),
     ),
     Rule(
@@ -234,8 +316,10 @@ def divergence_finding(diverged: Sequence[str], contexts: int) -> Finding:
 
 def _parts(rule: Rule, space: str, groups: Sequence[str]) -> Iterator[tuple[str, str]]:
     """The metric suffixes that a rule looks at, each with its name in a sentence."""
-    if rule.per_part and space == "states" and "states" in rule.spaces:
+    if space in rule.spaces and (rule.per_group or (rule.per_part and space == "states")):
         yield from ((f"_{group}", f"the {group}") for group in groups)
+    if rule.per_group:
+        return
     if space in rule.spaces:
         yield "", "the whole state" if space == "states" else f"the {space}"
     yield from ((f"_{other}", f"the {other}") for other in ("latents", "frames") if other in rule.spaces)
@@ -259,6 +343,14 @@ def _answer(rule: Rule, sentence: str) -> str:
     )
 
 
+def _cost_or_predictor(estimates: Estimates) -> str:
+    if not _lies(estimates, "true_future_ranking", below=_POOR_RANKING, above=_POOR_RANKING):
+        return ""
+    share = estimates["true_future_ranking"].estimate
+    blame = "so exact predictions wouldn't mend it" if share < _POOR_RANKING else "so its predictions are at fault"
+    return f" Its own cost orders {share:.0%} of pairs of true futures right, {blame}."
+
+
 def findings_of(estimates: Estimates, subject: Subject) -> list[Finding]:
     twins, estimates = _without_flags(estimates), _unflagged(estimates)
     findings = []
@@ -271,6 +363,7 @@ def findings_of(estimates: Estimates, subject: Subject) -> list[Finding]:
                 and (not subject.sampled or rule.applies_if_sampled(estimates, suffix))
             ):
                 sentence = rule.sentence.format(part=part, value=round(estimates[metric].estimate, 2) + 0.0)
+                sentence += _cost_or_predictor(estimates) * (rule.finding == "poor_ranking")
                 findings.append(Finding(rule.finding, twins.get(metric, metric), _answer(rule, sentence)))
     return findings
 

@@ -29,7 +29,13 @@ WITHOUT_FLAGS = "without_flags"
 IN_CLOSED_LOOP = "closed_loop"
 """Marks a metric's closed-loop column in a table that has its open-loop one too."""
 IN_RACE = "race"
-_PART_NAMES: dict[str | int, str] = {WITHOUT_FLAGS: "without flags", IN_CLOSED_LOOP: "in closed loop"}
+PROBED, PROBE_FLOOR = "probed", "probe_floor"
+"""Mark a state metric that is read through a linear probe: of predictions, and of the true futures' encodings."""
+_PART_NAMES: dict[str | int, str] = {
+    WITHOUT_FLAGS: "without flags",
+    IN_CLOSED_LOOP: "in closed loop",
+    PROBE_FLOOR: "the probe's own",
+}
 
 
 def ratio(numerator: Array, denominator: Array, floor: Array | float = 0.0) -> Array:
@@ -50,6 +56,10 @@ def pooled_terms(*terms: Array) -> Array:
 
 def _quotient(sums: Array) -> Array:
     return ratio(sums[..., 0], sums[..., 1])
+
+
+def root_of_quotient(sums: Array) -> Array:
+    return np.asarray(np.sqrt(np.maximum(ratio(sums[..., 0], sums[..., 1]), 0.0)))
 
 
 @dataclass(frozen=True)
@@ -83,8 +93,11 @@ class Column(str):
 
     @property
     def label(self) -> str:
-        part = self.group or self.output or self.prefix
-        return f"{self.metric.title}: {_PART_NAMES.get(part, part)}" if part else self.metric.title
+        parts = ", ".join(str(_PART_NAMES.get(part, part)) for part in (self.group, self.output, self.prefix) if part)
+        return f"{self.metric.title}: {parts}" if parts else self.metric.title
+
+    def on(self, output: str) -> "Column":
+        return Column(self.metric, self.group, output, self.prefix)
 
 
 Terms: TypeAlias = dict[Column, Array]

@@ -95,6 +95,7 @@ class StateParts:
         self._membership = np.zeros((len(task.fields), len(members)))
         for column, indices in enumerate(members.values()):
             self._membership[list(indices), column] = 1.0
+        self.field_resolution = np.maximum((self._membership * self.resolution).max(axis=1), self.resolution.min())
 
     def total(self, by_field: Array) -> Array:
         flat = by_field.reshape(-1, by_field.shape[-1]) @ self._membership

@@ -85,6 +85,12 @@ def candidate_ranking_pairwise_accuracy(values: ValueEvidence) -> Array:
     return values.where_ranked((1 + ratio((values.pairs[0] * values.pairs[1]).sum(axis=-1), values.unequal)) / 2)
 
 
+@metric(USEFUL, "Pairwise accuracy of true futures", "1", "true_values", bounds=SHARE)
+def true_future_ranking(values: ValueEvidence) -> Array:
+    """What the model's own cost would earn if its predictions were exact."""
+    return candidate_ranking_pairwise_accuracy(values)
+
+
 @metric(USEFUL, "NDCG", "1", "values", bounds=SHARE)
 def candidate_ranking_ndcg(values: ValueEvidence) -> Array:
     true, spread = values.true, values.spread

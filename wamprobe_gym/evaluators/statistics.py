@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from functools import cache
 from statistics import NormalDist
 from typing import NamedTuple, TypeVar
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array, batches
 from wamprobe_gym.core.errors import require_count
-from wamprobe_gym.evaluators.metric import Column, Terms
+from wamprobe_gym.evaluators.metric import Column, Metric, Terms
 
 Key = TypeVar("Key", bound=Hashable)
 DEFAULT_RESAMPLES = 1000
@@ -45,6 +46,7 @@ def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     return max(centre - half, 0.0), min(centre + half, 1.0)
 
 
+@cache
 def student_t(units: int) -> float:
     """The multiple of a standard error that a 95% interval from this many units spans on each side."""
     if units > _MANY_UNITS:
@@ -82,6 +84,19 @@ def _bca_interval(estimate: float, resampled: Array, left_out: Array, units: int
     # No resample leaves the range of the data, which a few units understate. Student's interval does.
     half = student_t(units) * math.sqrt((len(left_out) - 1) * left_out.var()) if units < _FEW_UNITS else 0.0
     return min(float(lower), estimate - half), max(float(upper), estimate + half)
+
+
+def jackknife(metric: Metric, sums: Array) -> Array:
+    """`[steps, 3]`: estimates and their 95% intervals, from terms that were summed in `[buckets, steps, m]`."""
+    sums = sums[sums.any(axis=(1, 2))]
+    total = sums.sum(axis=0)
+    values = metric.reduce(np.concatenate([total[None], total - sums]))
+    estimate, left_out, half = values[0], values[1:], np.full(len(total), np.nan)
+    units = (sums[..., -1] > 0).sum(axis=0)
+    if metric.interval != "none" and len(sums) > 1:
+        multiples = [student_t(count) if count > 1 else math.nan for count in units.tolist()]
+        half = multiples * np.sqrt((len(sums) - 1) * left_out.var(axis=0))
+    return shown(np.stack([estimate, *np.clip([estimate - half, estimate + half], *metric.bounds)], axis=-1))
 
 
 class Resampler:

@@ -15,6 +15,7 @@ from wamprobe_gym.evaluators.findings import (
     tested_questions,
 )
 from wamprobe_gym.evaluators.metric import CORRECT, MATTERS, USEFUL
+from wamprobe_gym.evaluators.probed import passes_when_probed
 from wamprobe_gym.evaluators.statistics import Estimate
 
 ENOUGH = 0.7
@@ -43,7 +44,8 @@ def _by_findings(question: str, estimates: Estimates, findings: Sequence[Finding
         )
     if question not in tested_questions(estimates, subject.space):
         return Answer("not tested")
-    return Answer("partly tested" if question == CORRECT and subject.space != "states" else "no fault found")
+    is_whole = question != CORRECT or subject.space == "states" or passes_when_probed(estimates, subject)
+    return Answer("no fault found" if is_whole else "partly tested")
 
 
 def _by_ranking(estimates: Estimates) -> Answer:

@@ -10,6 +10,7 @@ from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.choice import UNUSABLE
 from wamprobe_gym.core.errors import ModelError, WamprobeError, one_line
 from wamprobe_gym.core.model import FUTURE_OUTPUTS, ModelCapabilities, Prediction
+from wamprobe_gym.core.tensors import as_numpy
 from wamprobe_gym.models.frames import frame_shape, from_model, range_problem
 
 T = TypeVar("T")
@@ -17,6 +18,8 @@ T = TypeVar("T")
 _LARGEST = 1e40
 NON_FINITE = "non_finite"
 """Among a model's outputs, where those are allowed: which branches held such a value. Their numbers read 0."""
+ENDING_ODDS = "ending_odds"
+"""Beside `terminated`: the probabilities that it was made from."""
 
 
 def capabilities_of(model: Any) -> ModelCapabilities:
@@ -98,7 +101,7 @@ class CheckedCall:
         if value is None:
             raise self.error(f"declares {name} but returned none; expected shape {expected}")
         try:
-            array = np.asarray(value)
+            array = as_numpy(value)
             if array.dtype.kind not in "biuf":
                 raise TypeError(f"the dtype is {array.dtype}")
         except Exception as error:
@@ -158,6 +161,7 @@ class CheckedCall:
                 outputs[name] = np.array(from_model(array, capabilities.frame_format))
             elif name == "terminated":
                 outputs[name] = np.logical_or.accumulate(array >= 0.5, axis=-1)
+                outputs[ENDING_ODDS] = array.astype(np.float64).clip(0, 1)
             else:
                 outputs[name] = array.astype(np.float64)
         if "latents" in outputs:

@@ -2,18 +2,18 @@
 
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import asdict, replace
-from functools import cached_property
-from typing import Any, TypeAlias
+from functools import cached_property, partial
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from wamprobe_gym.core.actions import action_shape, checked_actions
 from wamprobe_gym.core.arrays import (
     Array,
-    Nest,
     Rows,
     batches,
     concatenate_nests,
@@ -25,12 +25,15 @@ from wamprobe_gym.core.arrays import (
 )
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import ModelError, WamprobeError
-from wamprobe_gym.core.model import ModelCapabilities
-from wamprobe_gym.core.situations import Situations
+from wamprobe_gym.core.model import ModelCapabilities, Prediction
+from wamprobe_gym.core.situations import Memory, Situations
+from wamprobe_gym.core.tensors import Native, as_vectors, joined, regrouped, rows_of
 from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.models.checks import CheckedCall, require_divisible
 from wamprobe_gym.models.frames import to_model, view_of
 from wamprobe_gym.models.privileged import PrivilegedModel
+from wamprobe_gym.models.sights import sight_of_goal
+from wamprobe_gym.models.staged import ENCODE_BATCH, Sight, is_recurrent, is_staged
 from wamprobe_gym.storage.cache import Cache, cache_key
 from wamprobe_gym.storage.packing import NotPlainData
 
@@ -39,7 +42,6 @@ Outputs: TypeAlias = dict[str, Array]
 
 # A batch is what an interruption loses, so a cached model with no batch size of its own gets a modest one.
 _CACHED_BATCH = 32
-_ENCODE_BATCH = 256
 
 
 def model_key(capabilities: ModelCapabilities) -> str:
@@ -64,7 +66,14 @@ def warn_if_uncached(models: Sequence[Any]) -> None:
 
 
 def uses_frames(capabilities: ModelCapabilities) -> bool:
-    return capabilities.goal_distance or bool({"frames", "goal_image"} & {*capabilities.inputs, *capabilities.outputs})
+    return bool({"frames", "goal_image"} & {*capabilities.inputs, *capabilities.outputs})
+
+
+def inputs_read(model: Any) -> tuple[str, ...]:
+    """What its encoder takes."""
+    if is_staged(model):
+        return model.reads
+    return ("frames",) if "frames" in model.capabilities.inputs else ("observations",)
 
 
 def unrepeatable_warning(model_id: str) -> str:
@@ -90,8 +99,11 @@ def _agree(first: Outputs, second: Outputs) -> bool:
 class ModelRunner:
     """`salt[B]` joins the cache key of each context, for answers that depend on more than the model's inputs.
 
-    A model that is declared deterministic is asked its first question again, for up to `recheck` contexts.
+    A model that is declared deterministic is asked its first question again, for up to `recheck` contexts. In
+    `planning`, outputs that no value rests on may be left out.
     """
+
+    portions_itself = False
 
     def __init__(
         self,
@@ -102,12 +114,14 @@ class ModelRunner:
         *,
         allow_non_finite: bool = False,
         recheck: int = 0,
+        planning: bool = False,
     ) -> None:
         self.model, self.situations, self._salt = model, situations, salt
         self.capabilities: ModelCapabilities = model.capabilities
         self._cache = cache if self.capabilities.revision is not None else None
         self._goal_latent: Array | None = None
-        self._allow_non_finite = allow_non_finite
+        self._allow_non_finite, self._planning = allow_non_finite, planning
+        self._parts: dict[tuple[int, int], Self] = {}
         is_ours = isinstance(model, PrivilegedModel) or getattr(model, "is_baseline", False)
         self._recheck = 0 if self.capabilities.stochastic or is_ours else recheck
         self.unrepeatable, self.recheck_seconds = False, 0.0
@@ -116,19 +130,38 @@ class ModelRunner:
     def as_input(self, frames: Array) -> Array:
         return to_model(frames, self.capabilities.frame_format)
 
-    def goal_latent(self, size: int) -> Array:
+    def goal_latent(self, size: int | None = None) -> Array:
         if self._goal_latent is None:
-            self._goal_latent = self.encode(self.goal_image, 1, size)
-        return self._goal_latent
+            if is_staged(self.model):
+                self._goal_latent = self._latents(as_vectors(self.memory.goal, 1), len(self.situations))
+            else:
+                self._goal_latent = self.encode({"frames": self.goal_image}, 1)
+        return self._of_size(self._goal_latent, size)
 
     @cached_property
     def goal_image(self) -> Array:
         return self.situations.goal_image(view_of(self.capabilities))
 
+    def _unseen(self) -> int:
+        """The entries of history that bring a belief up to date: from the last that it took in, or from the start."""
+        starts, earlier = self.situations.starts, self.situations.memory
+        if earlier is not None:
+            return int((starts.elapsed - earlier.elapsed).max()) + 1
+        entries, held = int(starts.elapsed.max()) + 1, starts.states.shape[1]
+        if not self.model.needs_whole_episode:
+            return min(entries, self.capabilities.history or entries)
+        if entries > held:
+            raise WamprobeError(
+                f"model {self.capabilities.model_id!r} takes in whole episodes, but the log holds only {held} of the "
+                f"{entries} observations up to one context: give evaluate the env id, or record with a history= past "
+                f"the latest context, or begin its beliefs later with from_recurrent(history={held})"
+            )
+        return entries
+
     @cached_property
     def context(self) -> Context:
         wanted, situations = self.capabilities, self.situations
-        context = situations.context(wanted.history, wanted.frame_skip)
+        context = situations.context(self._unseen() if is_recurrent(self.model) else wanted.history, wanted.frame_skip)
         images: dict[str, Any] = {}
         if "frames" in wanted.inputs:
             window = situations.starts.window(context.states.shape[1], wanted.frame_skip)
@@ -136,6 +169,54 @@ class ModelRunner:
         if "goal_image" in wanted.inputs:
             images["goal_image"] = self.as_input(self.goal_image)
         return replace(context, **images) if images else context
+
+    def _as_read(self, sight: Sight) -> Sight:
+        return {name: self.as_input(part) if name == "frames" else part for name, part in sight.items()}
+
+    def _taken_in(self, rows: Rows) -> Native:
+        earlier = rows_of(self.situations.memory.present, rows) if self.situations.memory else None
+        answer = CheckedCall(self.capabilities, self.situations.ids[rows])
+        return answer.call(self.model.take_in, self.context[rows], earlier if self.model.is_recurrent else None)
+
+    @cached_property
+    def memory(self) -> Memory:
+        """A staged model takes in the present and the goal here, once."""
+        situations, count, goal = self.situations, len(self.situations), None
+        if situations.memory is not None and np.array_equal(situations.memory.elapsed, situations.starts.elapsed):
+            return situations.memory
+        if self.model.encodes_goal:
+            sight = sight_of_goal(situations, self.model.reads, view_of(self.capabilities))
+            sight |= {"frames": self.goal_image} if "frames" in self.model.reads else {}
+            goal = CheckedCall(self.capabilities, situations.ids).call(self.model.encode_sight, self._as_read(sight))
+        present = [self._taken_in(rows) for rows in batches(count, self.capabilities.batch_size or count)]
+        return Memory(joined(present), goal, situations.starts.elapsed)
+
+    @property
+    def remembered(self) -> Situations:
+        """The situations, from which another runner needn't take them in again."""
+        return replace(self.situations, memory=self.memory) if is_staged(self.model) else self.situations
+
+    def part(self, rows: slice) -> Self:
+        """This runner on some of its situations."""
+        if rows.stop - rows.start == len(self.situations):
+            return self
+        if (key := (rows.start, rows.stop)) not in self._parts:
+            part = self._parts[key] = copy(self)
+            part.situations, part._parts, part._goal_latent = (
+                self.remembered[rows],
+                {},
+                rows_of(self._goal_latent, rows),
+            )
+            part._recheck, self._recheck, part.recheck_seconds = self._recheck, 0, 0.0
+            for name in {"context", "goal_image", "memory"} & vars(self).keys():
+                vars(part)[name] = rows_of(vars(self)[name], rows)
+        return self._parts[key]
+
+    @property
+    def rechecked(self) -> tuple[bool, float]:
+        """Whether the model gave two answers to one question, and the seconds that it took to find out."""
+        runners: list[ModelRunner] = [self, *self._parts.values()]
+        return any(each.unrepeatable for each in runners), sum(each.recheck_seconds for each in runners)
 
     def _fresh(self, ask: Callable[[Rows, int], Outputs], rows: Rows) -> Outputs:
         answer = ask(rows, 0)
@@ -173,29 +254,54 @@ class ModelRunner:
                 cache.put(keys[row], answers[row])
         return dict(stack_nests(answers))
 
+    def _checked(self, rows: Rows, actions: Array, predictions: Iterable[Prediction]) -> Outputs:
+        wanted, (_, branches, horizon) = self.capabilities, actions.shape[:3]
+        if self._planning and is_staged(self.model) and ("scores" in wanted.outputs or not wanted.goal_distance):
+            narrow = [name for name in wanted.outputs if name not in ("latents", "frames")]
+            wanted = replace(wanted, outputs=narrow, goal_distance=False)
+        answer = CheckedCall(wanted, self.situations.ids[rows])
+        shape = branches, horizon // wanted.frame_skip, len(self.situations.task.fields)
+        samples = [answer.prediction(each, *shape, allow_non_finite=self._allow_non_finite) for each in predictions]
+        if len(samples) == 1:
+            return {name: array[:, None] for name, array in samples[0].items()}
+        return dict(stack_nests(samples, axis=1))
+
     def predict(self, actions: Array, seeds: Array) -> Outputs:
         """The futures of `actions[B, K, H, A]`, sampled once for each column of `seeds[B, S]`."""
-        _, branches, horizon = actions.shape[:3]
-        require_divisible(self.capabilities, horizon)
-        shape = branches, horizon // self.capabilities.frame_skip, len(self.situations.task.fields)
+        require_divisible(self.capabilities, actions.shape[2])
 
         def ask(rows: Rows, shift: int) -> Outputs:
-            answer = CheckedCall(self.capabilities, self.situations.ids[rows])
             if isinstance(self.model, PrivilegedModel):
-                predictions = self.model.imagine(self.situations[rows], actions[rows], seeds[rows])
-            else:
-                predictions = (
-                    answer.call(
-                        self.model.predict_future, self.context[rows], lent(actions[rows]), seeds=seal(column ^ shift)
-                    )
-                    for column in seeds[rows].T
+                return self._checked(
+                    rows, actions, self.model.imagine(self.situations[rows], actions[rows], seeds[rows])
                 )
-            samples = [answer.prediction(each, *shape, allow_non_finite=self._allow_non_finite) for each in predictions]
-            if len(samples) == 1:
-                return {name: array[:, None] for name, array in samples[0].items()}
-            return dict(stack_nests(samples, axis=1))
+            function: Callable[..., Prediction] = self.model.predict_future
+            if is_staged(self.model):
+                memory = rows_of(self.memory, rows)
+                # Noise in an encoder would go unseen otherwise. A plan's present is taken in once, come what may.
+                again = shift and not self._planning
+                function = partial(
+                    self.model.predict_from, memory._replace(present=self._taken_in(rows)) if again else memory
+                )
+            call = CheckedCall(self.capabilities, self.situations.ids[rows]).call
+            predictions = (
+                call(function, self.context[rows], lent(actions[rows]), seeds=seal(column ^ shift))
+                for column in seeds[rows].T
+            )
+            return self._checked(rows, actions, predictions)
 
         return self._answered(ask, actions, seeds)
+
+    def follow(self, actions: Array, seeds: Array, truth: Sight) -> Outputs:
+        """What a staged model would give if it foresaw `truth[B, K, steps]`, as one sample for `seeds[B]`."""
+        parts = []
+        for rows in batches(len(actions), self.capabilities.batch_size or len(actions)):
+            question = self.context[rows], actions[rows], seeds[rows], self._as_read(rows_of(truth, rows))
+            answer = CheckedCall(self.capabilities, self.situations.ids[rows])
+            parts.append(
+                self._checked(rows, actions, [answer.call(self.model.follow, rows_of(self.memory, rows), *question)])
+            )
+        return dict(joined(parts))
 
     def act(self, seeds: Array) -> Array:
         """An action chunk `[B, H, A]` for each of `seeds[B]`."""
@@ -211,19 +317,31 @@ class ModelRunner:
 
         return self._answered(ask, seeds)["actions"]
 
-    def encode(self, inputs: Nest, axes: int, size: int | None = None) -> Array:
-        """Latents `[..., size]` of frames or observations whose first `axes` axes are a batch."""
-        lead = next(leaves(inputs))[1].shape[:axes]
-        flat = map_nest(lambda array: array.reshape(-1, *array.shape[axes:]), inputs)
+    def _latents(self, encoded: Any, count: int) -> Array:
+        latents = CheckedCall(self.capabilities, self.situations.ids).array(
+            "encodings", encoded, (count,), open_ended=True
+        )
+        return latents.reshape(count, -1).astype(np.float64)
+
+    def belief_latents(self) -> Array:
+        answer = CheckedCall(self.capabilities, self.situations.ids)
+        return self._latents(answer.call(self.model.belief_latents, self.memory.present), len(self.situations))
+
+    def _of_size(self, latents: Array, size: int | None) -> Array:
+        if size not in (None, latents.shape[1]):
+            problem = f"encodes to {latents.shape[1]} numbers, but predicts latents of {size}"
+            raise CheckedCall(self.capabilities, self.situations.ids).error(problem)
+        return latents
+
+    def encode(self, sight: Sight, axes: int, size: int | None = None) -> Array:
+        """Latents `[..., size]` of a sight whose first `axes` axes are a batch. It isn't for a recurrent model."""
+        lead, flat = next(leaves(sight))[1].shape[:axes], regrouped(sight, axes, -1)
         answer, parts = CheckedCall(self.capabilities, self.situations.ids), []
-        for rows in batches(int(np.prod(lead)), _ENCODE_BATCH):
-            part = map_nest(lambda array, rows=rows: array[rows], flat)
-            if "frames" in self.capabilities.inputs:
-                part = self.as_input(part)
-            count = rows.stop - rows.start
-            encoded = answer.call(self.model.encode, map_nest(lent, part))
-            latents = answer.array("encodings", encoded, (count,), open_ended=True).reshape(count, -1)
-            if size not in (None, latents.shape[1]):
-                raise answer.error(f"encodes to {latents.shape[1]} numbers, but predicts latents of {size}")
-            parts.append(latents.astype(np.float64))
-        return np.concatenate(parts).reshape(*lead, -1)
+        for rows in batches(int(np.prod(lead)), ENCODE_BATCH):
+            part = map_nest(lent, self._as_read(rows_of(flat, rows)))
+            if is_staged(self.model):
+                encoded = answer.call(self.model.flat_encoding, part)
+            else:
+                encoded = answer.call(self.model.encode, *part.values())
+            parts.append(self._of_size(self._latents(encoded, rows.stop - rows.start), size))
+        return np.asarray(joined(parts).reshape(*lead, -1))

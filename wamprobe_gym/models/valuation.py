@@ -3,21 +3,25 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.choice import UNUSABLE
 from wamprobe_gym.core.errors import WamprobeError, one_line
-from wamprobe_gym.core.model import ModelCapabilities
+from wamprobe_gym.core.model import FUTURE_OUTPUTS, ModelCapabilities
 from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.task import StateFunction, TaskSpec, judge
+from wamprobe_gym.core.tensors import as_numpy
 from wamprobe_gym.models.checks import NON_FINITE
 from wamprobe_gym.models.runner import ModelRunner, Outputs
+from wamprobe_gym.models.staged import is_staged
 
 FrameDistance: TypeAlias = Callable[[Array, Array], Array]
 """`(frames[M, h, w, 3], frames[M, h, w, 3]) -> [M]`, on uint8 frames."""
+FrameEncoder: TypeAlias = Callable[[Array], Any]
+"""`frames[M, h, w, 3] -> [M, ...]`, on uint8 frames."""
 Basis: TypeAlias = Literal["scores", "goal", "states", "rewards"]
 
 
@@ -94,6 +98,20 @@ def values_are_returns(capabilities: ModelCapabilities, task: TaskSpec, scored: 
     return basis == ("states" if scored else "rewards") or (basis == "scores" and capabilities.scores_are_returns)
 
 
+def unused_in_planning(model: Any, task: TaskSpec) -> set[str]:
+    """The outputs that a model's values don't rest on. A score function of ours is handed them all."""
+    declared, basis = model.capabilities, value_basis(model.capabilities, task)
+    if basis is None:
+        return set(declared.outputs) - {"actions"}
+    used = {
+        "scores": {*FUTURE_OUTPUTS} if is_staged(model) else {"scores"},
+        "goal": {"latents" if "latents" in declared.outputs else "frames", "terminated"},
+        "states": {"states", "terminated"},
+        "rewards": {"rewards", "terminated"},
+    }
+    return set(declared.outputs) - used[basis]
+
+
 def missing_basis(capabilities: ModelCapabilities) -> str:
     if "states" in capabilities.outputs:
         return "the task has no score function, and the model predicts no rewards or scores"
@@ -107,8 +125,8 @@ def frame_distances(first: Array, second: Array, distance: FrameDistance | None)
     if distance is None:
         return length(np.subtract(first, second, dtype=np.float64).reshape(*lead, -1))
     try:
-        values = np.asarray(distance(*(np.array(side).reshape(-1, *frame) for side in (first, second))), dtype=float)
-        values = values.reshape(lead).copy()
+        values = as_numpy(distance(*(np.array(side).reshape(-1, *frame) for side in (first, second))))
+        values = values.astype(float).reshape(lead)
     except Exception as error:
         raise WamprobeError(
             f"frame_distance must give one number for each pair of frames: {one_line(error)}"
@@ -132,7 +150,7 @@ def _goal_distance(runner: ModelRunner, outputs: Outputs, steps: slice, distance
         return np.stack(
             [frame_distances(own, goal, distance) for own, goal in zip(frames, runner.goal_image, strict=True)]
         )
-    if "frames" not in runner.capabilities.inputs:
+    if "frames" not in runner.capabilities.inputs and not is_staged(runner.model):
         raise WamprobeError(f"model {runner.capabilities.model_id!r} needs the input 'frames' to encode a goal image")
     latents = held_after_end(outputs["latents"], outputs)[:, :, :, steps]
     return length(latents - runner.goal_latent(latents.shape[-1])[:, None, None, None])

@@ -5,10 +5,10 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from wamprobe_gym.core.run_summary import Interval, Latency, RunSummary
+from wamprobe_gym.core.run_summary import Interval, Latency, RunSummary, TrustHorizon
 from wamprobe_gym.evaluators.catalog import in_catalog_order, stored_column
 from wamprobe_gym.evaluators.findings import DIVERGES, RULES
-from wamprobe_gym.evaluators.metric import USEFUL, WITHOUT_FLAGS, Column
+from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, USEFUL, WITHOUT_FLAGS, Column
 
 _TITLES = {
     "open_loop": "World model profile",
@@ -34,6 +34,12 @@ _HEADLINES = {
     "planning_gap": "gap",
     "steps_to_success": "steps",
     "model_calls": "calls",
+}
+_DIAGNOSTICS = {
+    "latent_error": "latent err",
+    "true_future_ranking": "true pairwise",
+    "reward_error": "reward err",
+    "coverage": "coverage",
 }
 
 
@@ -109,9 +115,14 @@ class ReportContent:
             sentences = []
             for name in dict.fromkeys(entry.finding for entry in own):
                 first, *others = (entry for entry in own if entry.finding == name)
-                suffixes = (each.group or each.output for each in (self.column(entry.metric) for entry in others))
+                columns = [self.column(entry.metric) for entry in others]
+                alike = [each for each in columns if each.metric is self.column(first.metric).metric]
+                suffixes = (each.group or each.output * (each.output != PROBED) for each in alike)
                 parts = ["the whole state" if part in ("", WITHOUT_FLAGS) else f"the {part}" for part in suffixes]
                 sentences.append((name, first.message + (f" Likewise for {' and '.join(parts)}." if parts else "")))
+                sentences += [
+                    (name, entry.message) for entry, each in zip(others, columns, strict=True) if each not in alike
+                ]
             verdicts: dict[str, str] = dict(self.summary.verdicts[model.model_id])
             reasons, lead = dict(self.summary.reasons.get(model.model_id, {})), []
             if self.steers and USEFUL in reasons:
@@ -119,6 +130,12 @@ class ReportContent:
             lead += filter(None, [self.run.conclusions.get(model.model_id)])
             result.append(ModelFindings(model.model_id, model.baseline, verdicts, sentences, reasons, lead))
         return result
+
+    def _floors(self, entry: Interval, form: str) -> list[str]:
+        """For a probed figure, the same one for the true futures."""
+        if (column := self.column(entry.metric)).output != PROBED:
+            return []
+        return [form.format(figure(self.intervals[entry.model_id, column.on(PROBE_FLOOR)].estimate))]
 
     def _cell(self, entry: Interval | None) -> Cell:
         if entry is None or entry.estimate is None:
@@ -129,6 +146,7 @@ class ReportContent:
             else [f"{figure(entry.lower)} to {figure(entry.upper)}"]
         )
         details += [f"n = {entry.contexts:,}"] * (entry.contexts != self.summary.contexts)
+        details += self._floors(entry, "the probe's own: {}")
         return Cell(figure(entry.estimate), ", ".join(details))
 
     def _metric_table(self, title: str, metrics: Iterable[Column]) -> Table:
@@ -143,7 +161,9 @@ class ReportContent:
         """For each question, its main table and that of the state's groups."""
         sections = []
         for question in dict.fromkeys(metric.metric.question for metric in self.metrics):
-            own = [metric for metric in self.metrics if metric.metric.question == question]
+            own = [
+                metric for metric in self.metrics if metric.metric.question == question and metric.output != PROBE_FLOOR
+            ]
             by_group = [metric for metric in own if metric.group]
             main = self._metric_table(question, (metric for metric in own if metric not in by_group))
             sections.append((main, self._metric_table("By part of the state", by_group)))
@@ -159,7 +179,7 @@ class ReportContent:
         present = {
             metric: name
             for metric, name in wanted.items()
-            if any((model, self.unflagged(model, metric)) in self.intervals for model in self.models)
+            if any(self._headline_entry(model, metric) for model in self.models)
         }
         return present or {metric: metric for metric in self.metrics[:6]}
 
@@ -179,7 +199,8 @@ class ReportContent:
         return entry.estimate is not None and entry.contexts < self._fewest / 2
 
     def _headline_entry(self, model: str, metric: str) -> Interval | None:
-        return self.intervals.get((model, self.unflagged(model, metric)))
+        names = self.unflagged(model, metric), f"{metric}_{WITHOUT_FLAGS}_{PROBED}", f"{metric}_{PROBED}"
+        return next(filter(None, (self.intervals.get((model, name)) for name in names)), None)
 
     @property
     def footnote(self) -> str:
@@ -187,14 +208,39 @@ class ReportContent:
         notes = {
             "* defined on fewer than half of the contexts; the intervals table has the counts": self._is_sparse,
             "Flags are left out of these figures.": lambda entry: self.column(entry.metric).group == WITHOUT_FLAGS,
+            "A figure with brackets is probed; in them is what the probe gives for the true futures.": lambda entry: (
+                self.column(entry.metric).output == PROBED
+            ),
         }
         return "\n".join(note for note, applies in notes.items() if any(map(applies, entries)))
 
-    def headline(self) -> Table:
-        def estimate(model: str, metric: str) -> Cell:
-            entry = self._headline_entry(model, metric)
-            return Cell("–" if entry is None else figure(entry.estimate) + "*" * self._is_sparse(entry))
+    def _headline_cell(self, model: str, metric: str) -> Cell:
+        if (entry := self._headline_entry(model, metric)) is None:
+            return Cell("–")
+        return Cell(" ".join([figure(entry.estimate) + "*" * self._is_sparse(entry), *self._floors(entry, "[{}]")]))
 
+    def diagnostics(self) -> Table:
+        """Of your own models: the figures that only some have."""
+        own = [model.model_id for model in self.run.models if not model.baseline]
+        metrics = [name for name in _DIAGNOSTICS if any(self._headline_entry(model, name) for model in own)]
+        rows = [[Cell(model), *(self._headline_cell(model, name) for name in metrics)] for model in own if metrics]
+        return Table("", ["model", *(_DIAGNOSTICS[name] for name in metrics)], rows)
+
+    def trust(self, *, baselines: bool = True) -> Table:
+        def cell(found: TrustHorizon | None) -> Cell:
+            if found is None or found.steps is None:
+                return Cell("–")
+            details = [f"{figure(found.lower)} to {figure(found.upper)}"] * (found.lower != found.upper)
+            return Cell(f"{found.steps:.0f} of {found.horizon}", ", ".join(details + [PROBED] * found.probed))
+
+        shown = {model.model_id for model in self.run.models if baselines or not model.baseline}
+        found = {(each.model_id, each.group): each for each in self.summary.trust_horizons if each.model_id in shown}
+        models, groups = (list(dict.fromkeys(key[side] for key in found)) for side in (0, 1))
+        rows = [[Cell(model), *(cell(found.get((model, group))) for group in groups)] for model in models]
+        return Table("Trust horizon, in steps", ["model", *groups], rows)
+
+    def headline(self) -> Table:
+        estimate = self._headline_cell
         if self.run.kind == "action_chunks":
             rows = [[Cell(metric), *(estimate(model, metric) for model in self.models)] for metric in self.metrics]
             return Table("", ["metric", *self.models], rows)
@@ -258,6 +304,7 @@ class ReportContent:
         ]
         flags = ", flags left out" * any(metric.group == WITHOUT_FLAGS for metric in self.metrics)
         tables = [
+            self.trust(),
             Table(f"By phase{flags}", ["Model", "Phase", "Contexts", *map(self.title_of, self._headlines)], phases),
             Table("Planning budget", ["Model", "Candidates", "Metric", "Estimate"], budgets),
             Table(
@@ -294,7 +341,9 @@ class ReportContent:
 
 def findings_matrix(summary: RunSummary) -> Table:
     raised = {(entry.model_id, entry.finding) for entry in summary.findings}
-    names = [rule.finding for rule in RULES if "states" in rule.spaces] + [DIVERGES]
+    # The gallery has no faulty encoder, head or ensemble.
+    others = ("blind_encoder", "wrong_reward", "wrong_termination", "overconfident")
+    names = [rule.finding for rule in RULES if "states" in rule.spaces and rule.finding not in others] + [DIVERGES]
     rows = [
         [Cell(model.model_id), *(Cell("x" if (model.model_id, name) in raised else " ") for name in names)]
         for model in summary.run.models

@@ -4,14 +4,18 @@ import textwrap
 from collections.abc import Iterator
 
 from wamprobe_gym.core.run_summary import RunSummary
-from wamprobe_gym.reports.content import ModelFindings, ReportContent, Table
+from wamprobe_gym.reports.content import Cell, ModelFindings, ReportContent, Table
 
 _WIDTH = 100
 
 
+def _cell_text(cell: Cell) -> str:
+    return f"{cell.text} ({cell.detail})" if cell.detail else cell.text
+
+
 def table_text(table: Table, words: int = 1) -> str:
     """The first `words` columns are set to the left, and the others to the right."""
-    rows = [list(table.header), *([cell.text for cell in row] for row in table.rows)]
+    rows = [list(table.header), *([_cell_text(cell) for cell in row] for row in table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(
@@ -65,6 +69,8 @@ def plain_text(summary: RunSummary) -> str:
             f"The changes that help most; `causes` and the report have all\n{table_text(content.causes(3), words=3)}"
         )
     blocks.append(table_text(content.headline()) + (f"\n{content.footnote}" if content.footnote else ""))
+    for table in (content.diagnostics(), content.trust(baselines=False)):
+        blocks += ["\n".join(filter(None, (table.title, table_text(table))))] if table.rows else []
     absent: dict[str, dict[str, None]] = {}
     for skip in (skip for skip in summary.run.skipped if skip.model_id not in content.models):
         absent.setdefault(skip.reason, {})[skip.model_id] = None

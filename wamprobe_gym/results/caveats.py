@@ -9,6 +9,7 @@ from wamprobe_gym.evaluators.catalog import column
 from wamprobe_gym.evaluators.control import NO_SUCCESS_TEST
 from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, Estimates
 from wamprobe_gym.evaluators.metric import IN_CLOSED_LOOP
+from wamprobe_gym.evaluators.probed import readable_groups
 from wamprobe_gym.models.runner import unrepeatable_warning
 from wamprobe_gym.reports.content import listed
 from wamprobe_gym.results.rows import ContextTable
@@ -30,11 +31,6 @@ def run_caveats(run: RunRecord, contexts: ContextTable, fingerprint: str | None)
         yield (
             "A model is tested only on the candidates that were forked. If those are the task's few constant "
             "actions, wrong physics can pass; record(policy=...) gives varied ones."
-        )
-    if run.kind == "open_loop" and any(model.judged_on in ("frames", "latents") for model in run.models):
-        yield (
-            "On frames and latents, correctness is only partly tested: a response that is missing or matches the "
-            "wrong future is caught, but one of the wrong size is not."
         )
     if run.kind == "open_loop" and len(spaces := {model.judged_on for model in run.models} - {"values"}) > 1:
         others = ", ".join(f"{m.model_id} on {m.judged_on}" for m in run.models if m.judged_on in spaces - {"states"})
@@ -75,12 +71,52 @@ def _splits_true_ties(estimates: Estimates) -> bool:
     return 0 < tau.estimate < 2 * pairwise.estimate - 1 - _NOTABLE_TIE_PENALTY
 
 
+def _unread(run: RunRecord, estimates: Mapping[str, Estimates]) -> Iterator[str]:
+    """Where sizes and directions go unjudged."""
+    unprobed, unread = [], {}
+    for name in (model.model_id for model in run.models if model.judged_on in ("frames", "latents")):
+        if not (readable := readable_groups(estimates.get(name, {}))):
+            unprobed.append(name)
+        elif groups := [
+            group or "whole state" for group in run.position_groups or [""] if not readable.get(group, True)
+        ]:
+            unread[name] = f"the {' or the '.join(groups)} of {name}"
+    if unprobed:
+        yield (
+            f"On frames and latents, correctness is only partly tested without a probe, as for {', '.join(unprobed)}: "
+            "a response that is missing or matches the wrong future is caught, but one of the wrong size is not. "
+            "Frames need a frame_encoder for a probe."
+        )
+    if unread:
+        yield (
+            f"The probe misreads even the true effects on {'; on '.join(unread.values())}. Those probed figures say "
+            "little, and raise no finding."
+        )
+
+
+def _unused(run: RunRecord) -> Iterator[str]:
+    models: dict[str, list[str]] = {}
+    for model in (each for each in run.models if each.unused and not each.baseline):
+        models.setdefault(" or ".join(model.unused), []).append(model.model_id)
+    for outputs, names in models.items():
+        whose = f"the {outputs} of {', '.join(names)}"
+        if run.kind == "open_loop":
+            yield f"No metric judges {whose}: actions need closed loop, and frames and latents a deterministic env."
+        else:
+            yield (
+                f"No choice in closed loop rests on {whose}: values come from the first that it has of scores, "
+                "goal distance, states under the task's score, and rewards."
+            )
+
+
 def model_caveats(
     run: RunRecord,
     estimates: Mapping[str, Estimates],
     findings: Sequence[FindingEntry],
 ) -> Iterator[str]:
     own = [model.model_id for model in run.models if not model.baseline]
+    yield from _unread(run, estimates) if run.kind == "open_loop" else ()
+    yield from _unused(run)
     for name in (model.model_id for model in run.models if model.unrepeatable):
         yield f"The {unrepeatable_warning(name)}."
     divergence = column("divergence", output=IN_CLOSED_LOOP * (run.kind == "diagnosis"))

@@ -20,6 +20,7 @@ from wamprobe_gym.core.run_summary import (
     RunSummary,
     Skip,
     Standing,
+    TrustHorizon,
 )
 from wamprobe_gym.evaluators.metric import QUESTIONS
 from wamprobe_gym.evaluators.statistics import Estimate
@@ -27,6 +28,7 @@ from wamprobe_gym.reports.documents import notebook_html
 from wamprobe_gym.reports.terminal import plain_text
 from wamprobe_gym.results.comparison import paired_comparison
 from wamprobe_gym.results.folder import load_run, save_run
+from wamprobe_gym.results.horizons import step_rows
 from wamprobe_gym.results.rows import row_values
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.results.summary import summarise
@@ -170,12 +172,20 @@ class Result:
 
     @property
     def by_step(self) -> pd.DataFrame:
-        """`model_id, step, metric, estimate`: each metric as if the horizon ended at that step."""
+        """`model_id, step, metric, estimate, lower, upper`: each metric as if the horizon ended at that step."""
         import pandas as pd
 
-        slices = (self._run.profile or self._run).record.by_step
-        rows = [(entry.model_id, entry.at, *item) for entry in slices for item in entry.metrics.items()]
-        return pd.DataFrame(rows, columns=["model_id", "step", "metric", "estimate"]).astype({"estimate": float})
+        rows = list(step_rows((self._run.profile or self._run).record.by_step, self._summary.intervals))
+        numbers = dict.fromkeys(["estimate", "lower", "upper"], float)
+        return pd.DataFrame(rows, columns=["model_id", "step", "metric", *numbers]).astype(numbers)
+
+    @property
+    def trust_horizon(self) -> pd.DataFrame:
+        """`model_id, group, steps, lower, upper, horizon, probed`: for how long `effect_error` stays within 0.25.
+
+        Where `steps` equals `horizon`, the model may be good for longer: no more steps were tested.
+        """
+        return _frame(self._summary.trust_horizons, TrustHorizon)
 
     @property
     def budget_sweep(self) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """A run's rows: its contexts, each model's terms on them, and their form as lines of `results.jsonl`."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,7 +39,8 @@ def judged_on(capabilities: ModelCapabilities) -> str:
     return next((space for space in SPACES if space in capabilities.outputs), "values")
 
 
-def model_entry(model: Any, unrepeatable: bool = False) -> ModelEntry:
+def model_entry(model: Any, unrepeatable: bool = False, useless: Collection[str] = ()) -> ModelEntry:
+    """`useless` names the outputs that this run has no use for."""
     capabilities = model.capabilities
     baseline = getattr(model, "is_baseline", False)
     return ModelEntry(
@@ -50,6 +51,7 @@ def model_entry(model: Any, unrepeatable: bool = False) -> ModelEntry:
         revision=capabilities.revision,
         stochastic=capabilities.stochastic,
         unrepeatable=unrepeatable,
+        unused=[name for name in capabilities.outputs if name in useless],
     )
 
 

@@ -27,9 +27,11 @@ from wamprobe_gym.evaluators.findings import (
     findings_of,
 )
 from wamprobe_gym.evaluators.metric import QUESTIONS, USEFUL, Terms
+from wamprobe_gym.evaluators.probed import probed_findings
 from wamprobe_gym.evaluators.statistics import Estimate, shown
 from wamprobe_gym.evaluators.verdicts import Answer, closed_loop_answer, open_loop_answers
 from wamprobe_gym.results.caveats import model_caveats, run_caveats
+from wamprobe_gym.results.horizons import trust_horizons
 from wamprobe_gym.results.run import Run
 
 
@@ -65,7 +67,7 @@ def _judged(run: Run, model: ModelEntry, estimates: Estimates) -> tuple[list[Fin
             estimates = sound = run.estimates(kept, [model.model_id])[model.model_id]
         else:
             estimates = {name: each for name, each in estimates.items() if math.isfinite(name.metric.bounds[1])}
-    found += findings_of(estimates, subject)
+    found += findings_of(estimates, subject) + probed_findings(estimates, subject)
     return found, open_loop_answers(sound, found, subject)
 
 
@@ -95,6 +97,11 @@ def summarise(run: Run) -> RunSummary:
             findings += [FindingEntry(model_id=model.model_id, **finding._asdict()) for finding in found]
         elif steering := _steering_answers(record, model.model_id, own, profile):
             answers[model.model_id] = steering
+    intervals = [
+        Interval(model_id=model_id, metric=metric, **interval_fields(estimate))
+        for model_id, own in estimates.items()
+        for metric, estimate in own.items()
+    ]
     summary = RunSummary(
         contexts=len(run.contexts.ids),
         fingerprint=fingerprint,
@@ -109,11 +116,8 @@ def summarise(run: Run) -> RunSummary:
             *run_caveats(record, run.contexts, fingerprint),
             *model_caveats(record, estimates, findings),
         ],
-        intervals=[
-            Interval(model_id=model_id, metric=metric, **interval_fields(estimate))
-            for model_id, own in estimates.items()
-            for metric, estimate in own.items()
-        ],
+        intervals=intervals,
+        trust_horizons=list(trust_horizons(record, intervals, estimates)),
         by_phase=list(_by_phase(run)),
         columns={
             each: ColumnEntry(metric=each.metric.id, group=each.group, output=each.output, prefix=each.prefix)
@@ -124,7 +128,10 @@ def summarise(run: Run) -> RunSummary:
     )
     if profile is None:
         return summary
-    joined = {name: getattr(summary, name) + getattr(profile, name) for name in ("findings", "intervals", "by_phase")}
+    joined = {
+        name: getattr(summary, name) + getattr(profile, name)
+        for name in ("findings", "intervals", "by_phase", "trust_horizons")
+    }
     joined["notes"] = [*summary.notes, *(f"On the profile: {note}" for note in profile.notes)]
     return summary.model_copy(update=joined | {"columns": summary.columns | profile.columns, "profile": profile})
 

@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.core.actions import ActionSpace
-from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.arrays import Array, Nest
 from wamprobe_gym.core.simulator import Futures, Transition, View
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec, judge
 from wamprobe_gym.envs.planar.rules import ARRAYS, assemble, columns
 from wamprobe_gym.envs.planar.spec import Observer, action_space_of, chosen_starts
+
+
+def _goal_beside(starts: StateBatch, states: Array) -> Array:
+    return starts.scene_goal.reshape(len(starts), *[1] * (states.ndim - 2), starts.scene_goal.shape[-1])
 
 
 class ArraySimulator:
@@ -59,9 +63,12 @@ class ArraySimulator:
                 path[field, step + 1] = values
         score = self._rules.score(ARRAYS, *self._rules.named(np.moveaxis(path, 0, -1), starts.scene_goal[:, None]))
         states = path[:, 1:].transpose(2, 3, 1, 0)
-        observations = self._observer(states, starts.scene_goal[:, None, None]) if observe else None
+        observations = self.observe(starts, states) if observe else None
         rewards = np.diff(score, axis=0).transpose(1, 2, 0)
         return Futures(states, rewards, np.zeros(rewards.shape, dtype=bool), observations)
+
+    def observe(self, starts: StateBatch, states: Array) -> Nest:
+        return self._observer(states, _goal_beside(starts, states))
 
     def camera(self, start: StateBatch) -> None:
         """No wrapper that alters anything runs as arrays."""
@@ -69,5 +76,4 @@ class ArraySimulator:
     def draw(self, starts: StateBatch, states: Array, view: View) -> Array:
         from wamprobe_gym.envs.planar.canvas import draw
 
-        goal = starts.scene_goal.reshape(len(starts), *[1] * (states.ndim - 2), starts.scene_goal.shape[-1])
-        return draw(self._rules, states, goal, view.size, view.cameras)
+        return draw(self._rules, states, _goal_beside(starts, states), view.size, view.cameras)

@@ -11,10 +11,10 @@ from gymnasium import wrappers
 
 from wamprobe_gym.core.arrays import Array, map_nest
 from wamprobe_gym.core.errors import WamprobeError, one_line, require_choice
+from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.core.simulator import View
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.envs.families import family_of
-from wamprobe_gym.envs.families.parts import shadowed
 from wamprobe_gym.simulation.images import Place, as_frame, as_rgb, image_places, part_at
 from wamprobe_gym.snapshots.layers import FILMING, Env, is_transparent, layers_of
 from wamprobe_gym.snapshots.snapshot import Snapshot

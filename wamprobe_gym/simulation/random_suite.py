@@ -70,7 +70,7 @@ def _build(simulator: Simulator, request: SuiteRequest) -> ForkPoints:
     return ForkPoints(starts, actions, np.full(len(keys), "random play"), request.indices)
 
 
-RANDOM_SUITE = Suite(_build, default_contexts=100)
+RANDOM_SUITE = Suite(_build, default_contexts=100, latest_start=LONGEST_WARM_UP - 1)
 
 
 def all_suites(task: TaskSpec) -> dict[str, Suite]:

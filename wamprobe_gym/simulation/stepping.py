@@ -17,6 +17,7 @@ from wamprobe_gym.core.errors import SnapshotError, WamprobeError
 from wamprobe_gym.core.simulator import Futures, Transition, View
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec, judge
+from wamprobe_gym.core.tensors import as_numpy
 from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.simulation.cameras import EnvCamera, needs_past_snapshots
 from wamprobe_gym.simulation.description import StateReader, time_limit_of
@@ -47,7 +48,7 @@ def object_array(items: Sequence[Any]) -> Array:
 
 def as_arrays(observation: Any) -> Any:
     """A copy. Some envs observe in torch tensors."""
-    return map_nest(lambda leaf: np.asarray(leaf).copy(), observation)
+    return map_nest(lambda leaf: as_numpy(leaf).copy(), observation)
 
 
 def native_action(space: spaces.Space[Any], action: Array) -> Any:
@@ -241,6 +242,9 @@ class SteppingSimulator:
             branch = enumerate(self._branch(start, actions[: steps.max() + 1]))
             looks = {step: look(observation, state) for step, (observation, state, _, _) in branch if step in steps}
         return [looks[step] for step in steps.tolist()]
+
+    def observe(self, starts: StateBatch, states: Array) -> None:
+        """An env's observations can't be had of states that it isn't in."""
 
     def camera(self, start: StateBatch) -> EnvCamera | None:
         return self._camera if self._camera.is_needed(start) else None

@@ -10,7 +10,7 @@ from wamprobe_gym.core.model import DEFAULT_SAMPLES
 from wamprobe_gym.core.seeding import require_seed
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, require_resamples
-from wamprobe_gym.models.valuation import FrameDistance
+from wamprobe_gym.models.valuation import FrameDistance, FrameEncoder
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.storage.cache import Cache, open_cache
@@ -29,6 +29,7 @@ class StudyOptions:
     resamples: int = DEFAULT_RESAMPLES
     by_step: bool = True
     frame_distance: FrameDistance | None = None
+    frame_encoder: FrameEncoder | None = None
     non_finite: str = "raise"
     cache_dir: StrPath | None = None
     executor: Executor | None = None
@@ -41,6 +42,8 @@ class StudyOptions:
         require_executor(self.executor)
         if self.frame_distance is not None and not callable(self.frame_distance):
             raise WamprobeError(f"frame_distance must be a function of two batches of frames: {self.frame_distance!r}")
+        if self.frame_encoder is not None and not callable(self.frame_encoder):
+            raise WamprobeError(f"frame_encoder must be a function of a batch of frames: {self.frame_encoder!r}")
         self.cache = open_cache(self.cache_dir)
 
     @classmethod

@@ -150,7 +150,7 @@ def _episode_frames(
     task = simulator.task
     model = model or (None if planning else task.policy) or environment_baselines(environment, is_random)[0]
     controller = Controller.of(model, task, planner)
-    starts, solved_for = simulator.reset(np.array([seed]), controller.history), 0
+    starts, solved_for = simulator.reset(np.array([seed]), controller.history()), 0
     loop = EpisodeLoop.begin(simulator, controller, starts, np.array([seed]), simulator.time_limit or 200, is_random)
     for step in loop.play():
         frame = replace(step.situations, starts=starts).present_frames(view)[0]

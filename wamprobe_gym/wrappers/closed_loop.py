@@ -15,11 +15,12 @@ from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.columns import field_columns
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.simulator import Simulator, Transition
-from wamprobe_gym.core.situations import Situations
+from wamprobe_gym.core.situations import Memory, Situations
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import StateFunction, TaskSpec
 from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import uses_frames, warn_of_unrepeatable
+from wamprobe_gym.models.staged import is_recurrent
 from wamprobe_gym.models.valuation import Valuation
 from wamprobe_gym.planners import Planner
 from wamprobe_gym.simulation.cameras import needs_past_snapshots
@@ -114,7 +115,8 @@ class ClosedLoopWrapper(HistoryWrapper):
         valuation = Valuation(None, discount, terminal_value)
         self._controller = replace(Controller.of(model, task, planner, horizon, execute_prefix), valuation=valuation)
         valuation.require_used([model.capabilities], task)
-        HistoryWrapper.__init__(self, env, task, self._controller.history)
+        # A belief can't go into a snapshot, so after a restore it is made again from the episode.
+        HistoryWrapper.__init__(self, env, task, self._controller.history(), whole_episode=is_recurrent(model))
         askers = filter(None, (model, proposal_policy(self._controller.planner, task)))
         self._simulates = any(needs_simulator(asker) or uses_frames(asker.capabilities) for asker in askers)
         # Imagined steps go in beneath everything that films or logs, so nothing above that may alter a step.
@@ -128,7 +130,7 @@ class ClosedLoopWrapper(HistoryWrapper):
                         f"{type(self._floor).__name__}, as in "
                         "ClosedLoopWrapper(RecordVideo(CounterfactualWrapper(env)))"
                     )
-        self._keeps_snapshots = self._simulates and self._controller.history > 1 and needs_past_snapshots(env)
+        self._keeps_snapshots = self._simulates and self._controller.history() > 1 and needs_past_snapshots(env)
         self._simulator: Simulator | None = None
         self.decisions: list[Decision] = []
         self._time_limit = time_limit_of(env)
@@ -136,6 +138,7 @@ class ClosedLoopWrapper(HistoryWrapper):
         self._leftover: Array | None = None
         self._pending: tuple[Decision, EpisodeLoop, Decisions] | None = None
         self._rechecked = False
+        self._memory: Memory | None = None
 
     @property
     def _forked(self) -> Env:
@@ -147,7 +150,7 @@ class ClosedLoopWrapper(HistoryWrapper):
         self._simulator = None
         self._episode += 1
         self._unseeded_resets += 1
-        self._leftover = self._pending = None
+        self._leftover = self._pending = self._memory = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         opening = super().reset(seed=seed, options=options)
@@ -166,7 +169,7 @@ class ClosedLoopWrapper(HistoryWrapper):
     def restore_state(self, state: dict[str, Any]) -> None:
         super().restore_state(state)
         self._seed, self._unseeded_resets, self._leftover = state["planning"]
-        self._pending = None
+        self._pending = self._memory = None
 
     def plan(self) -> Decision:
         """Decide what to do now, and execute nothing. The next `cycle` executes this decision."""
@@ -183,11 +186,16 @@ class ClosedLoopWrapper(HistoryWrapper):
             self._simulator = simulator_for(self._forked, self._task)
         simulator = self._simulator
         with nullcontext() if simulator is None else borrowed(simulator) as present:
-            seeds, starts = np.array([self._seed]), self._starts(present)
-            now = Situations(starts, seeds, self._task, self._space, simulator, is_random=present is not None)
+            unseen = self._elapsed - (0 if self._memory is None else int(self._memory.elapsed[0]))
+            entries = min(unseen + 1, len(self._past)) * is_recurrent(self._controller.model)
+            seeds, starts = np.array([self._seed]), self._starts(present, entries)
+            now = Situations(
+                starts, seeds, self._task, self._space, simulator, is_random=present is not None, memory=self._memory
+            )
             progress = self._time_limit, self._elapsed, self._leftover, self._unseeded_resets << 32
             loop = EpisodeLoop(self._controller, now, seeds, *progress)
             made, self._rechecked = loop.decide(recheck=not self._rechecked), True
+        self._memory = made.memory
         if made.unrepeatable:
             warn_of_unrepeatable(self._controller.model_id)
         true_returns = None if self._forker is None else self._forker.fork(made.candidates[0], log=False).returns

@@ -12,6 +12,7 @@ from wamprobe_gym.core.arrays import Array, map_nest, stack_nests
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import MAX_HISTORY, TaskSpec
+from wamprobe_gym.core.tensors import is_tensor
 from wamprobe_gym.simulation.description import StateReader
 from wamprobe_gym.simulation.stepping import as_arrays, object_array
 from wamprobe_gym.snapshots.base import reset_restorably
@@ -23,15 +24,18 @@ from wamprobe_gym.snapshots.stack import snapshot
 class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
     """Passes `reset` and `step` through unchanged, and remembers the last few steps."""
 
-    def __init__(self, env: Env, task: TaskSpec | None, history: int) -> None:
+    def __init__(self, env: Env, task: TaskSpec | None, history: int, *, whole_episode: bool = False) -> None:
         stack = layers_of(env)
         super().__init__(env)
         self._space = require_supported(env.action_space)
         self._reader = StateReader(env, task)
         self._task = self._reader.task
         self._autoresets = any(isinstance(layer, gym.wrappers.Autoreset) for layer in stack)
+        self._history = max(
+            history if whole_episode else require_count("history", history, MAX_HISTORY), self._task.history
+        )
         # Each entry is a state, its observation, and the action that led to it.
-        self._past: deque[Any] = deque(maxlen=max(require_count("history", history, MAX_HISTORY), self._task.history))
+        self._past: deque[Any] = deque(maxlen=None if whole_episode else self._history)
         # Snapshots of the same steps, where a model may want frames of them that only rendering can give.
         self._earlier: deque[Snapshot] = deque(maxlen=self._past.maxlen)
         self._keeps_snapshots = False
@@ -48,7 +52,7 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
     def _note(self, observation: Any, action: Array | None) -> None:
         state = self._reader.state(observation)
         action = resting_actions(self._task, self._space, state[None])[0].copy() if action is None else action
-        plain = map_nest(lambda leaf: as_arrays(leaf) if hasattr(leaf, "detach") else deepcopy(leaf), observation)
+        plain = map_nest(lambda leaf: as_arrays(leaf) if is_tensor(leaf) else deepcopy(leaf), observation)
         self._past.append((state, plain, action))
         if self._keeps_snapshots:
             self._earlier.append(snapshot(self._forked))
@@ -104,11 +108,13 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
                 "call step and restore on the outermost wrapper"
             )
 
-    def _starts(self, present: Snapshot | None) -> StateBatch:
-        missing = (self._past.maxlen or 0) - len(self._past)
+    def _starts(self, present: Snapshot | None, entries: int = 0) -> StateBatch:
+        """With at least that many entries of history."""
+        entries = max(entries, self._history)
+        missing = entries - len(self._past)
         padding = [self._past[0]] * missing
-        earlier = [*self._earlier][:1] * missing + [*self._earlier][:-1]
-        states, observations, actions = zip(*padding, *self._past, strict=True)
+        earlier = [*self._earlier][:1] * missing + [*self._earlier][-entries:-1]
+        states, observations, actions = zip(*padding, *[*self._past][-entries:], strict=True)
         return StateBatch(
             np.stack(states)[None],
             map_nest(lambda history: history[None], stack_nests(observations)),

@@ -39,7 +39,8 @@ def test_npz_folder_and_csv_equal_the_live_model_in_any_row_order(command):
     assert (status, err) == (0, "")
     table, live = wp.Result.load("run").table, wp.evaluate(gliding(0.2), POINTMASS, contexts=20, seed=3).table
     for model_id in ("reversed", "named", "tidy"):
-        pd.testing.assert_series_equal(table.loc[model_id], live.iloc[0], check_names=False)
+        # The run's noisy baseline has further columns.
+        pd.testing.assert_series_equal(table.loc[model_id].dropna(), live.iloc[0].dropna(), check_names=False)
 
 
 def test_samples_in_a_file_make_a_stochastic_model(tmp_path):

@@ -8,9 +8,10 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.reach import Reach, Target, with_approach
+from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.families.family import Family, Package
-from wamprobe_gym.envs.families.parts import Parts, along, laid_out, shadowed
+from wamprobe_gym.envs.families.parts import Parts, along, laid_out
 
 PUSHER_AND_BLOCK: Parts = (
     ("effector", along("agent", "xy")),

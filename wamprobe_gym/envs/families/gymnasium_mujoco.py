@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.envs.families.family import Family
 from wamprobe_gym.envs.families.mujoco_physics import is_live_view, load_physics, save_physics
-from wamprobe_gym.envs.families.parts import shadowed
 
 
 def render(env: Any, size: tuple[int, int]) -> Any:

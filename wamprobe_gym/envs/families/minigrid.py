@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.core.reach import reaching_a_place
+from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.core.task import DEFAULT_RESOLUTION, TaskSpec
 from wamprobe_gym.envs.families.family import Family, Package, is_subclass
-from wamprobe_gym.envs.families.parts import along, laid_out, shadowed
+from wamprobe_gym.envs.families.parts import along, laid_out
 
 _DONE = 6
 _ENDED_BY_DONE = ("minigrid.envs:GoToDoorEnv", "minigrid.envs:GoToObjectEnv")

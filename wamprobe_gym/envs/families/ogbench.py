@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.core.reach import Target, reaching, reaching_a_place, with_approach
+from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.families.family import Family, Package
 from wamprobe_gym.envs.families.gymnasium_mujoco import MUJOCO
-from wamprobe_gym.envs.families.parts import along, laid_out, numbered, shadowed
+from wamprobe_gym.envs.families.parts import along, laid_out, numbered
 
 _TABLES_AND_RENDERERS = {"task_infos", "maze_map", "custom_renderer", "custom_camera", "_renderer"}
 _LIBRARIES = ("ogbench", "mujoco")

@@ -1,7 +1,6 @@
 """What families build their declarations from."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from wamprobe_gym.core.task import TaskSpec
@@ -29,17 +28,3 @@ def laid_out(parts: Parts, judged: Sequence[str], resolution: float, **others: A
     secondary = [name for name in groups if name not in judged]
     resolutions = dict.fromkeys([*groups, "returns"], resolution)
     return TaskSpec(fields, groups=groups, secondary=secondary, resolution=resolutions, **others)
-
-
-@contextmanager
-def shadowed(holder: Any, **replacements: Any) -> Iterator[None]:
-    """Give one object other attributes or methods for a while."""
-    attributes = vars(holder)
-    before = {name: attributes[name] for name in replacements if name in attributes}
-    attributes.update(replacements)
-    try:
-        yield
-    finally:
-        for name in replacements:
-            del attributes[name]
-        attributes.update(before)

@@ -10,10 +10,11 @@ from gymnasium import spaces
 from gymnasium.utils import seeding
 
 from wamprobe_gym.core.reach import Target, reaching, reaching_a_place
+from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.families import dm_control, gym_pusht, ogbench
 from wamprobe_gym.envs.families.family import Family, Package
-from wamprobe_gym.envs.families.parts import along, laid_out, numbered, shadowed
+from wamprobe_gym.envs.families.parts import along, laid_out, numbered
 
 _NAME, _ENVS = "stable-worldmodel", "stable_worldmodel.envs"
 

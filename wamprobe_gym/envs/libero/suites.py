@@ -114,10 +114,20 @@ def suites_of(task: LiberoTask, skill: Skill | None) -> dict[str, Suite]:
     suite = partial(Suite, env_kwargs=_run_past_success)
     suites = {
         "reference": suite(
-            partial(_reference, task.seed), default_contexts=1, max_contexts=INIT_STATES, is_calibration=True
+            partial(_reference, task.seed),
+            default_contexts=1,
+            max_contexts=INIT_STATES,
+            latest_start=0,
+            is_calibration=True,
         )
     }
     if skill is not None:
         phases, phase_of = tuple(dict.fromkeys(skill.phases)), partial(_phase_names, skill)
-        suites["challenge"] = suite(partial(_challenge, skill), default_contexts=24, phases=phases, phase_of=phase_of)
+        suites["challenge"] = suite(
+            partial(_challenge, skill),
+            default_contexts=24,
+            latest_start=_LONGEST_EPISODE,
+            phases=phases,
+            phase_of=phase_of,
+        )
     return {name: suites[name] for name in LIBERO.suites if name in suites}

@@ -23,8 +23,15 @@ _CONTEXTS_PER_OPENING = 3
 def suites_of(rules: Any, names: Sequence[str]) -> dict[str, Suite]:
     """The reference suite needs `CalibratedRules`."""
     wide = partial(_wide_enough, rules)
-    reference = Suite(partial(_reference, rules), default_contexts=12, env_kwargs=wide, is_calibration=True)
-    challenge = Suite(partial(_challenge, rules), phases=tuple(rules.phases), phase_of=partial(_phase_names, rules))
+    reference = Suite(
+        partial(_reference, rules), default_contexts=12, env_kwargs=wide, latest_start=0, is_calibration=True
+    )
+    challenge = Suite(
+        partial(_challenge, rules),
+        latest_start=_EPISODE_STEPS - 1,
+        phases=tuple(rules.phases),
+        phase_of=partial(_phase_names, rules),
+    )
     return {name: {"reference": reference, "challenge": challenge}[name] for name in names}
 
 

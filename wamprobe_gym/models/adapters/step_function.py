@@ -10,12 +10,18 @@ from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.model import ModelCapabilities, Prediction, WAMAdapter
+from wamprobe_gym.core.tensors import as_numpy
+from wamprobe_gym.models.adapters.functions import step_seeds
+from wamprobe_gym.models.adapters.latent import LatentModel
+from wamprobe_gym.models.adapters.placement import Placement, modules_behind
 
 _STEP_OUTPUTS = ("states", "rewards", "terminated")
 
 
 @dataclass(frozen=True)
 class _StepModel:
+    """On NumPy arrays."""
+
     step: Callable[..., Any]
     capabilities: ModelCapabilities
 
@@ -27,7 +33,7 @@ class _StepModel:
                 f"its step function returned {len(parts)} values, but the outputs {names} are declared; "
                 f"pass outputs={_STEP_OUTPUTS[: len(parts)]} to from_step"
             )
-        arrays = [np.asarray(part, dtype=np.float64) for part in parts]
+        arrays = [as_numpy(part).astype(np.float64, copy=False) for part in parts]
         for index, (name, array) in enumerate(zip(names, arrays, strict=True)):
             expected = state.shape[:1] if index else state.shape
             if array.shape not in (expected, (*expected, 1) if index else expected):
@@ -45,7 +51,7 @@ class _StepModel:
             # Fresh copies, so that a function which works in place harms nothing.
             arguments = [state, np.array(actions[:, :, step]).reshape(len(state), *actions.shape[3:])]
             if self.capabilities.stochastic:
-                arguments.append(np.repeat((np.asarray(seeds) * 1_000_003 + step) % 2**31, branches))
+                arguments.append(np.repeat(step_seeds(np.asarray(seeds), step), branches))
             outputs = self._outputs(self.step(*arguments), state)
             for path, output in zip(paths, outputs, strict=False):
                 path[step] = output.reshape(len(state), -1)
@@ -53,6 +59,27 @@ class _StepModel:
         states, *others = (path.reshape(horizon, contexts, branches, -1).transpose(1, 2, 0, 3) for path in paths)
         extras = zip(tuple(self.capabilities.outputs)[1:], others, strict=False)
         return Prediction(states=states, **{name: values[..., 0] for name, values in extras})
+
+
+class _ModuleModel:
+    """A torch module gets tensors, unless it was written for NumPy arrays. Its first call shows which."""
+
+    def __init__(self, on_arrays: _StepModel, on_tensors: WAMAdapter) -> None:
+        self.capabilities, self._ways = on_arrays.capabilities, [on_arrays, on_tensors]
+
+    def predict_future(self, context: Context, actions: Array, *, seeds: Array) -> Prediction:
+        first, *others = self._ways
+        try:
+            prediction, self._ways = first.predict_future(context, actions, seeds=seeds), [first]
+        except Exception:
+            if not others:
+                raise
+            prediction, self._ways = others[0].predict_future(context, actions, seeds=seeds), others
+        return prediction
+
+
+def _as_they_are(states: Any) -> Any:
+    return states
 
 
 def from_step(
@@ -63,6 +90,7 @@ def from_step(
     stochastic: bool = False,
     batch_size: int | None = None,
     revision: str | None = None,
+    device: Any = None,
 ) -> WAMAdapter:
     """Make a model that rolls `step` forward on its own predictions.
 
@@ -75,6 +103,8 @@ def from_step(
             seed alone. The branches of a context share their seeds.
         batch_size: The most contexts in one call; M is that times the number of branches.
         revision: Set it, and change it with the weights, to have predictions cached.
+        device: A torch device, or a module whose device and precision to take. Arguments then come as tensors, and
+            stay there for the whole horizon. It isn't needed where `step` is a module, or a method of one.
     """
     if not callable(step):
         raise WamprobeError(f"from_step needs a function, not a {type(step).__name__}")
@@ -84,4 +114,10 @@ def from_step(
     capabilities = ModelCapabilities(
         model_id, outputs, history=1, stochastic=stochastic, batch_size=batch_size, revision=revision
     )
-    return _StepModel(step, capabilities)
+    on_arrays, placement = _StepModel(step, capabilities), Placement.of(device, modules_behind([step]))
+    if not placement.takes_tensors:
+        return on_arrays
+    on_tensors = LatentModel(
+        capabilities, ("states",), outputs, placement, None, _as_they_are, step, rolls_out=False, has_time_axis=False
+    )
+    return _ModuleModel(on_arrays, on_tensors) if device is None else on_tensors

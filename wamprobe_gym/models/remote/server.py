@@ -118,6 +118,14 @@ def unpack(data: bytes) -> dict[str, Any]:
     return message
 
 
+def _array(value: Any) -> Any:
+    """Also of a torch tensor, on any device and with gradients. NumPy has no bfloat16."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
+    return np.asarray(value)
+
+
 def _nest(value: Any, leaf: Callable[[Any], Any]) -> Any:
     """Apply `leaf` to each array. msgpack has turned the tuples of a Tuple space into lists."""
     if isinstance(value, dict):
@@ -251,7 +259,7 @@ class Server:
         if method == "with_settings":
             return {"capabilities": _capabilities(model)}
         if method == "encode":
-            return {"latents": np.asarray(model.encode(_nest(request["inputs"], np.array)))}
+            return {"latents": _array(model.encode(_nest(request["inputs"], np.array)))}
         context = self._context_type(**_nest(request["context"], np.asarray))
         seeds = np.array(request["seeds"])
         if method == "predict_action":
@@ -259,7 +267,7 @@ class Server:
         else:
             found = model.predict_future(context, np.array(request["actions"]), seeds=seeds)
             fields = {o: found.get(o) if isinstance(found, Mapping) else getattr(found, o, None) for o in OUTPUTS}
-        reply = {name: np.asarray(value) for name, value in fields.items() if value is not None}
+        reply = {name: _array(value) for name, value in fields.items() if value is not None}
         return {**reply, "peak_memory_bytes": getattr(model, "peak_memory_bytes", None)}
 
     def _admit(self, connection: ServerConnection, request: Any) -> Any:

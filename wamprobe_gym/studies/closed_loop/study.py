@@ -22,7 +22,7 @@ from wamprobe_gym.logs.recording import row_digests
 from wamprobe_gym.models.checks import model_list, require_distinct
 from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import warn_of_unrepeatable
-from wamprobe_gym.models.valuation import Valuation
+from wamprobe_gym.models.valuation import Valuation, unused_in_planning
 from wamprobe_gym.planners import CEM, FixedCandidates, Planner
 from wamprobe_gym.results.result import Result, run_of
 from wamprobe_gym.results.rows import ContextTable, model_entry
@@ -259,7 +259,10 @@ class ClosedLoopStudy:
             kind="closed_loop",
             settings=_settings(origin, plan, self.template, [each for each, _ in played.entrants]),
             libraries=origin.libraries,
-            models=[model_entry(each.model, outcomes.unrepeatable) for each, outcomes in played.entrants],
+            models=[
+                model_entry(each.model, outcomes.unrepeatable, unused_in_planning(each.model, each.task))
+                for each, outcomes in played.entrants
+            ],
             skipped=[
                 *skipped,
                 *played.skipped,

@@ -86,7 +86,7 @@ class Tournament:
 
     def _run(self, controller: Controller, indices: Array) -> Outcomes:
         simulator = self.environment.simulator
-        starts, seeds = self.plan.starts(simulator, indices, controller.history)
+        starts, seeds = self.plan.starts(simulator, indices, controller.history(self.plan.latest_start(simulator)))
         return run_episodes(simulator, controller, starts, seeds, self.plan, recheck=bool(indices[0] == 0))
 
     def __call__(self, piece: tuple[int, slice]) -> Outcomes | ModelError:

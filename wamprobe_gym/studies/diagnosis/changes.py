@@ -18,6 +18,7 @@ from wamprobe_gym.evaluators.ranking import ValueEvidence, candidate_ranking_pai
 from wamprobe_gym.logs.recording import Recording, situations_of
 from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import ModelRunner
+from wamprobe_gym.models.staged import can_follow
 from wamprobe_gym.models.valuation import predicted_values, value_basis
 from wamprobe_gym.planners import CEM, MPPI, RandomShooting
 from wamprobe_gym.planners.sampling import MAX_SAMPLES
@@ -193,7 +194,7 @@ class Suspect:
             )
         if self._basis != "goal" and needs_simulator(self.controller.model) and not self.simulator.vectorised:
             return Unavailable("dynamics", "this baseline can't be asked about states that it has no snapshot of")
-        if self._basis == "scores" and (unreadable := self._read_scores()):
+        if self._basis == "scores" and not can_follow(self.controller.model) and (unreadable := self._read_scores()):
             return unreadable
         own = "distance to the goal image" if self._basis == "goal" else self._basis
         return change(f"true futures under its own {own}", after=self._swapped("true futures", self._true_futures))

@@ -7,7 +7,7 @@ from typing import Any
 from wamprobe_gym.core.model import DEFAULT_SAMPLES
 from wamprobe_gym.core.task import StateFunction, TaskSpec
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES
-from wamprobe_gym.models.valuation import FrameDistance
+from wamprobe_gym.models.valuation import FrameDistance, FrameEncoder
 from wamprobe_gym.planners import Planner
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.snapshots.layers import Env
@@ -37,6 +37,7 @@ def diagnose(
     task: TaskSpec | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     frame_distance: FrameDistance | None = None,
+    frame_encoder: FrameEncoder | None = None,
     non_finite: str = "raise",
     samples: int = DEFAULT_SAMPLES,
     resamples: int = DEFAULT_RESAMPLES,
@@ -57,6 +58,7 @@ def diagnose(
         seed: Decides the contexts, the starts, the planner's draws and the bootstrap.
         contexts: Of the profile; by default 200, 48 or 16.
         suite: `"goals"`, `Goals` or their file, for both the profile and the episodes.
+        frame_encoder: For the profile, as in `evaluate`.
 
     Raises:
         ModelError: If a model fails. The others are diagnosed first, and its `result` attribute has them.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +13,10 @@ from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.models.checks import NON_FINITE
 from wamprobe_gym.models.frames import view_of
-from wamprobe_gym.models.runner import ModelRunner, Outputs
+from wamprobe_gym.models.portions import Portions
+from wamprobe_gym.models.runner import ModelRunner, Outputs, inputs_read
+from wamprobe_gym.models.sights import sight_of_futures
+from wamprobe_gym.models.staged import can_follow
 from wamprobe_gym.models.valuation import Valuation, as_outputs, held_after_end, predicted_values, value_basis
 
 Reading = Literal["at the end", "last step", "summed"]
@@ -38,6 +42,8 @@ def _steps_from_the_truth(
         lambda array: array.reshape(len(rows), *array.shape[2:]), (actions, futures.states, futures.observations)
     )
     starts, answers = situations.starts[rows], []
+    # Such an env renders a frame from its snapshot, which must then be of that step.
+    renders = "frames" in runner.capabilities.inputs and situations.camera is not None
     for step in range(actions.shape[2]):
         if step >= first and step % skip == 0:
             asker = ModelRunner(runner.model, replace(situations, starts=starts, ids=situations.ids[rows]))
@@ -45,22 +51,32 @@ def _steps_from_the_truth(
             answers.append(answer.reshape(actions.shape[:2]))
         if step == states.shape[1]:
             break
-        observation = map_nest(lambda array, step=step: array[:, step], seen)
-        starts = starts.after(taken[:, step], states[:, step], observation, starts.snapshots)
+        if renders:
+            starts = situations.require_simulator("true futures").advance(starts, taken[:, step]).starts
+        else:
+            observation = map_nest(lambda array, step=step: array[:, step], seen)
+            starts = starts.after(taken[:, step], states[:, step], observation, starts.snapshots)
     return np.stack(answers, axis=-1)
 
 
 def _as_the_model_would_give(runner: ModelRunner, actions: Array, seeds: Array, reading: Reading) -> Outputs:
     """The true futures, as the outputs that the model's value rests on."""
-    situations, capabilities = runner.situations, runner.capabilities
+    situations, capabilities, reads = runner.situations, runner.capabilities, inputs_read(runner.model)
     basis, skip = value_basis(capabilities, situations.task), capabilities.frame_skip
-    simulator = situations.require_simulator("true futures")
-    futures = simulator.rollout(situations.starts, actions, noise=seeds, observe=basis in ("scores", "rewards"))
+    has_heads, simulator = basis in ("scores", "rewards"), situations.require_simulator("true futures")
+    observes = has_heads or (basis == "goal" and "observations" in reads)
+    futures = simulator.rollout(situations.starts, actions, noise=seeds, observe=observes)
+    steps = np.arange(skip - 1, actions.shape[2], skip)
     outputs = {name: array[:, :, :, skip - 1 :: skip] for name, array in as_outputs(futures).items()}
+    sight = partial(
+        sight_of_futures, situations, view=view_of(capabilities), actions=actions, futures=futures, seeds=seeds
+    )
     if basis == "goal":
-        last = np.array([actions.shape[2] - 1])
-        frames = situations.frames_of(view_of(capabilities), actions, futures.states, last, seeds)[:, None]
-        return {"latents": runner.encode(frames, 4)} if "latents" in capabilities.outputs else {"frames": frames}
+        if "latents" in capabilities.outputs:
+            return {"latents": runner.encode(sight(reads, steps=steps[-1:]), 3)[:, None]}
+        return {"frames": sight(("frames",), steps=steps[-1:])["frames"][:, None]}
+    if has_heads and can_follow(runner.model):
+        return outputs | {str(basis): runner.follow(actions, seeds, sight(reads, steps=steps))[str(basis)]}
     if basis == "scores":
         if reading == "at the end":
             ends = futures.states[:, :, -1].reshape(-1, futures.states.shape[-1])
@@ -76,8 +92,10 @@ def _as_the_model_would_give(runner: ModelRunner, actions: Array, seeds: Array, 
 class TrueFutures(ModelRunner):
     """True futures under the model's own value: in the situations `where` it says, or only for some `fields`.
 
-    A model that gives rewards or scores can't be handed a future. It is asked about single steps from the true states.
+    A class that gives rewards or scores can't be handed a future. It is asked about single steps from the true states.
     """
+
+    portions_itself = True
 
     def __init__(
         self,
@@ -94,7 +112,9 @@ class TrueFutures(ModelRunner):
         is_true = np.ones(len(situations), dtype=bool) if where is None else where(situations)
         sides = ((np.flatnonzero(is_true), True), (np.flatnonzero(~is_true | bool(fields)), False))
         self._sides = [
-            (rows, ModelRunner(model, situations[rows], **options), true) for rows, true in sides if len(rows)
+            (rows, Portions(ModelRunner(model, self.remembered[rows], **options)), true)
+            for rows, true in sides
+            if len(rows)
         ]
         self._valuation, self._fields, self._reading = valuation, list(fields), reading
         # States stay states, so that the planner's guidance still applies to them.
@@ -108,19 +128,24 @@ class TrueFutures(ModelRunner):
             return held_after_end(outputs["states"], outputs)
         return predicted_values(runner, outputs, self._valuation)[..., -1]
 
+    def _true(self, runner: ModelRunner, actions: Array, seeds: Array) -> Outputs:
+        samples = (_as_the_model_would_give(runner, actions, column, self._reading) for column in seeds.T)
+        return {"valued": np.concatenate([self._valued(runner, truth) for truth in samples], axis=1)}
+
+    def _own(self, runner: ModelRunner, actions: Array, seeds: Array) -> Outputs:
+        outputs = runner.predict(actions, seeds)
+        return {"valued": self._valued(runner, outputs)} | {
+            name: outputs[name] for name in {NON_FINITE} & outputs.keys()
+        }
+
     def predict(self, actions: Array, seeds: Array) -> Outputs:
         steps, size = actions.shape[2] // self.capabilities.frame_skip, len(self.situations.task.fields)
         lead = (*seeds.shape, actions.shape[1])
         mixed, lost = np.empty((*lead, steps, size) if self._output == "states" else lead), np.zeros(lead, dtype=bool)
-        for rows, runner, is_true in self._sides:
-            if is_true:
-                for sample, column in enumerate(seeds[rows].T):
-                    truth = _as_the_model_would_give(runner, actions[rows], column, self._reading)
-                    mixed[rows, sample] = self._valued(runner, truth)[:, 0]
-            else:
-                outputs = runner.predict(actions[rows], seeds[rows])
-                own, lost[rows] = self._valued(runner, outputs), outputs.get(NON_FINITE, False)
-                if self._fields:
-                    own[..., self._fields] = mixed[..., self._fields]
-                mixed[rows] = own
+        for rows, portions, is_true in self._sides:
+            outputs = portions.ask(self._true if is_true else self._own, actions[rows], seeds[rows])
+            valued, lost[rows] = outputs["valued"], outputs.get(NON_FINITE, False)
+            if self._fields and not is_true:
+                valued[..., self._fields] = mixed[..., self._fields]
+            mixed[rows] = valued
         return {self._output: mixed, NON_FINITE: lost}

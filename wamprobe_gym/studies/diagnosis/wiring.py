@@ -14,10 +14,13 @@ from wamprobe_gym.core.actions import bounds
 from wamprobe_gym.core.arrays import Array, length, map_nest
 from wamprobe_gym.core.errors import ModelError
 from wamprobe_gym.core.rotations import difference
-from wamprobe_gym.core.simulator import Simulator
+from wamprobe_gym.core.simulator import Futures, Simulator
 from wamprobe_gym.core.task import whole_state
 from wamprobe_gym.logs.recording import Recording, situations_of
 from wamprobe_gym.models.frames import view_of
+from wamprobe_gym.models.runner import inputs_read
+from wamprobe_gym.models.sights import sight_of_futures
+from wamprobe_gym.models.staged import Sight, is_recurrent
 from wamprobe_gym.studies.diagnosis.repair import FRAME_FLIPS, Repair, Repaired
 
 # Each part of a repair must leave at most this share of the error; and the whole repair, on new contexts, this.
@@ -37,27 +40,33 @@ class _Comparison:
         self._model, self._log, self._situations = model, log, situations_of(log, simulator)
         self._seeds = seeding.seeds(seeding.derive(seeding.text_keys(log.ids), "wiring"), 1)
         self._known: dict[Repair, Mismatch] = {}
+        self._sight: Sight | None = None
+
+    def _last_sight(self, reads: tuple[str, ...]) -> Sight:
+        if self._sight is None:
+            log, situations = self._log, self._situations
+            futures = Futures(log.states, log.all_rewards[:, 0], log.all_terminated[:, 0])
+            if "observations" in reads:
+                futures = situations.require_simulator("encoding").rollout(log.starts, log.actions, observe=True)
+            view, last = view_of(self._model.capabilities), np.array([log.actions.shape[2] - 1])
+            sight = sight_of_futures(situations, reads, view, log.actions, futures, last)
+            self._sight = map_nest(lambda path: path[:, :, 0], sight)
+        return self._sight
 
     def _sides(self, runner: Repaired) -> tuple[Array, Array]:
         """What it predicts and the truth, `[N, K, ...]`, in the most telling output that it has."""
-        log, situations, skip = self._log, self._situations, runner.capabilities.frame_skip
+        log, skip = self._log, runner.capabilities.frame_skip
         outputs = {name: array[:, 0] for name, array in runner.predict(log.actions, self._seeds).items()}
         if "states" in outputs:
             true = log.all_states.mean(axis=1)[:, :, skip - 1 :: skip]
             error = difference(log.task, outputs["states"], true) * ~log.all_terminated[:, 0, :, skip - 1 :: skip, None]
             fields = list(whole_state(log.task, flags=False) or whole_state(log.task))
             return (true + error)[..., fields], true[..., fields]
-        if "frames" in outputs or ("latents" in outputs and "frames" in runner.capabilities.inputs):
-            last = np.array([log.actions.shape[2] - 1])
-            frames = situations.frames_of(view_of(runner.capabilities), log.actions, log.states, last)[:, :, 0]
-            return (
-                (outputs["frames"][:, :, -1], frames)
-                if "frames" in outputs
-                else (outputs["latents"][:, :, -1], runner.encode(frames, 2))
-            )
-        if "latents" in outputs:
-            seen = situations.require_simulator("encoding").rollout(log.starts, log.actions, observe=True).observations
-            return outputs["latents"][:, :, -1], runner.encode(map_nest(lambda array: array[:, :, -1], seen), 2)
+        if "frames" in outputs:
+            return outputs["frames"][:, :, -1], self._last_sight(("frames",))["frames"]
+        # A belief also holds the actions that it was told of, so it agrees with itself under any wiring.
+        if "latents" in outputs and not is_recurrent(self._model):
+            return outputs["latents"][:, :, -1], runner.encode(self._last_sight(inputs_read(self._model)), 2)
         from scipy.stats import rankdata
 
         values = outputs["scores"] if "scores" in outputs else outputs["rewards"].sum(axis=-1)

@@ -15,7 +15,6 @@ from wamprobe_gym.core.seeding import require_seed
 from wamprobe_gym.core.task import MAX_HORIZON, TaskSpec
 from wamprobe_gym.logs.goal_pairs import GoalPairs
 from wamprobe_gym.logs.origin import origin_of
-from wamprobe_gym.models.checks import capabilities_of
 from wamprobe_gym.simulation.forking import UNEVEN_STARTS, simulator_for, starts_repeat
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath, write_file
@@ -45,7 +44,7 @@ def _collected(
     if episodes is not None:
         name, found = "recorded episodes", sources.recorded(episodes, simulator, seed)
     elif (policy := simulator.task.policy if policy is None else policy) is not None:
-        history = history_needed(capabilities_of(policy), simulator.task) if hasattr(policy, "predict_action") else 1
+        history = history_needed(policy, simulator.task) if hasattr(policy, "predict_action") else 1
         name, found = "a policy", sources.policy_play(policy, simulator, seed, history)
     else:
         name, found = "random play", sources.random_play(simulator.action_space, seed, ahead)

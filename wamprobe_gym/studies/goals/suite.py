@@ -99,7 +99,9 @@ def goal_task(task: TaskSpec, listed: GoalPairs) -> TaskSpec:
         raise WamprobeError(
             f"these goals are states of {size} numbers, from {listed.env}; this env's have {len(task.fields)}"
         )
-    suite = Suite(_Builder(listed), listed.ahead, len(listed.pairs), len(listed.pairs))
+    suite = Suite(
+        _Builder(listed), listed.ahead, len(listed.pairs), len(listed.pairs), max(pair.step for pair in listed.pairs)
+    )
     try:
         return replace(reaching_states(task, listed.tolerance), suites={GOALS: suite})
     except WamprobeError as error:

@@ -10,7 +10,7 @@ from wamprobe_gym.core.model import DEFAULT_SAMPLES
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES
 from wamprobe_gym.models.checks import model_list
-from wamprobe_gym.models.valuation import FrameDistance
+from wamprobe_gym.models.valuation import FrameDistance, FrameEncoder
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.studies.goals.goals import SuiteChoice
@@ -37,6 +37,7 @@ def evaluate(
     env_kwargs: Mapping[str, Any] | None = None,
     non_finite: str = "raise",
     task: TaskSpec | None = None,
+    frame_encoder: FrameEncoder | None = None,
 ) -> Result:
     """Hold each model's predictions against the true branches.
 
@@ -58,6 +59,8 @@ def evaluate(
         env_kwargs: With an env id, as in `record`.
         non_finite: `"diverge"` counts a prediction that holds NaN or infinity as divergence, and goes on.
         task: Replaces the env's or the log's own `TaskSpec`. A log's returns must be its scores.
+        frame_encoder: Encodes uint8 frames `[M, height, width, 3]` as `[M, ...]`, such as DINO does. Models of frames
+            then get the latent diagnostics, and the state metrics through a probe.
 
     Raises:
         ModelError: If a model fails. The others are run to the end first, and its `result` attribute has them.

@@ -16,7 +16,7 @@ from wamprobe_gym.evaluators.statistics import shown
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.runner import Outputs
 from wamprobe_gym.reports.filmstrip import filmstrip_png
-from wamprobe_gym.studies.open_loop.evidence import TrueBranches
+from wamprobe_gym.studies.open_loop.truth import TrueBranches
 
 _FDE, _UNFLAGGED_FDE = column("state_fde"), column("state_fde", WITHOUT_FLAGS)
 _SIGN_OF_BAD: dict[Any, int] = {_FDE: 1, _UNFLAGGED_FDE: 1, column("psnr"): -1}

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_gym.core.arrays import batches
 from wamprobe_gym.core.errors import MissingDependencyError, ModelError, WamprobeError
-from wamprobe_gym.core.run_summary import Example, ModelEntry, RunRecord, Skip, Slice
+from wamprobe_gym.core.run_summary import Example, ModelEntry, RunRecord, Skip
 from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.task import position_groups, whole_state
-from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS, in_catalog_order
+from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS
 from wamprobe_gym.evaluators.metric import NO_FUTURES, Terms
 from wamprobe_gym.logs.recording import Recording, content_digests, situations_of
 from wamprobe_gym.models.checks import predicts_futures, require_divisible
@@ -22,18 +21,21 @@ from wamprobe_gym.models.runner import uses_frames, warn_if_uncached, warn_of_un
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.results.rows import ContextTable, concatenate_terms, model_entry
 from wamprobe_gym.results.run import Run
-from wamprobe_gym.results.summary import slice_of
 from wamprobe_gym.simulation.forking import LateNoise
 from wamprobe_gym.studies.failures import Failures
-from wamprobe_gym.studies.open_loop.evidence import TrueBranches, samples_for, score_model
+from wamprobe_gym.studies.open_loop.evidence import follows_truth, is_encoded, samples_for, score_model
 from wamprobe_gym.studies.open_loop.examples import batch_examples, final_examples, shortlist
+from wamprobe_gym.studies.open_loop.probing import TOO_FEW, ProbeSample, probed, thinned
+from wamprobe_gym.studies.open_loop.steps import StepTotals
+from wamprobe_gym.studies.open_loop.truth import TrueBranches
 from wamprobe_gym.studies.options import StudyOptions
 from wamprobe_gym.studies.recording.sources import LogSource, PlannedSource, simulator_in_use
 from wamprobe_gym.studies.workers import run_pieces
 
 MAX_BRANCHES = 256
 _BATCH_BYTES = 48 * 2**20
-_LATENT_BATCH = 8
+# A latent is held as a prediction, as an encoding, and in the differences that the metrics take.
+_LATENT_COPIES = 4
 
 
 @dataclass
@@ -41,18 +43,17 @@ class _ModelTotals:
     """What is kept of one model's batches."""
 
     rows: list[Terms] = field(default_factory=list)
-    step_sums: dict[int, Terms] = field(default_factory=dict)
-    step_contexts: dict[int, int] = field(default_factory=dict)
+    steps: StepTotals = field(default_factory=StepTotals)
+    probe_samples: list[ProbeSample] = field(default_factory=list)
     examples: list[Example] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     unrepeatable: bool = False
+    width: int | None = None  # of its encodings, once it has given some
 
     def add(self, other: "_ModelTotals") -> None:
         self.rows += other.rows
-        for step, sums in other.step_sums.items():
-            self.step_contexts[step] = self.step_contexts.get(step, 0) + other.step_contexts[step]
-            own = self.step_sums.setdefault(step, {})
-            own |= {name: own.get(name, 0.0) + total for name, total in sums.items()}
+        self.steps.add(other.steps)
+        self.probe_samples, self.width = thinned(self.probe_samples + other.probe_samples), other.width
         self.examples = shortlist(self.examples + other.examples)
         self.skipped |= other.skipped
         self.unrepeatable |= other.unrepeatable
@@ -68,7 +69,7 @@ class _ScoredPiece:
     errors: dict[str, ModelError]
 
 
-def _batch_size(model: Any, log: Recording, options: StudyOptions) -> int:
+def _batch_size(model: Any, log: Recording, options: StudyOptions, width: int | None) -> int:
     """Contexts whose predictions, and the arrays made from them, fit the memory budget."""
     _, draws, branches, horizon, size = log.all_states.shape
     capabilities, samples = model.capabilities, samples_for(model, draws, options)
@@ -77,33 +78,31 @@ def _batch_size(model: Any, log: Recording, options: StudyOptions) -> int:
     )
     if uses_frames(capabilities):
         per_context += (samples + 1) * branches * horizon * int(np.prod(view_of(capabilities).shape))
-    fitting = max(_BATCH_BYTES // per_context, 1)
-    if "latents" in capabilities.outputs:
-        fitting = min(fitting, _LATENT_BATCH)
-    return min(fitting, len(log))
+    if is_encoded(capabilities, options):
+        if width is None:
+            return 1
+        per_context += 8 * _LATENT_COPIES * (samples + 1) * branches * horizon * width
+    return max(_BATCH_BYTES // per_context, 1)
 
 
 def _tally(model: Any, truth: TrueBranches, *, recheck: bool) -> _ModelTotals:
-    terms, skipped, outputs, unrepeatable = score_model(model, truth, recheck=recheck)
+    terms, skipped, outputs, unrepeatable, for_probe, width = score_model(model, truth, recheck=recheck)
     rows = {name: np.array(values[:, -1]) for name, values in terms.items()}
-    tally = _ModelTotals([rows], skipped=skipped, unrepeatable=unrepeatable)
+    tally = _ModelTotals([rows], probe_samples=for_probe, skipped=skipped, unrepeatable=unrepeatable, width=width)
     if truth.options.by_step:
-        sums = {name: np.einsum("n...->...", values) for name, values in terms.items()}
-        for back, step in enumerate(truth.kept[::-1].tolist(), start=1):
-            tally.step_sums[step + 1] = {name: total[-back] for name, total in sums.items() if len(total) >= back}
-            tally.step_contexts[step + 1] = len(truth.log)
+        tally.steps = StepTotals.of(terms, truth.kept, truth.log.episodes)
     tally.examples = batch_examples(model.capabilities, truth, terms, outputs)
     return tally
 
 
-def _wants_simulator(model: Any, log: Recording) -> bool:
+def _wants_simulator(model: Any, log: Recording, options: StudyOptions) -> bool:
     capabilities = model.capabilities
     lacks_frames = uses_frames(capabilities) and (
         log.stored_frames is None or log.stored_frames.view != view_of(capabilities)
     )
-    encodes_observations = "latents" in capabilities.outputs and "frames" not in capabilities.inputs
+    is_shown_the_truth = is_encoded(capabilities, options) or follows_truth(model)
     looks_for_the_object = "frames" in capabilities.outputs and "object" in log.task.groups
-    return needs_simulator(model) or lacks_frames or encodes_observations or looks_for_the_object
+    return needs_simulator(model) or lacks_frames or is_shown_the_truth or looks_for_the_object
 
 
 @dataclass
@@ -126,7 +125,7 @@ class _ScorePiece:
         tallies = {model.capabilities.model_id: _ModelTotals() for model in self.models}
         with ExitStack() as stack:
             simulator, absence = None, ""
-            if any(_wants_simulator(model, log) for model in self.models):
+            if any(_wants_simulator(model, log, self.options) for model in self.models):
                 try:
                     simulator = stack.enter_context(simulator_in_use(source))
                 except MissingDependencyError as error:
@@ -141,7 +140,7 @@ class _ScorePiece:
                 else:
                     require_divisible(model.capabilities, horizon)
                     runnable.append(model)
-            for model, truth in self._batches(runnable, log, simulator):
+            for model, truth in self._batches(runnable, log, simulator, tallies):
                 if (model_id := model.capabilities.model_id) in self._errors:
                     continue
                 try:
@@ -171,7 +170,7 @@ class _ScorePiece:
         )
 
     def _batches(
-        self, models: list[Any], log: Recording, simulator: Simulator | None
+        self, models: list[Any], log: Recording, simulator: Simulator | None, tallies: dict[str, _ModelTotals]
     ) -> Iterator[tuple[Any, TrueBranches]]:
         """Models that need frames go through small batches together, so that true frames are drawn once."""
         for heavy in (False, True):
@@ -180,9 +179,13 @@ class _ScorePiece:
                 for model in models
                 if (uses_frames(model.capabilities) or "latents" in model.capabilities.outputs) == heavy
             ]
-            size = min((_batch_size(model, log, self.options) for model in alike), default=len(log))
-            for rows in batches(len(log), size):
-                batch = log[rows]
+            done = 0
+            while done < len(log) and (
+                alike := [each for each in alike if each.capabilities.model_id not in self._errors]
+            ):
+                widths = (tallies[model.capabilities.model_id].width for model in alike)
+                size = min(_batch_size(model, log, self.options, next(widths)) for model in alike)
+                batch, done = log[done : min(done + size, len(log))], done + size
                 situations = situations_of(batch, simulator)
                 skips = {model.capabilities.frame_skip for model in alike}
                 truths = {skip: TrueBranches(batch, situations, skip, self.options) for skip in skips}
@@ -194,9 +197,20 @@ def _merged_settings(found: list[dict[str, Any]]) -> dict[str, Any]:
     return {name: values[0] if len(values) == 1 else values for name, values in distinct.items()}
 
 
-def _step_slices(model_id: str, tally: _ModelTotals) -> Iterator[Slice]:
-    for step, sums in sorted(tally.step_sums.items()):
-        yield slice_of(model_id, step, tally.step_contexts[step], {name: sums[name] for name in in_catalog_order(sums)})
+def _probe_terms(model: Any, tally: _ModelTotals, table: ContextTable, options: StudyOptions) -> Terms:
+    """Undefined on the contexts that weren't kept for the probe."""
+    terms: Terms = {}
+    for part in probed(tally.probe_samples, with_state_metrics="states" not in model.capabilities.outputs):
+        order = table.ids.argsort()
+        rows = order[table.ids.searchsorted(part.ids, sorter=order)]
+        for name, values in part.terms.items():
+            terms.setdefault(name, np.zeros((len(order), values.shape[-1])))[rows] = values[:, -1]
+        tally.skipped |= part.skipped
+        if options.by_step:
+            tally.steps.add(StepTotals.of(part.terms, part.kept, part.episodes, counted=False))
+    if is_encoded(model.capabilities, options) and not terms:
+        tally.skipped = TOO_FEW | tally.skipped
+    return terms
 
 
 def profile(models: Sequence[Any], sources: Sequence[LogSource], options: StudyOptions) -> Result:
@@ -243,8 +257,14 @@ def _profile(models: Sequence[Any], sources: Sequence[LogSource], options: Study
         model_id for model_id, own in terms.items() if len(next(iter(own.values()), table.ids)) != len(table.ids)
     ]:
         raise WamprobeError(f"model {partial[0]!r} could run on only some of the logs, so it can't be compared")
+    for model in models:
+        if (name := model.capabilities.model_id) in terms and (
+            more := _probe_terms(model, tallies[name], table, options)
+        ):
+            terms[name] = concatenate_terms([terms[name] | more])
+    is_random = any(each["draws"] > 1 for each in settings)
     entries: list[ModelEntry] = [
-        model_entry(model, tallies[model_id].unrepeatable)
+        model_entry(model, tallies[model_id].unrepeatable, {"actions", *("frames", "latents") * is_random})
         for model in models
         if (model_id := model.capabilities.model_id) in terms or (model_id in tallies and not needs_simulator(model))
     ]
@@ -260,7 +280,7 @@ def _profile(models: Sequence[Any], sources: Sequence[LogSource], options: Study
             for metric, reason in tally.skipped.items()
         ]
         + list(failures.skips(OPEN_LOOP_METRICS)),
-        by_step=[entry for model_id, tally in tallies.items() for entry in _step_slices(model_id, tally)],
+        by_step=[entry for model_id, tally in tallies.items() for entry in tally.steps.slices(model_id)],
         examples=[example for name in terms for example in final_examples(tallies[name].examples, terms[name])],
         resamples=options.resamples,
         bootstrap_seed=options.seed,

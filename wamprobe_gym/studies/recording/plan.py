@@ -172,8 +172,11 @@ def plan_for(
     horizon: int | None,
 ) -> RecordingPlan:
     """A plan with enough history for every model."""
-    needs = [history_needed(model.capabilities, environment.simulator.task) for model in models]
+    needs = [history_needed(model, environment.simulator.task) for model in models]
     plan = RecordingPlan.of(environment, suite, contexts, seed, horizon, max([DEFAULT_HISTORY, *needs]))
+    task = plan.environment.simulator.task
+    latest = all_suites(task)[plan.suite].latest_start
+    plan = replace(plan, history=max([plan.history, *(history_needed(model, task, latest) for model in models)]))
     for capabilities in filter(predicts_futures, (model.capabilities for model in models)):
         require_divisible(capabilities, plan.horizon)
     plan.warn_if_slow()

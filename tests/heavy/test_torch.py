@@ -1,0 +1,92 @@
+"""torch modules and tensors, with no glue. Where there is a GPU, they run on it."""
+
+import pandas as pd
+import pytest
+import torch
+from support import POINTMASS, Model, findings, glide
+
+import wamprobe_gym as wp
+from wamprobe_gym.planners import CEM
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class Point(torch.nn.Module):
+    """PointMass, with dropout left on. It notes what it is handed."""
+
+    def __init__(self):
+        super().__init__()
+        self.speed, self.dropout, self.handed = torch.nn.Parameter(torch.tensor(0.25)), torch.nn.Dropout(), set()
+
+    def forward(self, at, actions):
+        self.handed |= {(each.device.type, each.dtype, torch.is_grad_enabled()) for each in (at, actions)}
+        return at + self.speed * self.dropout(actions)
+
+    def encode(self, seen):
+        return seen[:, :2]
+
+    def update(self, belief, actions, seen):
+        return self.encode(seen)
+
+
+def near_goal(future, goal):
+    return -(future.latents[:, -1] - goal).norm(dim=1)
+
+
+WAYS = {
+    "step": wp.from_step,
+    "lambda": lambda net: wp.from_step(lambda states, actions: net(states, actions), device=net),
+    "latent": lambda net: wp.from_latent(net.encode, net, score=near_goal),
+    "recurrent": lambda net: wp.from_recurrent(net.encode, net.update, net, net.encode),
+}
+
+
+def profile(model):
+    return wp.evaluate(model, POINTMASS, contexts=12, suite="reference")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("way", WAYS)
+def test_a_module_gets_tensors_of_its_own_kind_and_is_left_as_it_was(way, dtype):
+    net = Point().to(DEVICE, dtype)
+    model = WAYS[way](net)
+    result = profile(model)
+    assert findings(result, "model") == set()
+    assert result.table.filter(regex="^effect_gain(_probed)?$").iloc[0].item() == pytest.approx(1, abs=0.01)
+    loop = wp.evaluate_closed_loop(model, POINTMASS, CEM(samples=32), episodes=4, controls=())
+    assert loop.table.closed_loop_success.item() == 1
+    assert net.handed == {(DEVICE, dtype, False)}
+    assert net.dropout.training
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_rollout_leaves_its_device_as_often_at_any_horizon(way, monkeypatch):
+    counts, fetch = [], torch.Tensor.cpu
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: counts.append(counts.pop() + 1) or fetch(tensor))
+    for horizon in (2, 20):
+        counts.append(0)
+        planner = CEM(samples=8, horizon=horizon)
+        options = {"episodes": 1, "steps": horizon, "execute_prefix": horizon, "controls": ()}
+        wp.evaluate_closed_loop(WAYS[way](Point().to(DEVICE)), POINTMASS, planner, **options)
+    assert 0 < counts[0] == counts[1]
+
+
+def test_an_adapter_class_may_return_tensors_with_gradients():
+    def predict(context, actions, seeds):
+        return {"states": torch.tensor(glide(context, actions), device=DEVICE, requires_grad=True) * 1}
+
+    plain = Model(lambda context, actions, seeds: {"states": glide(context, actions)})
+    pd.testing.assert_frame_equal(profile(Model(predict)).table, profile(plain).table)
+
+
+def test_a_function_written_for_numpy_keeps_getting_it():
+    class Converting(Point):
+        def forward(self, at, actions):
+            return torch.from_numpy(at + 0.25 * actions) + 0 * self.speed
+
+    assert findings(profile(wp.from_step(Converting())), "model") == set()
+
+
+def test_a_device_that_is_none_is_refused():
+    with pytest.raises(wp.WamprobeError, match="device must be a torch device or module"):
+        wp.from_step(Point(), device="gpu")
