@@ -1,0 +1,84 @@
+"""Train a small DreamerV3 on Pendulum with sheeprl's own command, and diagnose its world model."""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import torch
+import yaml
+from lightning import Fabric
+from sheeprl.algos.dreamer_v3.agent import build_agent
+from sheeprl.utils.distribution import TwoHotEncodingDistribution
+from sheeprl.utils.utils import dotdict, symexp
+
+import wamprobe_gym as wp
+
+ENV, MOST_TORQUE = "Pendulum-v1", 2.0
+SETTINGS = f"""
+    exp=dreamer_v3 env=gym env.id={ENV} env.num_envs=1 env.sync_env=True env.capture_video=False seed=0
+    algo.cnn_keys.encoder=[] algo.cnn_keys.decoder=[] algo.mlp_keys.encoder=[state]
+    algo.dense_units=128 algo.mlp_layers=2 algo.world_model.recurrent_model.recurrent_state_size=128
+    algo.world_model.transition_model.hidden_size=128 algo.world_model.representation_model.hidden_size=128
+    algo.world_model.stochastic_size=16 algo.world_model.discrete_size=16 algo.world_model.optimizer.lr=1e-3
+    algo.per_rank_sequence_length=24 algo.horizon=8 algo.replay_ratio=0.5 algo.learning_starts=2000
+    algo.run_test=False buffer.size=20000 buffer.checkpoint=False buffer.memmap=False
+    checkpoint.every=1000000 checkpoint.save_last=True fabric.accelerator=cpu metric.log_every=1000
+"""
+
+
+def trained(folder, steps):
+    """The world model of the run in `folder`, which is trained first if there is none."""
+    if not any(folder.rglob("*.ckpt")):
+        settings = [*SETTINGS.split(), f"algo.total_steps={steps}", f"root_dir={folder.resolve()}", "run_name=run"]
+        folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run([sys.executable, "-m", "sheeprl", *settings], check=True, cwd=folder)
+    checkpoint = max(folder.rglob("*.ckpt"))
+    settings = dotdict(yaml.safe_load((checkpoint.parents[1] / "config.yaml").read_text()))
+    weights = torch.load(checkpoint, weights_only=True)["world_model"]
+    observations = gym.spaces.Dict(state=gym.make(ENV).observation_space)
+    return build_agent(Fabric(accelerator="cpu"), (1,), True, settings, observations, weights)[0]
+
+
+def adapted(world):
+    """The belief is the latent z and the recurrent state h. Both follow their likeliest path."""
+    rssm = world.rssm
+
+    def advanced(belief, actions):
+        z, h = belief
+        return rssm.recurrent_model(torch.cat([z, actions / MOST_TORQUE], 1)[None], h[None])[0]
+
+    def update(belief, actions, observations):
+        h = advanced(belief, actions)
+        logits = rssm._representation(h, world.encoder({"state": observations}))[0].unflatten(1, (-1, rssm.discrete))
+        return torch.eye(rssm.discrete)[logits.argmax(2)].flatten(1), h
+
+    def begin(observations):
+        h, z = rssm.get_initial_states((len(observations),))
+        return update((z.flatten(1), h), torch.zeros(len(h), 1), observations)
+
+    def step(belief, actions):
+        h = advanced(belief, actions)
+        return rssm._transition(h, sample_state=False)[1].flatten(1), h
+
+    def decode(belief):
+        latents = torch.cat(belief, 1)
+        rewards = TwoHotEncodingDistribution(world.reward_model(latents), dims=1).mean
+        return symexp(world.observation_model(latents)["state"]), rewards, latents
+
+    outputs = ("states", "rewards", "latents")
+    return wp.from_recurrent(begin, update, step, decode, "dreamer-v3", outputs=outputs, device=world)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--training-steps", type=int, default=12_000)
+    parser.add_argument("--contexts", type=int)
+    parser.add_argument("--episodes", type=int)
+    parser.add_argument("--output", type=Path, default=Path("runs/dreamer"))
+    args = parser.parse_args()
+    model = adapted(trained(args.output / "training", args.training_steps))
+    result = wp.diagnose(model, ENV, episodes=args.episodes, contexts=args.contexts)
+    result.save(args.output / "diagnosis")
+    print(result)
