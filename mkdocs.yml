@@ -31,6 +31,7 @@ nav:
   - models.md
   - metrics.md
   - findings.md
+  - latents.md
   - closed-loop.md
   - diagnosis.md
   - validity.md

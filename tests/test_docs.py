@@ -74,3 +74,18 @@ def test_everything_has_its_card(page, names):
 def test_the_goals_page(command):
     names = run_blocks("docs/goals.md")
     assert names["steering"].table.closed_loop_success[["mine", "no-op"]].tolist() == [1, 0]
+
+
+def test_the_manuals_latent_and_recurrent_models():
+    names = {}
+    for block in blocks("docs/models.md")[1:3]:
+        exec(block, names)
+    assert names["result"].table.candidate_ranking_pairwise_accuracy.item() > 0.99
+    assert names["loop"].table.closed_loop_success["recurrent"] == 1
+
+
+def test_the_page_on_latents():
+    result = run_blocks("docs/latents.md")["result"]
+    found = set(result.findings.metric)
+    assert {"encoder_sensitivity_object", "effect_gain_effector_probed"} <= found
+    assert result.table.effect_gain_effector_probed.item() == pytest.approx(0.5, abs=0.01)
