@@ -1,6 +1,7 @@
 """Do our measures tell which of the published LunarLander checkpoints controls? Rewrites a table in docs/validity.md.
 
-The race takes about a day of processor time, or under half an hour on a GPU. What is finished is kept in --output.
+The race takes about 40 minutes of processor time, and a day with `--planner published`. What is finished is kept in
+--output, and the table has every race that is there.
 """
 
 import argparse
@@ -22,6 +23,8 @@ sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from lander_rssm import ENV, HORIZON, STEPS, UntilLanded, adapted, epoch_of
 
 EPISODES_EACH, CONTEXTS, SMOOTHED_OVER, BLOCK = 10, 48, 7, 4
+# Candidates, iterations, and steps executed for each decision.
+PLANNERS = {"small": (64, 2, 3), "published": (384, 4, 1)}
 # 1 where higher should be better. For the gain, it is nearer to 1 that should be.
 SIGNS = {
     "effect_gain": 1,
@@ -47,19 +50,22 @@ def smoothed(values, window=SMOOTHED_OVER):
 
 
 def race(models, args):
+    *search, prefix = PLANNERS[args.planner]
     with ProcessPoolExecutor(args.workers, get_context("spawn")) as pool:
-        options = {"steps": STEPS, "cache_dir": args.output / "cache", "executor": pool}
-        return wp.rank_models(models, ENV, EPISODES_EACH * len(models), UntilLanded(), **options)
+        options = {"steps": STEPS, "execute_prefix": prefix, "cache_dir": args.output / "cache", "executor": pool}
+        return wp.rank_models(models, ENV, EPISODES_EACH * len(models), UntilLanded(*search), **options)
 
 
 def profile(models, args):
     return wp.evaluate(models, ENV, contexts=CONTEXTS, horizon=HORIZON, by_step=False, seed=0)
 
 
-def kept(study, checkpoints, args):
-    if not (path := args.output / f"{study.__name__}.json").exists():
-        table = study([adapted(each, args.device) for each in checkpoints], args).table
-        path.write_text(table.to_json())
+def keep(study, path, checkpoints, args):
+    if not path.exists():
+        path.write_text(study([adapted(each, args.device) for each in checkpoints], args).table.to_json())
+
+
+def kept(path):
     table = pd.DataFrame(json.loads(path.read_text()))
     return table.rename(index=lambda name: int(name.removeprefix("epoch-"))).sort_index()
 
@@ -81,14 +87,14 @@ def ceiling(returns, epochs, window):
     return f"{np.sqrt(2 * alike / (1 + alike)):.2f}"
 
 
-def report(returns, raced, profiled):
-    own, epochs = returns.mean(axis=1), raced.index
-    profiled["effect_gain"] = -(profiled.effect_gain - 1).abs()
-    measures = {
-        "`rank_models`, ten episodes each": -raced["rank"],
-        "The same, averaged with its two neighbours": smoothed(-raced["rank"], 3),
-        **{f"`{name}`": sign * profiled[name] for name, sign in SIGNS.items()},
-    }
+def report(returns, output):
+    own, profiled, measures = returns.mean(axis=1), kept(output / "profile.json"), {}
+    for name in PLANNERS:
+        if (path := output / f"{name}.json").exists():
+            measures[f"`rank_models`, with the {name} planner"] = order = -kept(path)["rank"]
+            measures[f"That, averaged with its two neighbours ({name})"] = smoothed(order, 3)
+    profiled["effect_gain"], epochs = -(profiled.effect_gain - 1).abs(), profiled.index
+    measures |= {f"`{name}`": sign * profiled[name] for name, sign in SIGNS.items()}
     rows = [[name, correlation(ours, smoothed(own)), correlation(ours, own)] for name, ours in measures.items()]
     rows += [
         ["The published return of each checkpoint", correlation(own[epochs], smoothed(own)), "–"],
@@ -100,6 +106,7 @@ def report(returns, raced, profiled):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds wm_checkpoints/ and logs/")
+    parser.add_argument("--planner", choices=PLANNERS, default="small")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--output", type=Path, default=Path("runs/lander"))
@@ -108,4 +115,6 @@ if __name__ == "__main__":
         parser.error(f"{args.folder / 'wm_checkpoints'} holds no checkpoint of an epoch that is a multiple of 10")
     args.output.mkdir(parents=True, exist_ok=True)
     found.sort(key=epoch_of)
-    report(published_returns(args.folder), kept(race, found, args), kept(profile, found, args))
+    keep(race, args.output / f"{args.planner}.json", found, args)
+    keep(profile, args.output / "profile.json", found, args)
+    report(published_returns(args.folder), args.output)
