@@ -89,3 +89,11 @@ def test_the_page_on_latents():
     found = set(result.findings.metric)
     assert {"encoder_sensitivity_object", "effect_gain_effector_probed"} <= found
     assert result.table.effect_gain_effector_probed.item() == pytest.approx(0.5, abs=0.01)
+
+
+def test_the_studies_for_a_paper(command, tmp_path):
+    names = run_blocks("docs/papers.md")
+    assert list(names["robustness"].table.index) == ["unchanged", "late", "slow"]
+    assert names["leads"].set_index("metric").upper["effect_error"] < 0
+    assert "large & effect\\_error" in (tmp_path / "leads.tex").read_text()
+    assert names["ranking"].agreement.query("measure == 'regret'").estimate.tolist() == [0, 0]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from wamprobe_gym.models.adapters.latent import from_latent
     from wamprobe_gym.models.adapters.recurrent import from_recurrent
     from wamprobe_gym.models.adapters.step_function import from_step
+    from wamprobe_gym.reports.export import export_table
     from wamprobe_gym.results.result import Result
     from wamprobe_gym.scorecard import Scorecard, scorecard
     from wamprobe_gym.snapshots.check import check_snapshot
@@ -31,9 +32,13 @@ if TYPE_CHECKING:
     from wamprobe_gym.studies.closed_loop.evaluate import evaluate_closed_loop
     from wamprobe_gym.studies.diagnosis.diagnose import diagnose
     from wamprobe_gym.studies.goals.goals import Goals
+    from wamprobe_gym.studies.imagined.envs import imagine
+    from wamprobe_gym.studies.imagined.policies import rank_policies
+    from wamprobe_gym.studies.libero_suite import evaluate_libero_suite
     from wamprobe_gym.studies.open_loop.evaluate import evaluate
     from wamprobe_gym.studies.ranking.rank_models import rank_models
     from wamprobe_gym.studies.recording.record import record
+    from wamprobe_gym.studies.robustness import evaluate_robustness
     from wamprobe_gym.studies.videos import render_video
 
 __version__ = "0.2.0"
@@ -59,10 +64,15 @@ __all__ = [
     "evaluate",
     "evaluate_action_chunks",
     "evaluate_closed_loop",
+    "evaluate_libero_suite",
+    "evaluate_robustness",
+    "export_table",
     "from_latent",
     "from_recurrent",
     "from_step",
+    "imagine",
     "rank_models",
+    "rank_policies",
     "record",
     "register_family",
     "render_video",
@@ -110,6 +120,11 @@ __getattr__ = _lazy_names(
         "studies.baselines": ["baselines"],
         "studies.open_loop.evaluate": ["evaluate"],
         "studies.recording.record": ["record"],
+        "studies.imagined.envs": ["imagine"],
+        "studies.imagined.policies": ["rank_policies"],
+        "studies.robustness": ["evaluate_robustness"],
+        "studies.libero_suite": ["evaluate_libero_suite"],
+        "reports.export": ["export_table"],
         "results.result": ["Result"],
         "studies.action_chunks": ["evaluate_action_chunks"],
         "studies.videos": ["render_video"],

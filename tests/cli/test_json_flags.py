@@ -3,7 +3,7 @@
 import pytest
 
 from wamprobe_gym.cli import run
-from wamprobe_gym.cli.benchmarks import _parsed_kwargs
+from wamprobe_gym.cli.benchmarks import parsed_kwargs
 from wamprobe_gym.cli.options import setting
 
 
@@ -20,5 +20,5 @@ def test_deep_nesting_is_one_line(tmp_path, capsys, flag, form, opening, closing
 
 def test_brackets_in_text_or_side_by_side_are_no_nesting():
     text, lists = "[" * 40, ", ".join(["[1]"] * 40)
-    assert _parsed_kwargs(f'{{"a": "\\"{text}", "b": [{lists}]}}') == {"a": f'"{text}', "b": [[1]] * 40}
+    assert parsed_kwargs(f'{{"a": "\\"{text}", "b": [{lists}]}}') == {"a": f'"{text}', "b": [[1]] * 40}
     assert setting(f'a="{text}",b=[[2]]') == {"a": text, "b": [[2]]}

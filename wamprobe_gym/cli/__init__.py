@@ -11,12 +11,13 @@ from typing import Annotated, Any
 import typer
 
 from wamprobe_gym import __version__
-from wamprobe_gym.cli import control, doctor, logs, profiles, release, runs, scorecard, serve, videos
+from wamprobe_gym.cli import control, doctor, logs, papers, profiles, release, runs, scorecard, serve, videos
 from wamprobe_gym.core.errors import WamprobeError
 
 _COMMANDS = (
     *control.COMMANDS,
     *profiles.COMMANDS,
+    *papers.COMMANDS,
     *(logs.record, videos.render, runs.report, runs.compare, logs.dataset_export, logs.dataset_validate),
     *(scorecard.scorecard, serve.serve, doctor.doctor, release.release_audit),
 )

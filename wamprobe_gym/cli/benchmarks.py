@@ -26,14 +26,14 @@ def require_shallow(flag: str, text: str) -> None:
         raise WamprobeError(f"{flag} is nested too deeply: the limit is {_MAX_DEPTH} levels")
 
 
-def _parsed_kwargs(text: str | None) -> dict[str, Any]:
-    require_shallow("--env-kwargs", text or "")
+def parsed_kwargs(text: str | None, flag: str = "--env-kwargs", example: str = '{"arena": 1.0}') -> dict[str, Any]:
+    require_shallow(flag, text or "")
     try:
         kwargs = json.loads(text or "{}")
     except ValueError:
         kwargs = None
     if not isinstance(kwargs, dict):
-        raise WamprobeError(f"--env-kwargs takes a JSON object, such as '{{\"arena\": 1.0}}', not {text!r}")
+        raise WamprobeError(f"{flag} takes a JSON object, such as '{example}', not {text!r}")
     return kwargs
 
 
@@ -45,7 +45,7 @@ def environments(
 
     if benchmark is not None and env is not None:
         raise WamprobeError("give --benchmark or --env, not both")
-    kwargs = _parsed_kwargs(env_kwargs) | ({} if task is None else {"task": task})
+    kwargs = parsed_kwargs(env_kwargs) | ({} if task is None else {"task": task})
     if env is not None:
         return {"env": EnvHandle.of(env, kwargs)}
     if benchmark is None:

@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -71,25 +71,34 @@ def load_model(spec: str) -> Any:
         from wamprobe_gym.models.remote.client import connect
 
         return connect(spec)
+    model, place = _loaded(spec, "--model takes FILE.py:NAME, MODULE:NAME or ws://HOST:PORT", "model", _built)
+    model = from_wamprobe(model) if is_wamprobe_adapter(model) else model
+    capabilities_of(model)
+    return model if isinstance(model, PrivilegedModel) else _Reloadable(model, place)
+
+
+def load_function(spec: str) -> Any:
+    return _loaded(spec, "a function is named as FILE.py:NAME or MODULE:NAME", "function", lambda found, _: found)[0]
+
+
+def _loaded(spec: str, form: str, kind: str, build: Callable[[Any, str], Any]) -> tuple[Any, str]:
+    """With a name that finds it from any folder."""
     source, _, name = spec.rpartition(":")
     if not source or not name.isidentifier():
-        raise WamprobeError(f"--model takes FILE.py:NAME, MODULE:NAME or ws://HOST:PORT, not {spec!r}")
+        raise WamprobeError(f"{form}, not {spec!r}")
     if source.endswith(".py"):
         if not Path(source).is_file():
-            raise WamprobeError(f"there is no model file {source}")
+            raise WamprobeError(f"there is no {kind} file {source}")
         source = str(Path(source).resolve())
     try:
         module = _import(source)
         if not hasattr(module, name):
             raise WamprobeError(f"{source} defines no {name!r}")
-        model = _built(getattr(module, name), spec)
+        return build(getattr(module, name), spec), f"{source}:{name}"
     except WamprobeError:
         raise
     except (Exception, SystemExit) as error:
-        raise WamprobeError(f"can't load the model {spec}: {one_line(error)}") from error
-    model = from_wamprobe(model) if is_wamprobe_adapter(model) else model
-    capabilities_of(model)
-    return model if isinstance(model, PrivilegedModel) else _Reloadable(model, f"{source}:{name}")
+        raise WamprobeError(f"can't load the {kind} {spec}: {one_line(error)}") from error
 
 
 def _close(model: Any) -> None:

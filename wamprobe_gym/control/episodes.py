@@ -42,8 +42,12 @@ class EpisodePlan:
     def latest_start(self, simulator: Simulator) -> int:
         return 0 if self.suite is None else all_suites(simulator.task)[self.suite].latest_start
 
-    def starts(self, simulator: Simulator, indices: Array, history: int) -> tuple[StateBatch, Array]:
+    def seeds(self, simulator: Simulator, indices: Array) -> Array:
         seeds = episode_seeds(indices, self.seed)
+        return simulator.dealt(seeds, indices, self.seed) if self.suite is None else seeds
+
+    def starts(self, simulator: Simulator, indices: Array, history: int) -> tuple[StateBatch, Array]:
+        seeds = self.seeds(simulator, indices)
         if self.suite is None:
             return simulator.reset(seeds, history), seeds
         request = SuiteRequest(indices, self.seed, self.horizon, history)
@@ -95,6 +99,11 @@ class EpisodeLoop:
     ) -> "EpisodeLoop":
         situations = Situations(starts, seeds, simulator.task, simulator.action_space, simulator, is_random=is_random)
         return cls(controller, situations, seeds, steps)
+
+    @property
+    def rows(self) -> Array:
+        """The episodes that still run."""
+        return self._rows
 
     def decide(self, *, recheck: bool = False) -> Decisions:
         self.situations = replace(self.situations, ids=decision_ids(self.seeds[self._rows], self.taken + self.salt))

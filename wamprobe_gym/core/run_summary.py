@@ -6,11 +6,14 @@ from pydantic import Field
 
 from wamprobe_gym.storage.documents import Document, DocumentPart
 
-RunKind = Literal["open_loop", "closed_loop", "action_chunks", "diagnosis", "ranking"]
+RunKind = Literal[
+    "open_loop", "closed_loop", "action_chunks", "diagnosis", "ranking", "robustness", "policies", "libero_suite"
+]
 Verdict = Literal["fails", "inconclusive", "no fault found", "partly tested", "not tested"]
 CauseName = Literal["wiring", "value", "search", "horizon", "dynamics"]
 Number = float | None
 FIRST_SUCCESS = "when first reached"
+NO_PROTOCOL = "none that is published"
 
 
 class ModelEntry(DocumentPart):
@@ -101,6 +104,28 @@ class Cause(DocumentPart):
     episodes: int
 
 
+class Change(DocumentPart):
+    """A metric under a variation, less the same on the unchanged env, with its paired interval."""
+
+    variation: str
+    metric: str
+    unchanged: Number
+    varied: Number
+    estimate: Number
+    lower: Number
+    upper: Number
+
+
+class Agreement(DocumentPart):
+    """How well a model's view of some policies agrees with the truth."""
+
+    outcome: Literal["success", "return"]
+    measure: str
+    estimate: Number
+    lower: Number
+    upper: Number
+
+
 class Standing(DocumentPart):
     model_id: str
     rank: int
@@ -162,6 +187,8 @@ class RunRecord(DocumentPart):
     causes: list[Cause] = Field(default_factory=list)
     conclusions: dict[str, str] = Field(default_factory=dict)  # of a diagnosis, by model
     standings: list[Standing] = Field(default_factory=list)
+    changes: list[Change] = Field(default_factory=list)
+    agreement: list[Agreement] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
     resamples: int
     bootstrap_seed: int

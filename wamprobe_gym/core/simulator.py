@@ -84,6 +84,10 @@ class Simulator(Protocol):
         """Whether going back costs as many steps as the episode has had, so that episodes are best played in turn."""
         ...
 
+    def dealt(self, seeds: Array, episodes: Array, study_seed: int) -> Array:
+        """The seeds to reset these episodes with. Where an env has a list of starts, they go through it."""
+        ...
+
     def reset(self, seeds: Array, history: int, options: Mapping[str, Any] | None = None) -> StateBatch:
         """Row i is what `env.reset(seed=seeds[i], options={name: values[i]})` gives."""
         ...

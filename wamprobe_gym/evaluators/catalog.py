@@ -14,6 +14,7 @@ from wamprobe_gym.evaluators import (
     divergence,
     encoder,
     heads,
+    policies,
     ranking,
     uncertainty,
     video,
@@ -31,7 +32,7 @@ from wamprobe_gym.evaluators.metric import (
     Terms,
 )
 
-FAMILIES = (dependence, correctness, ranking, control, video, chunks, divergence, encoder, heads, uncertainty)
+FAMILIES = (dependence, correctness, ranking, control, video, chunks, divergence, encoder, heads, uncertainty, policies)
 SPACES = ("states", "latents", "frames")
 
 # Released columns keep their places. A new metric needs no entry here, and goes after them.

@@ -29,6 +29,8 @@ WITHOUT_FLAGS = "without_flags"
 IN_CLOSED_LOOP = "closed_loop"
 """Marks a metric's closed-loop column in a table that has its open-loop one too."""
 IN_RACE = "race"
+ORACLE = "oracle"
+"""Marks what the oracle did on the episodes of a row."""
 PROBED, PROBE_FLOOR = "probed", "probe_floor"
 """Mark a state metric that is read through a linear probe: of predictions, and of the true futures' encodings."""
 _PART_NAMES: dict[str | int, str] = {

@@ -114,6 +114,12 @@ class Resampler:
         ordered = np.take(terms, self._order, axis=0)
         return ordered if len(self._edges) == len(ordered) else np.add.reduceat(ordered, self._edges, axis=0)
 
+    def left_out(self, metric: Metric, terms: Array) -> tuple[float, Array]:
+        """A metric's value, and its values without each episode in turn."""
+        episodes = self._by_episode(terms)
+        value, others = float(metric.reduce(total := episodes.sum(axis=0))), metric.reduce(total - episodes)
+        return value, np.where(np.isnan(others), value, others)
+
     def _units(self, defined: Array) -> int:
         """How many episodes have a context on which a metric is defined."""
         return int(np.count_nonzero(self._by_episode(defined * 1.0)))

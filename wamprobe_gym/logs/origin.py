@@ -4,12 +4,14 @@ import json
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from gymnasium import wrappers
 
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.core.versions import library_versions
 from wamprobe_gym.envs.families import libraries_of, package_of
 from wamprobe_gym.envs.registry import entry_for_id
+from wamprobe_gym.envs.variation import variation_of
 from wamprobe_gym.simulation.description import time_limit_of
 from wamprobe_gym.simulation.forking import runs_as_arrays
 from wamprobe_gym.snapshots.layers import FROM_MAKE, Env, describe, is_setting, layers_of, stateful_layers
@@ -29,11 +31,13 @@ class Origin(DocumentPart):
     seed: int | None
     libraries: dict[str, str]
     goals: str | None = None  # how the pairs of the suite "goals" were chosen, and how many were dropped
+    variation: str = ""  # its changed physics and looks
 
     @property
     def label(self) -> str:
-        name = self.env_id or self.layers[0]
-        return f"{name} ({self.env_kwargs['task']})" if "task" in self.env_kwargs else name
+        details = [str(self.env_kwargs["task"])] if "task" in self.env_kwargs else []
+        details += [self.variation] * bool(self.variation and self.env_id)
+        return (self.env_id or self.layers[0]) + (f" ({', '.join(details)})" if details else "")
 
 
 def completed_task(stored: TaskSpec, origin: Origin) -> TaskSpec:
@@ -54,10 +58,20 @@ def _is_plain(value: Any) -> bool:
     return is_setting(value)
 
 
+def _unpacked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _unpacked(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_unpacked, value))
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
 def origin_of(env: Env, suite: str, seed: int | None) -> Origin:
     base, *stack = layers_of(env)
     spec = base.spec
     kwargs = {} if spec is None else {name: value for name, value in spec.kwargs.items() if name != "render_mode"}
+    if variation := variation_of(base):
+        kwargs = _unpacked(kwargs)
     is_plain = _is_plain(kwargs)
     # Wrappers beneath the first that `gym.make` adds came with the id.
     made = [isinstance(layer, (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing)) for layer in stack]
@@ -74,4 +88,5 @@ def origin_of(env: Env, suite: str, seed: int | None) -> Origin:
         suite=suite,
         seed=seed,
         libraries=library_versions(libraries_of(base)),
+        variation=variation.text if variation else "",
     )

@@ -135,12 +135,14 @@ def content_digests(log: Recording) -> Array:
     rows, order = np.arange(len(log))[:, None], branch_order(log)
     branches = (log.actions, log.all_states.swapaxes(1, 2), log.all_returns.swapaxes(1, 2))
     parts = [log.starts.state, log.starts.goal, *(array[rows, order] for array in branches)]
-    return row_digests(parts)
+    return row_digests(parts, log.origin.variation)
 
 
-def row_digests(parts: Sequence[Array]) -> Array:
+def row_digests(parts: Sequence[Array], variation: str = "") -> Array:
+    """Looks don't show in the numbers, so the variation is hashed with them."""
     flat = np.concatenate([part.reshape(len(part), part[0].size) for part in parts], axis=1, dtype=np.float64)
-    return np.array([hashlib.sha256(row).hexdigest()[:24] for row in np.ascontiguousarray(flat + 0.0, "<f8")])
+    rows, ending = np.ascontiguousarray(flat + 0.0, "<f8"), variation.encode()
+    return np.array([hashlib.sha256(row.tobytes() + ending).hexdigest()[:24] for row in rows])
 
 
 def fingerprint_of(digests: Array) -> str:

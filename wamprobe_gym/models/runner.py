@@ -303,6 +303,17 @@ class ModelRunner:
             )
         return dict(joined(parts))
 
+    def step_on(self, actions: Array, seeds: Array) -> tuple[Outputs, Native]:
+        """A staged model's next step from the situations' memory, and the present that it leads to."""
+        wanted, parts = self.capabilities, []
+        context = self.situations.context(1 if is_recurrent(self.model) else wanted.history, wanted.frame_skip)
+        for rows in batches(len(actions), wanted.batch_size or len(actions)):
+            question = rows_of(self.memory, rows), context[rows], actions[rows], seeds[rows]
+            prediction, present = CheckedCall(wanted, self.situations.ids[rows]).call(self.model.step_on, *question)
+            parts.append((self._checked(rows, actions, [prediction]), present))
+        outputs, present = joined(parts)
+        return outputs, present
+
     def act(self, seeds: Array) -> Array:
         """An action chunk `[B, H, A]` for each of `seeds[B]`."""
         space = self.situations.action_space

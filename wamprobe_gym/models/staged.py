@@ -23,6 +23,7 @@ class StagedModel(ABC):
     reads: tuple[str, ...]  # the entries of a `Sight` that it needs
     has_stages = True
     can_follow = True
+    steps_on = False
     is_recurrent = False
     needs_whole_episode = False
 
@@ -36,6 +37,10 @@ class StagedModel(ABC):
     @abstractmethod
     def follow(self, memory: Memory, context: Context, actions: Array, seeds: Array, truth: Sight) -> Prediction:
         """What it would give if it foresaw `truth[B, K, steps]`: its encodings of that, and its heads' view of them."""
+
+    def step_on(self, memory: Memory, context: Context, actions: Array, seeds: Array) -> tuple[Prediction, Native]:
+        """One of its steps under `actions[B, 1, skip]`, and the present that it goes on from. See `steps_on`."""
+        raise NotImplementedError
 
     def step_size(self, present: Native) -> int:
         """About how many numbers it keeps for one step of one branch."""

@@ -1,14 +1,15 @@
 """What a report says, as plain text and tables. The terminal, Markdown and HTML all lay out this."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from wamprobe_gym.core.run_summary import Interval, Latency, RunSummary, TrustHorizon
-from wamprobe_gym.evaluators.catalog import in_catalog_order, stored_column
+from wamprobe_gym.core.run_summary import Agreement, Change, Interval, Latency, RunSummary, TrustHorizon
+from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS, in_catalog_order, stored_column
 from wamprobe_gym.evaluators.findings import DIVERGES, RULES
-from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, USEFUL, WITHOUT_FLAGS, Column
+from wamprobe_gym.evaluators.metric import ORACLE, PROBE_FLOOR, PROBED, USEFUL, WITHOUT_FLAGS, Column
+from wamprobe_gym.evaluators.statistics import wilson_interval
 
 _TITLES = {
     "open_loop": "World model profile",
@@ -16,11 +17,14 @@ _TITLES = {
     "action_chunks": "Action chunks",
     "diagnosis": "Diagnosis",
     "ranking": "Ranking",
+    "robustness": "Robustness",
+    "policies": "Policy ranking",
+    "libero_suite": "Closed-loop control",
 }
 ANSWERS = {"fails": "No", "no fault found": "Yes", "inconclusive": "Inconclusive", "partly tested": "Partly tested"}
 _HEADLINE_GROUPS = 3
 # The first four go best with control in the validity study. The next two are what frames and latents have.
-_HEADLINES = {
+HEADLINES = {
     "effect_gain": "gain",
     "top1_regret": "regret",
     "candidate_ranking_pairwise_accuracy": "pairwise",
@@ -34,6 +38,11 @@ _HEADLINES = {
     "planning_gap": "gap",
     "steps_to_success": "steps",
     "model_calls": "calls",
+    "true_success": "true success",
+    "imagined_success": "imagined success",
+    "false_success": "false successes",
+    "true_return": "true return",
+    "imagined_return": "imagined return",
 }
 _DIAGNOSTICS = {
     "latent_error": "latent err",
@@ -79,10 +88,25 @@ def listed(value: object) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
+def _with_interval(entry: Change | Agreement, sign: str = "") -> Cell:
+    if entry.estimate is None:
+        return Cell("undefined")
+    estimate, lower, upper = (
+        figure(each and float(f"{each:.3g}")) for each in (entry.estimate, entry.lower, entry.upper)
+    )
+    return Cell(sign * (entry.estimate > 0) + estimate, f"{lower} to {upper}" * (lower != upper))
+
+
+def _share_of(share: float, episodes: int) -> Cell:
+    lower, upper = wilson_interval(share * episodes, episodes)
+    return Cell(f"{share * episodes:.0f} of {episodes}", f"{lower:.0%} to {upper:.0%}")
+
+
 class ReportContent:
     def __init__(self, summary: RunSummary, latency: Sequence[Latency] = ()) -> None:
         self.summary, self.run, self._latency = summary, summary.run, latency
-        self.title, self.steers = _TITLES[self.run.kind], self.run.kind in ("closed_loop", "diagnosis", "ranking")
+        self.title, self.steers = _TITLES[self.run.kind], self.run.kind not in ("open_loop", "action_chunks")
+        self.row_name = {"robustness": "variation", "policies": "policy"}.get(self.run.kind, "model")
         self.open_loop = (summary.profile or summary).run
         self.models = [model.model_id for model in self.run.models]
         self.intervals = {(entry.model_id, entry.metric): entry for entry in summary.intervals}
@@ -101,7 +125,8 @@ class ReportContent:
         unit += "s" * (count != 1) + " over all models" * bool(self.run.standings)
         profiled = f", {self.summary.profile.contexts:,} contexts" if self.summary.profile else ""
         suite = f"{listed(settings['suite'])} suite, " if "suite" in settings else ""
-        return f"{listed(settings.get('env', ''))}: {suite}{count:,} {unit}{profiled}"
+        whose = f"{name} on " if (name := settings.get("model", settings.get("world model"))) else ""
+        return f"{whose}{listed(settings.get('env', ''))}: {suite}{count:,} {unit}{profiled}"
 
     @cached_property
     def findings(self) -> list[ModelFindings]:
@@ -175,7 +200,7 @@ class ReportContent:
         if self.run.kind == "action_chunks":
             return {metric: metric for metric in self.metrics}
         groups = sorted(self.open_loop.position_groups, key=lambda group: group != "object")[:_HEADLINE_GROUPS]
-        wanted = {f"effect_error_{group}": f"{group} err" for group in groups} | _HEADLINES
+        wanted = {f"effect_error_{group}": f"{group} err" for group in groups} | HEADLINES
         present = {
             metric: name
             for metric, name in wanted.items()
@@ -224,7 +249,7 @@ class ReportContent:
         own = [model.model_id for model in self.run.models if not model.baseline]
         metrics = [name for name in _DIAGNOSTICS if any(self._headline_entry(model, name) for model in own)]
         rows = [[Cell(model), *(self._headline_cell(model, name) for name in metrics)] for model in own if metrics]
-        return Table("", ["model", *(_DIAGNOSTICS[name] for name in metrics)], rows)
+        return Table("", [self.row_name, *(_DIAGNOSTICS[name] for name in metrics)], rows)
 
     def trust(self, *, baselines: bool = True) -> Table:
         def cell(found: TrustHorizon | None) -> Cell:
@@ -245,7 +270,7 @@ class ReportContent:
             rows = [[Cell(metric), *(estimate(model, metric) for model in self.models)] for metric in self.metrics]
             return Table("", ["metric", *self.models], rows)
         rows = [[Cell(model), *(estimate(model, metric) for metric in self._headlines)] for model in self.models]
-        header = ["model", *self._headlines.values()]
+        header = [self.row_name, *self._headlines.values()]
         if self.run.standings:
             header += ["rank", "episodes", "leader"]
             for row, standing in zip(rows, self.run.standings, strict=True):
@@ -283,12 +308,63 @@ class ReportContent:
             "What each change recovers", ["model", "cause", "change", "gap recovered", "95% interval", "episodes"], rows
         )
 
+    def _changes(self, title: str, metrics: Mapping[str, str]) -> Table:
+        found = {(each.variation, each.metric): each for each in self.run.changes}
+
+        def cell(name: str, metric: str) -> Cell:
+            entry = self._headline_entry(name, metric)
+            change = entry and found.get((name, entry.metric))
+            return _with_interval(change, "+") if change and change.estimate is not None else Cell("–")
+
+        varied = list(dict.fromkeys(each.variation for each in self.run.changes))
+        columns = {
+            name: metric for metric, name in metrics.items() if any(cell(each, metric).text != "–" for each in varied)
+        }
+        rows = [[Cell(each), *(cell(each, metric) for metric in columns.values())] for each in varied if columns]
+        return Table(title, ["variation", *columns], rows)
+
+    def leading(self) -> list[Table]:
+        """What a study of variations, of policies or of a suite is about."""
+        control = {"closed_loop_success": "success", "closed_loop_return": "return"}
+        control[f"closed_loop_success_{ORACLE}"] = "the oracle's success"
+        profiled = {
+            metric: name
+            for metric, name in self._headlines.items()
+            if self.column(metric).metric.id in OPEN_LOOP_METRICS
+        }
+        measures = [
+            [
+                Cell(
+                    f"{each.measure.replace('_', ' ')}, of {each.outcome}".replace("success, of success", "successes")
+                ),
+                _with_interval(each),
+            ]
+            for each in self.run.agreement
+        ]
+        successes = [
+            [
+                Cell(str(each.at)),
+                Cell(each.model_id),
+                _share_of(each.metrics["closed_loop_success"] or 0.0, each.contexts),
+            ]
+            for each in sorted(self.summary.by_phase, key=lambda each: (len(str(each.at)), each.at))
+            if self.run.kind == "libero_suite"
+        ]
+        tables = [
+            self._changes("The change in control, the most harmful first", control),
+            self._changes("The change in the profile", profiled),
+            Table("How well the model agrees with the truth", ["measure", "estimate"], measures),
+            Table("Success in each task", ["task", "model", "success"], successes),
+        ]
+        return [table for table in tables if table.rows]
+
     def extras(self) -> list[Table]:
         """The tables that only some runs have."""
         phases = [
             [Cell(entry.model_id), Cell(str(entry.at)), Cell(f"{entry.contexts:,}")]
             + [Cell(figure(entry.metrics.get(self.unflagged(entry.model_id, metric)))) for metric in self._headlines]
             for entry in self.summary.by_phase
+            if self.run.kind != "libero_suite"
         ]
         budgets = [
             [*map(Cell, (entry.model_id, str(entry.candidates), self.title_of(entry.metric))), self._cell(entry)]

@@ -161,14 +161,14 @@ def budget_plots(content: ReportContent) -> list[Plot]:
 
 def control_plots(content: ReportContent) -> list[Plot]:
     plots = []
-    for metric in ("closed_loop_success", "closed_loop_return"):
+    for metric in ("closed_loop_success", "closed_loop_return", "true_success", "imagined_success"):
         entries = [
             entry for entry in content.summary.intervals if entry.metric == metric and entry.estimate is not None
         ]
         if not entries:
             continue
         ends = [value for entry in entries for value in (entry.estimate, entry.lower, entry.upper) if value is not None]
-        x = _span([0.0, 1.0] if metric == "closed_loop_success" else ends)
+        x = _span([0.0, 1.0] if metric != "closed_loop_return" else ends)
         axes = _Axes(x, (len(entries) - 0.4, -0.6), _TOP + _BOTTOM + 22 * len(entries), 112)
         names = (entry.model_id if len(entry.model_id) <= 19 else f"{entry.model_id[:18]}…" for entry in entries)
         axes.grid(("estimate and 95% interval", ""), None, {float(row): name for row, name in enumerate(names)})

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from wamprobe_gym.core.run_summary import RunSummary
 from wamprobe_gym.reports.content import Cell, ModelFindings, ReportContent, Table
 
-_WIDTH = 100
+_WIDTH, _WIDEST_TABLE = 100, 120
 
 
 def _cell_text(cell: Cell) -> str:
@@ -23,6 +23,14 @@ def table_text(table: Table, words: int = 1) -> str:
         )
         for row in rows
     )
+
+
+def _fitted(table: Table) -> str:
+    """Without its intervals, if they make it too wide to read."""
+    if len((text := table_text(table)).splitlines()[0]) <= _WIDEST_TABLE:
+        return text
+    bare = table._replace(rows=[[Cell(cell.text) for cell in row] for row in table.rows])
+    return f"{table_text(bare)}\nThe report has the intervals."
 
 
 def _wrapped(text: str, indent: str) -> str:
@@ -53,14 +61,18 @@ def _model_lines(model: ModelFindings, spelled_out: int, *, in_full: bool) -> It
 def plain_text(summary: RunSummary) -> str:
     content = ReportContent(summary)
     blocks = [f"{content.title} of {content.subtitle}"]
+    blocks += [f"{table.title}\n{_fitted(table)}" for table in content.leading()]
     if content.findings:
         # The baselines' faults are known, so they get one sentence each, or none beside your own models.
         for_baselines = int(all(model.baseline for model in content.findings))
+        in_full = summary.run.kind != "robustness"
         lines = (
             line
             for model in content.findings
             for line in _model_lines(
-                model, for_baselines if model.baseline else len(model.findings), in_full=not model.baseline
+                model,
+                for_baselines if model.baseline else len(model.findings) * in_full,
+                in_full=in_full and not model.baseline,
             )
         )
         blocks.append("\n".join(["Findings", *lines]))

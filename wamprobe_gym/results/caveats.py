@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from wamprobe_gym.core.run_summary import FIRST_SUCCESS, FindingEntry, RunRecord
+from wamprobe_gym.core.run_summary import FIRST_SUCCESS, NO_PROTOCOL, FindingEntry, RunRecord
 from wamprobe_gym.evaluators.catalog import column
 from wamprobe_gym.evaluators.control import NO_SUCCESS_TEST
 from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, Estimates
@@ -40,6 +40,8 @@ def run_caveats(run: RunRecord, contexts: ContextTable, fingerprint: str | None)
             "A world model here chooses among a policy's proposals, and any of those may solve the task. It helps "
             "only as far as it beats policy-alone; beating the blind controls shows nothing."
         )
+    if run.settings.get("protocol") == NO_PROTOCOL:
+        yield "This follows no published LIBERO protocol. For figures to set beside a paper's, use libero-suite."
     if run.settings.get("success judged") == FIRST_SUCCESS:
         untested = any(skip.reason == NO_SUCCESS_TEST for skip in run.skipped)
         yield (
@@ -119,7 +121,7 @@ def model_caveats(
     yield from _unused(run)
     for name in (model.model_id for model in run.models if model.unrepeatable):
         yield f"The {unrepeatable_warning(name)}."
-    divergence = column("divergence", output=IN_CLOSED_LOOP * (run.kind == "diagnosis"))
+    divergence = column("divergence", output=IN_CLOSED_LOOP * (run.kind in ("diagnosis", "robustness")))
     blow_ups = {name: estimates.get(name, {}).get(divergence) for name in own if run.kind != "open_loop"}
     if diverging := [name for name, found in blow_ups.items() if found is not None and found.estimate > 0]:
         yield f"The predictions of {', '.join(diverging)} blow up in some episodes: see the metric {divergence}."

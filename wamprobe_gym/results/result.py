@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.errors import WamprobeError, as_list
 from wamprobe_gym.core.run_summary import (
+    Agreement,
     BudgetInterval,
     Cause,
+    Change,
     Correlation,
     FindingEntry,
     Interval,
@@ -26,6 +29,7 @@ from wamprobe_gym.evaluators.metric import QUESTIONS
 from wamprobe_gym.evaluators.statistics import Estimate
 from wamprobe_gym.reports.documents import notebook_html
 from wamprobe_gym.reports.terminal import plain_text
+from wamprobe_gym.results.across import COLUMNS, IMPROVEMENT, ONE_SEED, method_rows
 from wamprobe_gym.results.comparison import paired_comparison
 from wamprobe_gym.results.folder import load_run, save_run
 from wamprobe_gym.results.horizons import step_rows
@@ -60,7 +64,9 @@ class Result:
 
     @property
     def kind(self) -> str:
-        """`"open_loop"`, `"closed_loop"`, `"diagnosis"`, `"ranking"` or `"action_chunks"`."""
+        """`"open_loop"`, `"closed_loop"`, `"diagnosis"`, `"ranking"`, `"action_chunks"`, `"robustness"`,
+        `"policies"` or `"libero_suite"`.
+        """
         return self._run.record.kind
 
     @property
@@ -70,12 +76,18 @@ class Result:
 
     @property
     def table(self) -> pd.DataFrame:
-        """One row per `model_id` (the index), and one column per metric. A ranking adds each one's standing."""
+        """One row per `model_id` (the index), and one column per metric.
+
+        A ranking adds each one's standing, and a robustness study the columns that end in `_change`.
+        """
         run, profile = self._run, self._run.profile
         columns = [*map(str, run.columns), *map(str, profile.columns if profile else ())]
         wide = self.intervals.pivot(index="model_id", columns="metric", values="estimate")
         table = wide.reindex(index=list(run.terms), columns=columns).rename_axis(columns=None)
         standings = run.record.standings
+        if run.record.changes:
+            changes = self.changes.pivot(index="variation", columns="metric", values="estimate")
+            table = table.join(changes.reindex(columns=self.changes.metric.unique()).add_suffix("_change"))
         return table.join(_frame(standings, Standing).set_index("model_id")) if standings else table
 
     @property
@@ -97,6 +109,16 @@ class Result:
         There is a row for each change that was tried, with each model's likeliest cause first.
         """
         return _frame(self._run.record.causes, Cause)
+
+    @property
+    def changes(self) -> pd.DataFrame:
+        """Of a robustness study: `variation, metric, unchanged, varied`, and their paired `estimate, lower, upper`."""
+        return _frame(self._run.record.changes, Change)
+
+    @property
+    def agreement(self) -> pd.DataFrame:
+        """Of `rank_policies`: `outcome, measure, estimate, lower, upper`, for success and for return."""
+        return _frame(self._run.record.agreement, Agreement)
 
     @property
     def profile(self) -> Result | None:
@@ -211,6 +233,34 @@ class Result:
         import pandas as pd
 
         return pd.Series(paired_comparison(self._run, left, (other or self)._run, right, metric))
+
+    def across(
+        self,
+        methods: Mapping[str, Sequence[str]],
+        *,
+        against: str | None = None,
+        others: Sequence[Result] = (),
+        aggregate: str = "mean",
+    ) -> pd.DataFrame:
+        """`method, metric, estimate, lower, upper, seeds, note`, with 95% intervals over training seeds and contexts.
+
+        Args:
+            methods: Each method's name, with the model ids of its seeds. With one seed, there is no interval.
+            against: One of the methods. Each other's rows then hold its lead over that one, and `improvement`: the
+                probability that one of its seeds is better than one of that method's.
+            others: Further results to pool, with more seeds or of other tasks.
+            aggregate: `"mean"`, in which tasks weigh alike; or `"iqm"`, the interquartile mean of all seeds and tasks.
+        """
+        import pandas as pd
+
+        results = [self, *([others] if isinstance(others, Result) else as_list("others", others))]
+        if not all(isinstance(each, Result) for each in results):
+            raise WamprobeError("others must be a list of results")
+        rows = list(method_rows([each._run for each in results], methods, against, aggregate))
+        table = pd.DataFrame(rows, columns=COLUMNS + IMPROVEMENT * (against is not None))
+        for name in table.method[table.note == ONE_SEED].unique():
+            warnings.warn(f"{name} gets no interval, since {ONE_SEED}: train three or more", stacklevel=2)
+        return table
 
     def save(self, path: StrPath) -> list[Path]:
         """Write `summary.json`, `results.jsonl`, `report.md` and `report.html` to a folder: all of them or none."""

@@ -8,8 +8,8 @@ from typing import Any
 from wamprobe_gym.core.arrays import Array, Rows
 from wamprobe_gym.core.run_summary import Latency, RunRecord, RunSummary
 from wamprobe_gym.core.seeding import require_seed
-from wamprobe_gym.evaluators.catalog import in_catalog_order
-from wamprobe_gym.evaluators.metric import Column, Terms
+from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS, column, in_catalog_order
+from wamprobe_gym.evaluators.metric import IN_CLOSED_LOOP, Column, Terms
 from wamprobe_gym.evaluators.statistics import Estimate, Resampler, require_resamples
 from wamprobe_gym.logs.recording import fingerprint_of
 from wamprobe_gym.results.rows import ContextTable
@@ -64,3 +64,18 @@ class Run:
     def half_with(self, metric: str) -> "Run":
         """The run that has a metric's rows."""
         return self.profile if self.profile is not None and metric in self.profile.columns else self
+
+
+def with_profile(loop: Run, profile: Run) -> Run:
+    """Both halves as one run. Where both have a metric, closed loop's is marked."""
+
+    def marked(name: Column) -> Column:
+        return column(name, output=IN_CLOSED_LOOP) if name in OPEN_LOOP_METRICS else name
+
+    terms = {model_id: {marked(name): values for name, values in own.items()} for model_id, own in loop.terms.items()}
+    steering = (each.model_copy(update={"metric": str(marked(column(each.metric)))}) for each in loop.record.skipped)
+    settings = loop.record.settings | {
+        f"profile {name}": profile.record.settings[name] for name in ("suite", "horizon")
+    }
+    run = loop.with_record(settings=settings, skipped=[*profile.record.skipped, *steering])
+    return replace(run, terms=terms, profile=profile)

@@ -132,7 +132,10 @@ def summarise(run: Run) -> RunSummary:
         name: getattr(summary, name) + getattr(profile, name)
         for name in ("findings", "intervals", "by_phase", "trust_horizons")
     }
-    joined["notes"] = [*summary.notes, *(f"On the profile: {note}" for note in profile.notes)]
+    joined["notes"] = [
+        *summary.notes,
+        *(f"On the profile: {note}" for note in profile.notes if note not in summary.notes),
+    ]
     return summary.model_copy(update=joined | {"columns": summary.columns | profile.columns, "profile": profile})
 
 

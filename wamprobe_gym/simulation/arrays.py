@@ -27,6 +27,9 @@ class ArraySimulator:
         self.action_space: ActionSpace = action_space_of(observer.rules)
         self.time_limit = time_limit
 
+    def dealt(self, seeds: Array, episodes: Array, study_seed: int) -> Array:
+        return seeds
+
     def reset(self, seeds: Array, history: int, options: Mapping[str, Any] | None = None) -> StateBatch:
         uniform = np.zeros((len(seeds), self._rules.layout_draws))
         if not {"state", "goal"} <= set(options or ()):

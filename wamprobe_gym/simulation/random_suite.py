@@ -46,8 +46,8 @@ def varied_candidates(
     return np.asarray(actions[np.arange(len(keys))[:, None], order])
 
 
-def _after_random_play(simulator: Simulator, keys: Array, history: int) -> StateBatch:
-    starts = simulator.reset(seeding.seeds(keys, 1)[:, 0], history)
+def _after_random_play(simulator: Simulator, keys: Array, seeds: Array, history: int) -> StateBatch:
+    starts = simulator.reset(seeds, history)
     longest = min(LONGEST_WARM_UP, simulator.time_limit or LONGEST_WARM_UP)
     steps = (seeding.uniform(seeding.derive(keys, "steps"), 1)[:, 0] * longest).astype(int)
     warm_up = random_actions(simulator.action_space, seeding.derive(keys, "warm-up"), longest)
@@ -64,8 +64,11 @@ def _after_random_play(simulator: Simulator, keys: Array, history: int) -> State
 
 def _build(simulator: Simulator, request: SuiteRequest) -> ForkPoints:
     keys = seeding.derive(request.indices, "random", request.seed)
+    seeds = simulator.dealt(seeding.seeds(keys, 1)[:, 0], request.indices, request.seed)
     together = batches(len(keys), 1 if simulator.replays else len(keys))
-    starts = StateBatch.concatenate([_after_random_play(simulator, keys[rows], request.history) for rows in together])
+    starts = StateBatch.concatenate(
+        [_after_random_play(simulator, keys[rows], seeds[rows], request.history) for rows in together]
+    )
     actions = varied_candidates(simulator, starts, keys, request.horizon)
     return ForkPoints(starts, actions, np.full(len(keys), "random play"), request.indices)
 

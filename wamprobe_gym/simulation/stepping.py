@@ -151,6 +151,10 @@ class SteppingSimulator:
             terminated, truncated = terminated and not self._family.ends_only_at_its_goal, False
         return as_arrays(observation), self._reader.state(observation), reward, terminated, truncated, info
 
+    def dealt(self, seeds: Array, episodes: Array, study_seed: int) -> Array:
+        deal = getattr(self.env.unwrapped, "_dealt", None)
+        return seeds if deal is None else np.asarray(deal(seeds, episodes, study_seed))
+
     @_with_globals_of_its_own
     def reset(self, seeds: Array, history: int, options: Mapping[str, Any] | None = None) -> StateBatch:
         rows: list[tuple[Array, Any, Array, Snapshot]] = []

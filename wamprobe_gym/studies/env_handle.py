@@ -23,7 +23,9 @@ from wamprobe_gym.envs.families import (
     registered_families,
 )
 from wamprobe_gym.envs.families.family import Family
+from wamprobe_gym.envs.planar.conditions import NOISE
 from wamprobe_gym.envs.registry import ENTRIES, EnvEntry, entry_for_id
+from wamprobe_gym.envs.variation import variation_of
 from wamprobe_gym.logs.goal_pairs import GoalPairs
 from wamprobe_gym.logs.origin import Origin, origin_of
 from wamprobe_gym.simulation.forking import is_random, simulator_for
@@ -102,6 +104,11 @@ class EnvHandle:
         """The env that the simulator drives: `env`, with a journal on top if it is bare and restored by replay."""
         return self.simulator.env if isinstance(self.simulator, SteppingSimulator) else self.env
 
+    @property
+    def ends_at_success(self) -> bool:
+        base = self.env.unwrapped
+        return bool(getattr(base, "_terminate_on_success", family_of(base).ends_only_at_its_goal))
+
     def with_defaults(self, kwargs: Mapping[str, Any]) -> EnvHandle:
         """The same env with these arguments, unless the user gave them or made the env."""
         if not isinstance(self.given, str) or set(kwargs) <= set(self.kwargs):
@@ -112,7 +119,7 @@ class EnvHandle:
     def verify(self, steps: int = 0) -> bool:
         """Refuse an env whose forks aren't exact. Returns whether its first steps, or the first `steps`, are random."""
         if (self.entry and self.entry.deterministic) or self.simulator.vectorised:
-            return False
+            return NOISE in (variation_of(self.env.unwrapped) or ())
         check_episodes(self.env, 0, 8, as_a_study=True)
         return is_random(self.simulator, self.simulator.reset(np.zeros(1), 1), steps)
 

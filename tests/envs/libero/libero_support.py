@@ -7,11 +7,13 @@ from importlib import util
 from pathlib import Path
 
 import gymnasium as gym
+import mujoco
 import numpy as np
 
 import wamprobe_gym as wp
 from wamprobe_gym.envs.libero.files import load_task_files
 from wamprobe_gym.envs.libero.install import load_libero
+from wamprobe_gym.envs.libero.policy import expert_chunk
 from wamprobe_gym.envs.libero.tasks import find_task
 
 ENV_ID = "wamprobe/LiberoCFMini-v0"
@@ -48,13 +50,54 @@ class Stock:
             ignore_done=True,
         )
 
-    def start(self, seed, init_state):
-        self.env.seed(seed)
+    def start(self, seed, init_state, settling=30):
+        if seed is not None:
+            self.env.seed(seed)
         self.env.reset()
         self.env.set_init_state(self._files.init_states[init_state])
-        for _ in range(30):
+        for _ in range(settling):
             self.env.step(WAIT_OPEN)
         return self.env
+
+
+class DawdlingExpert:
+    """A scripted policy whose pace depends on where a fixture happens to stand, so that some episodes run out."""
+
+    capabilities = wp.ModelCapabilities("dawdling-expert", ("actions",))
+
+    def __init__(self, env):
+        self._skill = env.unwrapped.task_spec.policy.skill
+
+    def chunk(self, state, goal):
+        chunk = expert_chunk(self._skill, state, goal, 8)
+        chunk[:, :3] *= 0.3 + 0.22 * np.sin(300 * goal[0])
+        return chunk
+
+    def predict_action(self, context, *, seeds):
+        return np.array([self.chunk(*each) for each in zip(context.state, context.goal, strict=True)])
+
+
+def stock_protocol_steps(task, policy, episodes):
+    """Drive stock LIBERO as openpi's evaluation does. Gives each episode's step of success, or NaN."""
+    stock, reader, solved_at = Stock(task), make(task).unwrapped._world, np.full(episodes, np.nan)
+    for episode in range(episodes):
+        theirs = stock.start(None if episode else 7, episode, settling=10)
+        model, data = physics(theirs)
+        goal = np.c_[
+            model.body_pos[reader.scene.fixtures], np.roll(model.body_quat[reader.scene.fixtures], -1, axis=1)
+        ].ravel()
+        reader.scene.place_fixtures(goal)
+        for step in range(220):
+            if step % 5 == 0:
+                # Our scene only turns stock's numbers into the state that the policy reads.
+                reader.scene.data.qpos, reader.scene.data.qvel = data.qpos, data.qvel
+                reader.scene.grip[:] = theirs.robots[0].gripper.current_action[1]
+                mujoco.mj_forward(reader.scene.model, reader.scene.data)
+                chunk = policy.chunk(reader.layout.read(), goal)
+            if theirs.step(chunk[step % 5])[2]:
+                solved_at[episode] = step + 1
+                break
+    return solved_at
 
 
 def expert_steps(env, limit=300):
@@ -101,8 +144,6 @@ def episode_gap(env, stock, seed, init_state):
     played = [(action, env.unwrapped.state[:3]) for _, action in expert_steps(env)]
     actions, positions = map(list, zip(*played, strict=True))
     positions = [*positions[1:], env.unwrapped.state[:3]]
-
-    import mujoco
 
     theirs = stock.start(seed, init_state)
     model, data = physics(theirs)

@@ -1,6 +1,6 @@
 """The long checks behind the figures in docs/libero.md. The test suite runs a sample of each.
 
-python tests/envs/libero/sweep.py tasks | experts | parity | challenge | closed-loop
+python tests/envs/libero/sweep.py tasks | experts | parity | challenge | closed-loop | protocol
 """
 
 import sys
@@ -10,6 +10,7 @@ import numpy as np
 from libero_support import (
     ENV_ID,
     SEEDS,
+    DawdlingExpert,
     Recorded,
     Stock,
     challenge_shares,
@@ -18,6 +19,7 @@ from libero_support import (
     physics,
     reference_gap,
     solves,
+    stock_protocol_steps,
 )
 
 import wamprobe_gym as wp
@@ -80,8 +82,30 @@ def closed_loop():
         print(task, shown.round(3).to_string(), sep="\n", flush=True)
 
 
+def protocol():
+    """Under openpi's: all 50 episodes of one task, and the fixtures after five resets of every task but libero_90's."""
+    policy = DawdlingExpert(make("spatial-task0"))
+    ours = wp.evaluate_libero_suite(
+        policy, "libero_spatial", "openpi", tasks=[0]
+    ).per_context.steps_to_success.to_numpy()
+    theirs = stock_protocol_steps("spatial-task0", policy, 50)
+    print(
+        f"successes {np.isfinite(ours).sum()} and {np.isfinite(theirs).sum()}; other outcomes in episodes",
+        np.flatnonzero(np.isnan(ours) != np.isnan(theirs)),
+    )
+    print(f"steps of success at most {np.nanmax(np.abs(ours - theirs))} apart", flush=True)
+    for task in (f"{suite}/{index}" for suite, size in SUITE_SIZES.items() if size == 10 for index in range(size)):
+        with make(task, starts="openpi") as env:
+            if len(env.reset(seed=4)[0]) > len(env.unwrapped.state):
+                stock = Stock(task)
+                models = [physics(stock.start(None if episode else 7, episode, settling=0))[0] for episode in range(5)]
+                print(task, np.array_equal(physics(env)[0].body_pos, models[-1].body_pos), flush=True)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__.replace("_", "-"): part for part in (tasks, experts, parity, challenge, closed_loop)}
+    parts = {
+        part.__name__.replace("_", "-"): part for part in (tasks, experts, parity, challenge, closed_loop, protocol)
+    }
     if len(sys.argv) != 2 or sys.argv[1] not in parts:
         sys.exit(f"usage: sweep.py {' | '.join(parts)}")
     parts[sys.argv[1]]()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,18 +16,21 @@ from wamprobe_gym.core.errors import WamprobeError, require_choice, require_coun
 from wamprobe_gym.core.model import MAX_IMAGE_SIDE
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.libero.controls import RATE
+from wamprobe_gym.envs.libero.factors import FACTORS
 from wamprobe_gym.envs.libero.files import load_task_files
 from wamprobe_gym.envs.libero.gl import known_to_open, refuse_inherited
 from wamprobe_gym.envs.libero.install import load_libero, warn_if_not_pinned
+from wamprobe_gym.envs.libero.protocols import PROTOCOLS, protocol_name
 from wamprobe_gym.envs.libero.spec import completed
+from wamprobe_gym.envs.libero.starts import Starts
 from wamprobe_gym.envs.libero.tasks import DEFAULT_TASK, PINNED_TASKS, find_task
 from wamprobe_gym.envs.rendering import DrawnEnv
+from wamprobe_gym.envs.variation import Variation
 
 if TYPE_CHECKING:
     from wamprobe_gym.envs.libero.world import World
 
 CAMERAS = ("agentview", "wrist")
-_SEED_LIMIT = 2**32  # of NumPy's global generator, which LIBERO's placement draws from
 
 
 class LiberoEnv(DrawnEnv):
@@ -38,7 +42,7 @@ class LiberoEnv(DrawnEnv):
     | No-op | all zeros, which leaves the gripper's command as it is |
     | State | the effector's pose, the fingers, the arm's joints, each object's pose, articulated joints, and velocities; `task_spec.fields` names them |
     | Goal | the position and quaternion of each fixture, which the seed places |
-    | Start | one of the task's 50 init states, then 30 steps with the gripper opening; `options={"init_state": i}` names it, or else the seed draws it |
+    | Start | one of the task's 50 init states, then 30 steps with the gripper opening; `options={"init_state": i}` names it, or else the seed draws it, and later resets take those not yet used |
     | Success | LIBERO's own test, in `info["is_success"]` |
     | Score | for the four pinned tasks: dense, and 1 on success |
     | Instruction | `info["instruction"]` |
@@ -55,6 +59,11 @@ class LiberoEnv(DrawnEnv):
         render_quality: `"stock"` gives LIBERO's images; `"fast"` leaves out anti-aliasing and reflections.
         stepper: `"fast"` (the compiled controller) or `"robosuite"` (robosuite's own step, the reference).
         render_mode: `"rgb_array"` or `"human"`, from the agent view.
+        physics: `"object_mass"` and `"friction"`, as multiples of the usual. A pair is a range, drawn at each reset.
+        appearance: Likewise `"light"`; and the agent view's `"camera_shift"` and `"camera_turn"`, in metres and as a
+            rotation vector, in the world's axes.
+        starts: A protocol's name, such as `"openpi"`. Episodes then settle and have their fixtures placed as there,
+            and take the init states in order, from the seed modulo 50.
     """  # noqa: E501
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": RATE}  # noqa: RUF012
@@ -70,8 +79,12 @@ class LiberoEnv(DrawnEnv):
         render_quality: str = "stock",
         stepper: str = "fast",
         render_mode: str | None = None,
+        physics: Mapping[str, Any] | None = None,
+        appearance: Mapping[str, Any] | None = None,
+        starts: str | None = None,
     ) -> None:
-        chosen = find_task(task)
+        chosen, self._variation = find_task(task), Variation(FACTORS, physics, appearance)
+        protocol = None if starts is None else PROTOCOLS[protocol_name(starts)]
         require_choice("obs_type", obs_type, ("state", "pixels", "pixels_state"))
         require_choice("reward_type", reward_type, ("sparse", "dense"))
         require_choice("render_quality", render_quality, ("stock", "fast"))
@@ -92,8 +105,11 @@ class LiberoEnv(DrawnEnv):
             "render_quality": render_quality,
             "stepper": stepper,
             "render_mode": render_mode,
+            "physics": physics,
+            "appearance": appearance,
+            "starts": starts,
         }
-        self._snapshot_settings = {"task": chosen.key, "stepper": stepper}
+        self._snapshot_settings = {"task": chosen.key, "stepper": stepper, **self._variation.settings}
 
         files = load_task_files(chosen)
         warn_if_not_pinned()
@@ -101,7 +117,7 @@ class LiberoEnv(DrawnEnv):
         from wamprobe_gym.envs.libero.world import World
 
         self._world: World = World(files, fast_step=stepper == "fast", fast_render=render_quality == "fast")
-        self._init_states = len(files.init_states)
+        self._starts, self._key = Starts(len(files.init_states), protocol), 0
         self._has_reset = False
         self._draws = obs_type != "state" or render_mode is not None
         if self._draws and not known_to_open():
@@ -127,7 +143,7 @@ class LiberoEnv(DrawnEnv):
     def __getstate__(self) -> dict[str, Any]:
         # The compiled step holds addresses inside the simulator, so a copy has to build its own.
         kept = {name: getattr(self, name) for name in ("spec", "action_space", "_np_random", "_np_random_seed")}
-        moment = self._world.save() if self._has_reset else None
+        moment = self.snapshot_state() if self._has_reset else None
         return {"arguments": self._arguments, "kept": kept, "moment": moment}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -158,13 +174,16 @@ class LiberoEnv(DrawnEnv):
         for name in options or {}:
             require_choice("reset option", name, ["init_state"])
         if (named := (options or {}).get("init_state")) is not None:
-            named = require_count("init_state", named, self._init_states - 1, lowest=0)
+            named = require_count("init_state", named, self._starts.count - 1, lowest=0)
         super().reset(seed=seed)
-        drawn_state, drawn_seed = self.np_random.integers([self._init_states, _SEED_LIMIT]).tolist()
-        placement = seed if seed is not None and seed < _SEED_LIMIT else drawn_seed
-        self._world.reset(drawn_state if named is None else named, placement)
+        start, self._key = self._starts.next(self.np_random, seed, named)
+        self._world.vary(self._variation.drawn_for(self._key))
+        self._world.reset(start)
         self._has_reset = True
         return self._shown()
+
+    def _dealt(self, seeds: Array, episodes: Array, study_seed: int) -> Array:
+        return self._starts.dealt(seeds, episodes, study_seed)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         world = self._running()
@@ -192,10 +211,14 @@ class LiberoEnv(DrawnEnv):
         return images if self._obs_type == "pixels" else {**images, "state": flat}
 
     def snapshot_state(self) -> Any:
-        return self._running().save()
+        return self._running().save() | {"episode": [self._key, self._starts.used]}
 
     def restore_state(self, state: Any) -> None:
-        self._world.load(state)
+        moment = dict(state)
+        # 0.1.0 stored no such entry.
+        self._key, self._starts.used = moment.pop("episode", (0, []))
+        self._world.vary(self._variation.drawn_for(self._key))
+        self._world.load(moment)
         self._has_reset = True
 
     def draw_states(self, states: Array, size: tuple[int, int], cameras: tuple[str, ...] = ()) -> Array:

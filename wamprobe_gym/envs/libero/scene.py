@@ -74,22 +74,41 @@ class Scene:
         self._integration_size = mujoco.mj_stateSize(self.model, _INTEGRATION)
         self._contact_masks: dict[str, Array] = {}
 
-    def sample_fixture_poses(self, seed: int) -> Array:
-        """Each fixture's position and quaternion (x, y, z, w) after stock's `seed(seed)` and `reset()`."""
+    def sample_fixture_poses(self, seed: int, resets: range = range(1)) -> Array:
+        """Each fixture's position and quaternion (x, y, z, w) after stock's `seed(seed)` and these of its resets.
+
+        It leaves the scene in no particular state.
+        """
         if not self.fixtures:
             return np.zeros(0)
 
+        left = list(resets)
+
         def place() -> Any:
-            # Stock spends these draws first: the arm's noise, then the joints' samplers, listed twice.
             legacy: Any = np.random
-            legacy.randn(len(self.home_joints))
-            for sampler in 2 * self.stock.object_property_initializers:
-                sampler.sample()
-            return self.stock.placement_initializer.sample()
+            while left:
+                # Stock draws these first: the arm's noise, then the joints' samplers, which each reset lists again.
+                legacy.randn(len(self.home_joints))
+                joints = {each.name: each.sample() for each in (left[0] + 2) * self.stock.object_property_initializers}
+                placed = self.stock.placement_initializer.sample()
+                if len(left) > 1:
+                    self._place_the_rest(placed, joints)
+                del left[0]
+            return placed
 
         placements = _seeded(seed, place)
         poses = [placements[name] for name in self.stock.fixtures_dict]
         return np.concatenate([[*position, *np.roll(quaternion, -1)] for position, quaternion, _ in poses])
+
+    def _place_the_rest(self, placed: Any, joints: dict[str, float]) -> None:
+        """Spend the draws for what lies in or on other things. Stock makes them in a scene that it has just built."""
+        self.place_fixtures(np.tile([0.0, 0, 0, 0, 0, 0, 1], len(self.fixtures)))
+        mujoco.mj_resetData(self.model, self.data)
+        for name, position in joints.items():
+            self.stock.object_states_dict[name].set_joint(position)
+        mujoco.mj_kinematics(self.model, self.data)
+        within = self.stock.conditional_placement_initializer.sample(self.stock.sim, placed)
+        self.stock.conditional_placement_on_objects_initializer.sample(within)
 
     def place_fixtures(self, poses: Array) -> None:
         rows = poses.reshape(-1, 7)

@@ -1,6 +1,6 @@
 """A running LIBERO simulation: the env's one door to the modules that import the simulator."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import mujoco
@@ -9,10 +9,12 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import SnapshotError, WamprobeError
 from wamprobe_gym.envs.libero.cameras import Cameras
-from wamprobe_gym.envs.libero.controls import SETTLING_STEPS, WAIT_OPEN
+from wamprobe_gym.envs.libero.controls import WAIT_OPEN
+from wamprobe_gym.envs.libero.factors import ModelEditor
 from wamprobe_gym.envs.libero.files import TaskFiles
 from wamprobe_gym.envs.libero.layout import StateLayout
 from wamprobe_gym.envs.libero.scene import Scene
+from wamprobe_gym.envs.libero.starts import Start
 from wamprobe_gym.envs.libero.steppers import FastStepper, RobosuiteStepper
 
 _UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
@@ -36,7 +38,8 @@ class World:
         if fast_step:
             # LIBERO's own walks the contacts in Python, which takes as long as the physics.
             self.scene.stock.check_contact = self.scene.touching
-        self._fast_render = fast_render
+        self._fast_render, self._editor = fast_render, ModelEditor(self.scene.model)
+        self._values: Mapping[str, Any] = {}
         self._cameras: Cameras | None = None
         # The last settled start of each init state. Where no fixture moves with the seed, it always fits.
         self._settled: dict[int, _Moment] = {}
@@ -44,8 +47,13 @@ class World:
         self.state, self.success = self.layout.read(), False
         self._sizes = len(self.scene.save()), len(self.state)
 
-    def reset(self, init_state: int, seed: int) -> None:
-        fixtures = self.scene.sample_fixture_poses(seed)
+    def vary(self, values: Mapping[str, Any]) -> None:
+        if values != self._values:
+            self._editor.apply(values)
+            self._values, self._settled = values, {}
+
+    def reset(self, start: Start) -> None:
+        init_state, fixtures = start.init_state, self.scene.sample_fixture_poses(start.seed, start.resets)
         known = self._settled.get(init_state)
         if known is not None and np.array_equal(known.fixtures, fixtures):
             self._resume(known)
@@ -54,7 +62,7 @@ class World:
         self.scene.place_fixtures(fixtures)
         self.scene.begin(self._init_states[init_state])
         self._stepper.first_step()
-        for _ in range(SETTLING_STEPS - 1):
+        for _ in range(start.settling_steps - 1):
             self._stepper.step(WAIT_OPEN)
         self._look()
         self._settled[init_state] = self._moment()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -13,6 +14,7 @@ from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.task import TaskSpec, position_groups
 from wamprobe_gym.envs.families import entry_of
+from wamprobe_gym.envs.planar.conditions import Conditions, episode_keys, has_hidden_state, varied_rules
 from wamprobe_gym.envs.planar.rules import ARRAYS, FLOATS, Columns, Rules, assemble, columns
 from wamprobe_gym.envs.planar.spec import RENDER_SIDE, Observer, action_space_of, chosen_starts, task_spec_of
 from wamprobe_gym.envs.rendering import DrawnEnv
@@ -31,32 +33,47 @@ class PlanarEnv(DrawnEnv):
         arena: Positions are clipped to ± this, and so are starts: in a smaller arena than the default, they can
             lie on a wall or be solved already.
         render_mode: `"rgb_array"` or `"human"`.
+        physics: Changes such as `{"speed": 0.1, "action_delay": (0, 2)}`. A pair is a range, drawn at each reset.
+        appearance: Likewise, such as `{"background": "black", "distractors": 3}`.
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 10}  # noqa: RUF012
     _rules_type: ClassVar[type[Rules]]
 
     def __init__(
-        self, obs_type: str = "state", image_size: int = 64, arena: float | None = None, render_mode: str | None = None
+        self,
+        obs_type: str = "state",
+        image_size: int = 64,
+        arena: float | None = None,
+        render_mode: str | None = None,
+        *,
+        physics: Mapping[str, Any] | None = None,
+        appearance: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(render_mode, RENDER_SIDE)
-        self._rules = self._rules_type(arena)
+        self._rules, self._variation = varied_rules(self._rules_type, arena, physics, appearance)
+        self._conditions = Conditions(self._rules, self._variation, 1) if has_hidden_state(self._variation) else None
         self._observer = Observer(self._rules, obs_type, image_size)
         self.observation_space = self._observer.space
         self.action_space = self._action_box = action_space_of(self._rules)
         self.task_spec = task_spec_of(self._rules, entry_of(self))
-        self._snapshot_settings = {"arena": self._rules.physics.arena}
+        self._snapshot_settings = {"arena": self._rules.physics.arena, **self._variation.settings}
         self._state: Columns = None
         self._goal: Columns = None
 
     @classmethod
-    def _complete_task(cls, stored: TaskSpec, arena: float | None = None, **_: Any) -> TaskSpec:
+    def _complete_task(cls, stored: TaskSpec, arena: float | None = None, physics: Any = None, **_: Any) -> TaskSpec:
         """The task of a stored log, with the functions that a file can't hold."""
-        return cls(arena=arena).task_spec
+        return cls(arena=arena, physics=physics).task_spec
 
     def _put(self, state: list[float], goal: list[float]) -> None:
         self._state, self._goal = self._rules.named_floats(state, goal)
         self._score = self._rules.score(FLOATS, self._state, self._goal)
+
+    def _take_up(self, keys: Any = 0, waiting: Any = 0.0) -> None:
+        if self._conditions is not None:
+            self._conditions.restart(slice(None), keys)
+            self._conditions.waiting[:], self._rules = waiting, self._conditions.rules_of(0)
 
     def _require_reset(self) -> None:
         if self._state is None:
@@ -77,6 +94,8 @@ class PlanarEnv(DrawnEnv):
     def dynamics(self, states: Array, actions: Array) -> Array:
         """The true next states of `states[..., D]` under `actions[..., A]`. A pure function.
 
+        It has the present episode's physics, but not the delay or the noise of its actions.
+
         A subclass may override it: `step` then follows the override, and studies take one step at a time.
         """
         states, actions = np.asarray(states, dtype=np.float64), np.asarray(actions, dtype=np.float64)
@@ -91,7 +110,9 @@ class PlanarEnv(DrawnEnv):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        state, goal = chosen_starts(self._rules, self.np_random.random((1, self._rules.layout_draws)), options)
+        uniform = self.np_random.random((1, self._rules.layout_draws))
+        state, goal = chosen_starts(self._rules, uniform, options)
+        self._take_up(episode_keys(uniform))
         self._put(state[0].tolist(), goal[0].tolist())
         if self.render_mode == "human":
             self.render()
@@ -103,6 +124,8 @@ class PlanarEnv(DrawnEnv):
         usual = type(action) is np.ndarray and action.shape == (rules.action_size,) and action.dtype.kind == "f"
         if not (usual and math.isfinite(sum(values := action.tolist()))):
             values = checked_actions(action, self._action_box, "").tolist()
+        if self._conditions is not None:
+            values = self._conditions.executed(np.array([values]), self.np_random)[0].tolist()
         if getattr(self.dynamics, "__func__", None) is _OWN["dynamics"]:
             state = self._state = rules.step(FLOATS, self._state, values)
         else:
@@ -122,13 +145,15 @@ class PlanarEnv(DrawnEnv):
     def observe(self) -> Any:
         if self._observer.obs_type == "state":
             return np.array(self._rules.observe(FLOATS, self._state, self._goal))
-        return self._observer(self.state, self.goal)
+        return self._observer(self.state, self.goal, self._conditions)
 
     def snapshot_state(self) -> Any:
-        return [self.state.tolist(), list(self._goal)]
+        hidden = [] if self._conditions is None else [self._conditions.keys.copy(), self._conditions.waiting.copy()]
+        return [self.state.tolist(), list(self._goal), *hidden]
 
     def restore_state(self, state: Any) -> None:
-        self._put(*state)
+        self._take_up(*state[2:])
+        self._put(*state[:2])
 
     def draw_states(self, states: Array, size: tuple[int, int], cameras: tuple[str, ...] = ()) -> Array:
         """Frames `[..., height, width, 3]` of `states[..., D]`, with the present goal."""
@@ -152,6 +177,6 @@ _OWN = {
 
 
 def unmodified_observer(env: Any) -> Observer | None:
-    """All that it takes to run a planar env as arrays; None if a subclass or an assignment changed what it does."""
+    """All that it takes to run a planar env as arrays; None if it has hidden state, or was changed by its user."""
     is_ours = all(getattr(type(env), name, None) is own and name not in vars(env) for name, own in _OWN.items())
-    return env._observer if is_ours else None
+    return env._observer if is_ours and env._conditions is None else None

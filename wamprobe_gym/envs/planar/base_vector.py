@@ -1,6 +1,6 @@
 """The planar tasks as native vector environments, behind `gym.make_vec`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -12,6 +12,7 @@ from wamprobe_gym.core.actions import checked_actions
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
 from wamprobe_gym.envs.families.family import is_subclass
+from wamprobe_gym.envs.planar.conditions import Conditions, episode_keys, has_hidden_state, varied_rules
 from wamprobe_gym.envs.planar.rules import ARRAYS, Rules, columns
 from wamprobe_gym.envs.planar.spec import RENDER_SIDE, Observer, action_space_of, chosen_starts, task_spec_of
 from wamprobe_gym.envs.registry import ENTRIES
@@ -36,6 +37,9 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         image_size: int = 64,
         arena: float | None = None,
         render_mode: str | None = None,
+        *,
+        physics: Mapping[str, Any] | None = None,
+        appearance: Mapping[str, Any] | None = None,
     ) -> None:
         if render_mode is not None:
             require_choice("render_mode", render_mode, self.metadata["render_modes"])
@@ -47,7 +51,8 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         # As in `gym.make`: None is the task's own limit, and -1 is no limit.
         steps = entry.time_limit if max_episode_steps is None else max_episode_steps
         self._time_limit = np.inf if steps == -1 else require_count("max_episode_steps, unless -1,", steps, 2**63 - 1)
-        self._rules = self._rules_type(arena)
+        self._rules, variation = varied_rules(self._rules_type, arena, physics, appearance)
+        self._conditions = Conditions(self._rules, variation, num_envs) if has_hidden_state(variation) else None
         self._observer = Observer(self._rules, obs_type, image_size)
         self.task_spec = task_spec_of(self._rules, entry)
         self.single_action_space = self._action_box = action_space_of(self._rules)
@@ -75,6 +80,9 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         draws = self.np_random.random((int(rows.sum()), self._rules.layout_draws)) if uniform is None else uniform[rows]
         state, goal = chosen_starts(self._rules, draws, options)
         self._state[:, rows], self._goal[:, rows], self._elapsed[rows] = state.T, goal.T, 0
+        if self._conditions is not None:
+            self._conditions.restart(rows, episode_keys(draws))
+            self._rules = self._conditions.rules
 
     def _outcome(self, rows: Array | None = None) -> tuple[Any, dict[str, Any]]:
         named = self._rules.named(self._state.T, self._goal.T)
@@ -83,7 +91,7 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         if rows is not None:
             # As in Gymnasium's own, a copy that was not reset reports nothing.
             info = {name: flags & rows for name, flags in info.items()}
-        return self._observer(self._state.T, self._goal.T), info
+        return self._observer(self._state.T, self._goal.T, self._conditions), info
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
@@ -114,6 +122,8 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         actions = checked_actions(actions, self._action_box, "N")
         if len(actions) != self.num_envs:
             raise WamprobeError(f"actions must have {self.num_envs} rows, one for each env, not {len(actions)}")
+        if self._conditions is not None:
+            actions = self._conditions.executed(actions, self.np_random)
         state = np.empty_like(self._state)
         for field, values in enumerate(self._rules.step(ARRAYS, self._rules.State(*self._state), columns(actions))):
             state[field] = values
@@ -128,8 +138,6 @@ class PlanarVectorEnv(VectorEnv[Any, Any, Any]):
         return observation, reward, np.zeros(self.num_envs, dtype=bool), self._ended.copy(), info
 
     def render(self) -> tuple[Any, ...] | None:
-        from wamprobe_gym.envs.planar.canvas import draw
-
         if self.render_mode is None:
             return None
-        return tuple(draw(self._rules, self.state, self.goal, (RENDER_SIDE, RENDER_SIDE)))
+        return tuple(self._observer.frames(self.state, self.goal, (RENDER_SIDE, RENDER_SIDE), self._conditions))

@@ -34,13 +34,14 @@ _PUSHING_GAP = 0.11
 class BlockPushPhysics(Physics):
     goal_radius: float = 0.05
     contact_radius: float = 0.132
+    push: float = 1.0  # the block's move, over the effector's
 
 
-def _behind_object(state: Manipulation, goal: Point) -> tuple[Any, Any, Any]:
+def _behind_object(state: Manipulation, goal: Point, gap: float) -> tuple[Any, Any, Any]:
     """The offset from the object to where the effector pushes from, and the object's distance to the goal."""
     dx, dy = state.object_x - goal.x, state.object_y - goal.y
     distance = ARRAYS.length(dx, dy)
-    scale = _PUSHING_GAP / np.maximum(distance, 1e-9)
+    scale = gap / np.maximum(distance, 1e-9)
     return dx * scale, dy * scale, distance
 
 
@@ -54,15 +55,20 @@ class BlockPush(CalibratedRules):
     layout_draws = 6
     horizon = 6
 
+    @property
+    def _pushing_gap(self) -> float:
+        return float(_PUSHING_GAP * (self.physics.contact_radius / BlockPushPhysics.contact_radius))
+
     def move(self, maths: Maths, state: Manipulation, action: Columns) -> Manipulation:
         physics, (dx, dy) = self.physics, to_object(state)
         move_x, move_y = physics.speed * action[0], physics.speed * action[1]
         contact = 1.0 * ((maths.length(dx, dy) <= physics.contact_radius) & (dx * move_x + dy * move_y > 1e-15))
+        carried = contact * physics.push
         return Manipulation(
             maths.clip(state.effector_x + move_x, physics.arena),
             maths.clip(state.effector_y + move_y, physics.arena),
-            maths.clip(state.object_x + contact * move_x, physics.arena),
-            maths.clip(state.object_y + contact * move_y, physics.arena),
+            maths.clip(state.object_x + carried * move_x, physics.arena),
+            maths.clip(state.object_y + carried * move_y, physics.arena),
             in_contact=contact,
         )
 
@@ -74,12 +80,12 @@ class BlockPush(CalibratedRules):
 
     def guidance(self, state: Manipulation, goal: Point) -> Any:
         # The score is flat until contact. This draws the effector behind the block, until the block is home.
-        dx, dy, distance = _behind_object(state, goal)
+        dx, dy, distance = _behind_object(state, goal, self._pushing_gap)
         detour = ARRAYS.length(state.object_x + dx - state.effector_x, state.object_y + dy - state.effector_y)
         return -distance - detour * np.minimum(distance / self.physics.goal_radius, 1.0)
 
     def solved(self, state: Manipulation, goal: Point) -> Manipulation:
-        dx, dy, _ = _behind_object(state, goal)
+        dx, dy, _ = _behind_object(state, goal, self._pushing_gap)
         return Manipulation(goal.x + dx, goal.y + dy, *goal)
 
     def layout(self, uniform: Columns) -> tuple[Manipulation, Point]:
@@ -92,10 +98,10 @@ class BlockPush(CalibratedRules):
         return Manipulation(*around(*uniform[2:4]), x, y), around(*uniform[4:6])
 
     def expert(self, state: Manipulation, goal: Point) -> Columns:
-        (back_x, back_y, distance), (dx, dy) = _behind_object(state, goal), to_object(state)
+        (back_x, back_y, distance), (dx, dy) = _behind_object(state, goal, self._pushing_gap), to_object(state)
         gap = np.maximum(ARRAYS.length(dx, dy), 1e-9)
         touching = gap <= self.physics.contact_radius
-        pushing = touching & (-(back_x * dx + back_y * dy) > 0.2 * gap * _PUSHING_GAP)
+        pushing = touching & (-(back_x * dx + back_y * dy) > 0.2 * gap * self._pushing_gap)
         # From the wrong side, circle the block, leaning outward so as not to move it.
         side = np.where(dx * back_y - dy * back_x >= 0, 1.0, -1.0) / gap
         x = np.where(pushing, goal.x - state.object_x, np.where(touching, -side * dy - 0.05 * dx / gap, dx + back_x))

@@ -94,10 +94,10 @@ class GripperCatch(CalibratedRules):
         canvas.box("ground", 0.0, -0.04 - arena, arena * 4, arena)
         canvas.goal(*goal, radius=0.065)
         canvas.disc("object", state.object_x, state.object_y, radius=0.04)
-        opening = 0.048 if state.closed > 0.5 else 0.08
-        canvas.box("effector", x, y - 0.052, opening + 0.012, 0.012, corner=0.008)
+        opening, size = 0.048 if state.closed > 0.5 else 0.08, self.appearance.effector_size
+        canvas.box("effector", x, y - 0.052 * size, opening + 0.012, 0.012, corner=0.008)
         for side in (-opening, opening):
-            canvas.box("effector", x + side, y - 0.012, 0.012, 0.05, corner=0.008)
+            canvas.box("effector", x + side * size, y - 0.012 * size, 0.012, 0.05, corner=0.008)
 
 
 class GripperCatchEnv(PlanarEnv):

@@ -10,9 +10,10 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -52,6 +53,21 @@ class Physics:
 
     arena: float  # positions are clipped to ± this
     speed: float  # the effector's move under a unit action
+
+
+@dataclass(frozen=True)
+class Appearance:
+    """Sizes are multiples of the usual, and change only the drawing."""
+
+    effector_colour: Sequence[int] = (33, 102, 196)
+    object_colour: Sequence[int] = (230, 120, 23)
+    goal_colour: Sequence[int] = (26, 152, 108)
+    background: Sequence[int] = (247, 246, 242)
+    effector_size: float = 1.0
+    object_size: float = 1.0
+    goal_size: float = 1.0
+    distractors: int = 0
+    clutter: int = 0  # decides where they lie, and how they look
 
 
 class Point(NamedTuple):
@@ -120,8 +136,18 @@ class Rules(ABC):
         if arena is not None and not (isinstance(arena, Real) and 0 < arena < math.inf):
             raise WamprobeError(f"arena must be a positive number, not {arena!r}")
         self.physics: Any = self.default_physics if arena is None else replace(self.default_physics, arena=float(arena))
+        self.appearance = Appearance()
         self.fields: Sequence[str] = self.State._fields
         self.action_size = len(self.constant_candidates[0])
+
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        """A copy with those of `values` that are its physics or appearance. Each may be a column."""
+        other = copy(self)
+        other.physics, other.appearance = (
+            replace(part, **{name: value for name, value in values.items() if name in vars(part)})
+            for part in (self.physics, self.appearance)
+        )
+        return other
 
     def state_of(self, states: Array) -> Any:
         return self.State(*columns(states)[: len(self.fields)])

@@ -11,6 +11,7 @@ from wamprobe_gym.core.arrays import Array, Nest
 from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
 from wamprobe_gym.core.model import MAX_IMAGE_SIDE
 from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.envs.planar.conditions import Conditions
 from wamprobe_gym.envs.planar.rules import ARRAYS, Rules, assemble
 from wamprobe_gym.envs.planar.suites import constant_candidates, suites_of
 from wamprobe_gym.envs.registry import EnvEntry
@@ -85,14 +86,22 @@ class Observer:
         }
         self.space = choices[obs_type]
 
-    def __call__(self, states: Array, goal: Array) -> Nest:
+    def __call__(self, states: Array, goal: Array, conditions: Conditions | None = None) -> Nest:
         flat = assemble(self.rules.observe(ARRAYS, *self.rules.named(states, goal)), states.shape[:-1])
         if self.obs_type == "state":
             return flat
+        pixels = self.frames(states, goal, self.size, conditions)
+        return pixels if self.obs_type == "pixels" else {"pixels": pixels, "state": flat}
+
+    def frames(self, states: Array, goal: Array, size: tuple[int, int], conditions: Conditions | None) -> Array:
+        """With `conditions`, each row of `states` looks as its own episode does."""
         from wamprobe_gym.envs.planar.canvas import draw
 
-        pixels = draw(self.rules, states, goal, self.size)
-        return pixels if self.obs_type == "pixels" else {"pixels": pixels, "state": flat}
+        if conditions is None:
+            return draw(self.rules, states, goal, size)
+        rows = enumerate(zip(np.atleast_2d(states), np.atleast_2d(goal), strict=True))
+        frames = np.stack([draw(conditions.rules_of(row), *scene, size) for row, scene in rows])
+        return frames.reshape(*states.shape[:-1], *size, 3)
 
 
 def chosen_starts(rules: Rules, uniform: Array, options: Mapping[str, Any] | None) -> tuple[Array, Array]:

@@ -89,7 +89,6 @@ class _Moment(NamedTuple):
     goal: Array
     actions: Array
     steps: Array
-    phase: Array
     plan: Array
 
 
@@ -110,7 +109,7 @@ def _moment(rules: Rules, keys: Array, wanted_phase: Array, horizon: int) -> _Mo
     preference = 8.0 * fair + 4.0 * at_stake + 2.0 * (phases == wanted_phase[:, None])
     steps = (preference + seeding.uniform(seeding.derive(keys, "moment"), _EPISODE_STEPS)).argmax(axis=1)
     _, plan = _expert_rollout(rules, states[rows, steps], goal, np.zeros((len(keys), horizon, 2)))
-    return _Moment(first, goal, actions, steps, phases[rows, steps], plan)
+    return _Moment(first, goal, actions, steps, plan)
 
 
 def _near_misses(plans: Array, keys: Array) -> Array:
@@ -172,4 +171,6 @@ def _challenge(rules: Rules, simulator: Simulator, request: SuiteRequest) -> For
     options = {"state": own.first_state, "goal": own.goal}
     starts = simulator.reset(seeding.seeds(keys, 1)[:, 0], request.history, options)
     starts = _played(simulator, starts, own.actions, own.steps)
-    return ForkPoints(starts, actions, np.array(rules.phases)[own.phase], request.indices)
+    # Delay, noise or drawn physics can lead elsewhere than the plan did.
+    phases = rules.phase(*rules.named(starts.state, starts.goal))
+    return ForkPoints(starts, actions, np.array(rules.phases)[phases], request.indices)

@@ -69,6 +69,7 @@ class FunctionModel(StagedModel):
     gives: tuple[str, ...]  # its outputs, in the order in which its functions return them
     placement: Placement
     score: Function | None
+    steps_on = True
 
     def _call(self, function: Function, *arguments: Any) -> Any:
         with self.placement.running(stochastic=self.capabilities.stochastic):

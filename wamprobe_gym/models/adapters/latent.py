@@ -55,6 +55,14 @@ class LatentModel(FunctionModel):
             return self._named(returned, "rollout", len(seeds), steps)
         return dict(stacked([self._named(returned, "step", len(seeds))], 1))
 
+    def _slid(self, window: Native, newest: Native) -> Native:
+        try:
+            return _during(joined([window, newest], 1), slice(1, None))
+        except Exception as error:
+            raise WamprobeError(
+                f"its step function returned {self.gives[0]} of shape {_shapes(newest)}; expected {_shapes(window)}"
+            ) from error
+
     def _stepped(self, window: Native, actions: Native, seeds: Array, steps: int, truth: Native = None) -> Native:
         """Step by step, from its own latents; or, given `truth[M, steps]`, from those."""
         history, path = actions.shape[1] - steps + 1, []
@@ -62,13 +70,7 @@ class LatentModel(FunctionModel):
             ahead = self._ahead(window, actions[:, step : step + history], seeds, step, 1)
             path.append(copied(ahead) if self.rolls_out else ahead)
             newest = ahead[self.gives[0]] if truth is None else _during(truth, slice(step, step + 1))
-            try:
-                longer = joined([window, newest], 1)
-            except Exception as error:
-                raise WamprobeError(
-                    f"its step function returned {self.gives[0]} of shape {_shapes(newest)}; expected {_shapes(window)}"
-                ) from error
-            window = _during(longer, slice(1, None))
+            window = self._slid(window, newest)
         return joined(path, 1)
 
     def predict_from(self, memory: Memory, context: Context, actions: Array, seeds: Array) -> Prediction:
@@ -79,6 +81,11 @@ class LatentModel(FunctionModel):
         else:
             future = self._stepped(window, taken, seeds[rows], steps)
         return self._prediction(future, memory, context, actions.shape[1])
+
+    def step_on(self, memory: Memory, context: Context, actions: Array, seeds: Array) -> tuple[Prediction, Native]:
+        window, taken, _ = self._branches(memory, context, actions)
+        ahead = self._ahead(window, taken, seeds, 0, 1)
+        return self._prediction(ahead, memory, context, 1), self._slid(window, ahead[self.gives[0]])
 
     def follow(self, memory: Memory, context: Context, actions: Array, seeds: Array, truth: Sight) -> Prediction:
         window, taken, rows = self._branches(memory, context, actions)

@@ -62,6 +62,9 @@ class _RecurrentModel(FunctionModel):
         return as_vectors(self._named(returned, "decode", len(parts_of(belief)[0]))["latents"], 1)
 
     def predict_from(self, memory: Memory, context: Context, actions: Array, seeds: Array) -> Prediction:
+        return self.step_on(memory, context, actions, seeds)[0]
+
+    def step_on(self, memory: Memory, context: Context, actions: Array, seeds: Array) -> tuple[Prediction, Native]:
         rows, path = np.arange(len(context)).repeat(actions.shape[1]), []
         belief = rows_of(memory.present, rows)
         taken = self.placement.put(np.ascontiguousarray(regrouped(actions, 2, -1).swapaxes(0, 1)), belief)
@@ -69,7 +72,7 @@ class _RecurrentModel(FunctionModel):
             for number, action in enumerate(taken):
                 belief = self.step(belief, action, *self._noise(seeds[rows], number, belief))
                 path.append(copied(checked_rows(belief, "step", len(rows))))
-        return self._decoded(path, memory, context, actions.shape[1])
+        return self._decoded(path, memory, context, actions.shape[1]), path[-1]
 
     def follow(self, memory: Memory, context: Context, actions: Array, seeds: Array, truth: Sight) -> Prediction:
         beliefs = [rows_of(memory.present, np.arange(len(context)).repeat(actions.shape[1]))]

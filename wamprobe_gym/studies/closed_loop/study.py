@@ -10,12 +10,13 @@ import numpy as np
 
 from wamprobe_gym.control.blind import FixedAction, RandomActions
 from wamprobe_gym.control.controller import Controller
-from wamprobe_gym.control.episodes import EpisodePlan, Outcomes, episode_seeds
+from wamprobe_gym.control.episodes import EpisodePlan, Outcomes
 from wamprobe_gym.core.arrays import batches
 from wamprobe_gym.core.errors import ModelError, WamprobeError, require_choice, require_count
-from wamprobe_gym.core.run_summary import FIRST_SUCCESS, RunRecord, Skip
+from wamprobe_gym.core.run_summary import FIRST_SUCCESS, NO_PROTOCOL, RunRecord, Skip
 from wamprobe_gym.core.task import MAX_HORIZON, StateFunction
 from wamprobe_gym.envs.families import UNKNOWN, family_of
+from wamprobe_gym.envs.registry import LIBERO, entry_for_id
 from wamprobe_gym.evaluators.catalog import CLOSED_LOOP_METRICS
 from wamprobe_gym.logs.origin import Origin
 from wamprobe_gym.logs.recording import row_digests
@@ -95,14 +96,14 @@ class LoopOptions:
         return replace(self, **left_open, stop_at_success=True, preset=None)
 
 
-def _episode_table(tournament: Tournament, episodes: int, label: str) -> ContextTable:
+def _episode_table(tournament: Tournament, episodes: int, origin: Origin) -> ContextTable:
     plan, digests = tournament.plan, []
     # Episodes that stop at success are not the same episodes, and mustn't be paired with those that don't.
     length = -plan.steps if plan.stops_at_success else plan.steps
     for rows in batches(episodes, 1024):
         starts, seeds = plan.starts(tournament.environment.simulator, np.arange(rows.start, rows.stop), 1)
-        digests.append(row_digests([starts.state, starts.goal, seeds, np.full(len(seeds), length)]))
-    ids = episode_ids(np.arange(episodes), plan, label)
+        digests.append(row_digests([starts.state, starts.goal, seeds, np.full(len(seeds), length)], origin.variation))
+    ids = episode_ids(np.arange(episodes), plan, origin.label)
     return ContextTable(ids, ids, np.full(episodes, "start"), np.concatenate(digests))
 
 
@@ -166,6 +167,8 @@ def _settings(
     settings |= {"suite": plan.suite} if plan.suite else {}
     settings |= {"goals": origin.goals} if origin.goals else {}
     settings |= {"success judged": FIRST_SUCCESS if plan.stops_at_success else "at the end"}
+    if entry_for_id(origin.env_id) is LIBERO:
+        settings["protocol"] = NO_PROTOCOL
     if (valuation := template.valuation).alters_rewards:
         settings |= {"discount": float(valuation.discount), "terminal value": valuation.terminal_value is not None}
     if fixed := next((c.model for c in controls if isinstance(c.model, FixedAction) and c.model_id != "no-op"), None):
@@ -243,7 +246,7 @@ class ClosedLoopStudy:
         """A closed-loop run with a table of so many episodes."""
         tournament, options, plan = self.tournament, self.options, self.tournament.plan
         origin = tournament.environment.origin(plan.suite or "random starts", options.seed)
-        table, yardstick = _episode_table(tournament, episodes, origin.label), yardstick_of(played.entrants)
+        table, yardstick = _episode_table(tournament, episodes, origin), yardstick_of(played.entrants)
         terms, skipped, latency = {}, [], []
         for each, outcomes in played.entrants:
             if outcomes.unrepeatable:
@@ -274,7 +277,7 @@ class ClosedLoopStudy:
         trajectories = None
         if plan.keeps_trajectories:
             totals = {each.model_id: outcomes.totals for each, outcomes in played.entrants}
-            seeds = episode_seeds(np.arange(episodes), plan.seed)
+            seeds = plan.seeds(tournament.environment.simulator, np.arange(episodes))
             trajectories = Trajectories.of(totals, table.ids, seeds, self.template.task.fields)
         return Run(record, table, terms, latency, trajectories=trajectories)
 

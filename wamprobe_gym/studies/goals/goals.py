@@ -47,7 +47,7 @@ def _collected(
         history = history_needed(policy, simulator.task) if hasattr(policy, "predict_action") else 1
         name, found = "a policy", sources.policy_play(policy, simulator, seed, history)
     else:
-        name, found = "random play", sources.random_play(simulator.action_space, seed, ahead)
+        name, found = "random play", sources.random_play(simulator, seed, ahead)
     # The task's test would be called with a whole state for a goal.
     untested = simulator_for(environment.forked_env, replace(simulator.task, success=None))
     return collect(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import ActionSpace, checked_actions
+from wamprobe_gym.core.actions import checked_actions
 from wamprobe_gym.core.arrays import Nest
 from wamprobe_gym.core.errors import WamprobeError, as_list, one_line
 from wamprobe_gym.core.simulator import Simulator
@@ -24,18 +24,20 @@ class Source(NamedTuple):
     observations: Nest = None  # `[steps + 1, ...]` as they were recorded
 
 
-def random_play(space: ActionSpace, seed: int, ahead: int) -> Iterator[Source]:
+def random_play(simulator: Simulator, seed: int, ahead: int) -> Iterator[Source]:
     """In stretches of five steps, since actions that change at every step go nowhere."""
     for number in count():
         key = seeding.derive(np.array([number]), "goal episode", seed)
-        actions = np.concatenate(wandering(space, key, -(-(LONGEST_WARM_UP + ahead) // 5), 5)[0])
-        yield Source(number, GoalEpisode(seed=int(seeding.seeds(key, 1)[0, 0]), options=None, actions=actions.tolist()))
+        actions = np.concatenate(wandering(simulator.action_space, key, -(-(LONGEST_WARM_UP + ahead) // 5), 5)[0])
+        own = simulator.dealt(seeding.seeds(key, 1)[:, 0], np.array([number]), seed)
+        yield Source(number, GoalEpisode(seed=int(own[0]), options=None, actions=actions.tolist()))
 
 
 def policy_play(policy: Any, simulator: Simulator, seed: int, history: int) -> Iterator[Source]:
     require_policy(policy)
     for number in count():
         own = seeding.seeds(seeding.derive(np.array([number]), "goal episode", seed), 1)[:, 0]
+        own = simulator.dealt(own, np.array([number]), seed)
         actions = [step.actions[0].tolist() for step in policy_episode(policy, simulator, own, history)]
         yield Source(number, GoalEpisode(seed=int(own[0]), options=None, actions=actions))
 

@@ -68,7 +68,9 @@ def policy_fork_points(policy: Any, simulator: Simulator, request: SuiteRequest,
     found: list[tuple[StateBatch, Array, int]] = []
     for episode in count():
         seed = seeding.seeds(seeding.derive(np.array([episode]), "policy", request.seed), 1)[:, 0]
-        played = policy_episode(policy, simulator, seed, request.history)
+        played = policy_episode(
+            policy, simulator, simulator.dealt(seed, np.array([episode]), request.seed), request.history
+        )
         situations, actions = zip(*((step.before, step.actions[0]) for step in played), strict=True)
         for step in range(min(first, len(actions) - 1), len(actions), fork_every):
             ahead = np.minimum(np.arange(step, step + request.horizon), len(actions) - 1)

@@ -1,0 +1,1 @@
+"""A world model in the place of the env."""
