@@ -35,6 +35,7 @@ nav:
   - closed-loop.md
   - diagnosis.md
   - validity.md
+  - papers.md
   - libero.md
   - commands.md
   - formats.md

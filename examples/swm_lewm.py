@@ -79,7 +79,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--updates", type=int, default=6000)
     parser.add_argument("--contexts", type=int)
-    parser.add_argument("--episodes", type=int)
+    parser.add_argument("--episodes", type=int, default=48)
     parser.add_argument("--output", type=Path, default=Path("runs/lewm"))
     args = parser.parse_args()
     lewm = trained(args.output / "weights.pt", args.updates)
