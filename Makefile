@@ -77,7 +77,7 @@ bench-families: .venv-farama/.ready .venv-control/.ready
 .venv-heavy/.ready: pyproject.toml environments/heavy/requirements.txt
 	$(PYTHON) -m venv .venv-heavy
 	$(HEAVY)/python -m pip install -q -c constraints.txt -e '.[test]' -r environments/heavy/requirements.txt
-	$(HEAVY)/python -m pip install -q --no-deps gym-pusht
+	$(HEAVY)/python -m pip install -q --no-deps gym-pusht mbrl==0.2.0
 	touch $@
 
 .venv-libero/.ready: pyproject.toml $(wildcard environments/libero/*)

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import torch
 from support import POINTMASS, Model, findings, glide
+from test_examples import run_example
 
 import wamprobe_gym as wp
 from wamprobe_gym.planners import CEM
@@ -90,3 +91,12 @@ def test_a_function_written_for_numpy_keeps_getting_it():
 def test_a_device_that_is_none_is_refused():
     with pytest.raises(wp.WamprobeError, match="device must be a torch device or module"):
         wp.from_step(Point(), device="gpu")
+
+
+def test_an_ensemble_that_mbrl_trained_is_diagnosed(tmp_path):
+    sizes = ("--epochs", 10, "--contexts", 16, "--episodes", 2, "--steps", 8)
+    run_example("mbrl_pets.py", "--transitions", 60, 2000, *sizes, "--output", tmp_path)
+    result = wp.Result.load(tmp_path)
+    assert {"wrong_reward", "wrong_effect"} <= findings(result, "pets-60")
+    assert all(result.compare("pets-2000", "pets-60", each).upper < 0 for each in ("effect_error", "reward_error"))
+    assert result.table.coverage["pets-2000"] > 0.7

@@ -70,3 +70,11 @@ def test_both_forms_of_predictions_give_the_stored_run():
         table = wp.evaluate(from_predictions(V1 / name, V1 / "log", "glide"), V1 / "log").table
         for entry in (entry for entry in stored if entry["estimate"] is not None):
             assert table.loc["glide", entry["metric"]] == pytest.approx(entry["estimate"], abs=1e-9)
+
+
+def test_the_studies_for_a_paper_open_with_their_own_tables():
+    robustness, policies = (wp.Result.load(FIXTURES / "v2" / name) for name in ("robustness", "policies"))
+    assert robustness.table.effect_gain_change["slow"] == pytest.approx(0.25 / 0.1 - 1, abs=0.05)
+    assert policies.agreement.query("measure == 'regret'").estimate.tolist() == [0, 0]
+    log = FIXTURES / "v2/varied-log"
+    assert wp.evaluate(wp.baselines(log)[0], log).table.state_fde.item() == 0

@@ -11,7 +11,7 @@ from wamprobe_gym.control.controller import decision_ids, history_needed
 from wamprobe_gym.control.observing import observing
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import clipped
-from wamprobe_gym.core.arrays import Array, Rows, map_nest
+from wamprobe_gym.core.arrays import Array, Nest, Rows, map_nest
 from wamprobe_gym.core.errors import ModelError, WamprobeError, one_line
 from wamprobe_gym.core.simulator import Simulator, Transition, View
 from wamprobe_gym.core.situations import Situations
@@ -231,44 +231,46 @@ class Imagination:
             raise WamprobeError("success must give flags, or probabilities from 0 to 1")
         return (said >= 0.5) * 1.0
 
-    def step(self, rows: Array, actions: Array) -> tuple[Transition, Array]:
-        """With whether each prediction wasn't finite, which ends its episode as a failure."""
-        before, task = self.now(rows), self.simulator.task
-        actions = clipped(np.array(actions), self.simulator.action_space)
-        for row, action in zip(rows, actions, strict=True) if self._replays else ():
-            self._taken[row].append(action)
-        frames = self._of("frames", rows)
-        after = {
-            "states": before.state,
-            "frames": map_nest(lambda past: past[:, -1], frames),
-            "latents": self._of("latents", rows),
-        }
-        after |= {"rewards": np.zeros(len(rows))} | {
-            name: np.zeros(len(rows), dtype=bool) for name in ("terminated", NON_FINITE)
-        }
+    def _outcome(self, rows: Array, before: StateBatch, actions: Array) -> dict[str, Array]:
+        """Each output after one step of the env. Between the model's steps, and where it blew up, nothing changes."""
+        frames, never = self._of("frames", rows), np.zeros(len(rows), dtype=bool)
+        held = {"states": before.state, "latents": self._of("latents", rows), "rewards": never * 0.0}
+        held |= {"frames": map_nest(lambda past: past[:, -1], frames), "terminated": never, NON_FINITE: never}
+        after = {name: np.array(values) for name, values in held.items() if values is not None}
         if len(due := np.flatnonzero((before.elapsed + 1) % self.declared.frame_skip == 0)):
             outputs = self._predicted(rows[due], actions[due])
             if NON_FINITE in outputs:
                 after[NON_FINITE][due] = outputs.pop(NON_FINITE)[:, 0, 0]
             sound = ~after[NON_FINITE][due]
-            for name in (name for name in outputs if after.get(name) is not None):
-                after[name] = after[name].copy()
+            for name in outputs.keys() & after.keys():
                 after[name][due[sound]] = outputs[name][sound, 0, 0, 0]
+        return after
+
+    def _observed(self, before: StateBatch, after: dict[str, Array]) -> Nest:
         seen = map_nest(lambda past: past[:, -1], before.observations)
-        if self._observe is not None:
-            made = self._observe(before, after["states"], after["frames"])
-            with np.errstate(over="ignore"):
-                seen = map_nest(lambda real, own: np.asarray(own, real.dtype), seen, made)
-        now = before.after(actions, after["states"], seen, before.snapshots)
-        frames = map_nest(
-            lambda past, new: np.concatenate([past[:, 1:], new[:, None]], axis=1), frames, after["frames"]
-        )
-        self._update(rows, {"now": vars(now), "frames": frames, "latents": after["latents"]})
-        success, lost, rewards = self.success(rows), after[NON_FINITE], after["rewards"]
-        if "rewards" not in self.declared.outputs:
-            if self.has_states and task.score is not None:
-                rewards = judge(task.score, now.state, now.goal) - judge(task.score, before.state, now.goal)
-            else:
-                rewards = np.nan_to_num(success)
-        never = np.zeros(len(rows), dtype=bool)
-        return Transition(now, rewards, after["terminated"] | lost, never, success * ~lost), lost
+        if self._observe is None:
+            return seen
+        made = self._observe(before, after["states"], after.get("frames"))
+        with np.errstate(over="ignore"):
+            return map_nest(lambda real, own: np.asarray(own, real.dtype), seen, made)
+
+    def _rewards(self, before: StateBatch, after: dict[str, Array], success: Array) -> Array:
+        if "rewards" in self.declared.outputs:
+            return after["rewards"]
+        if self.has_states and (score := self.simulator.task.score) is not None:
+            return np.asarray(judge(score, after["states"], before.goal) - judge(score, before.state, before.goal))
+        return np.asarray(np.nan_to_num(success))
+
+    def step(self, rows: Array, actions: Array) -> tuple[Transition, Array]:
+        """With whether each prediction wasn't finite, which ends its episode as a failure."""
+        before, actions = self.now(rows), clipped(np.array(actions), self.simulator.action_space)
+        for row, action in zip(rows, actions, strict=True) if self._replays else ():
+            self._taken[row].append(action)
+        after = self._outcome(rows, before, actions)
+        now, frames = before.after(actions, after["states"], self._observed(before, after), before.snapshots), None
+        if self.has_frames:
+            frames = np.concatenate([self._of("frames", rows)[:, 1:], after["frames"][:, None]], axis=1)
+        self._update(rows, {"now": vars(now), "frames": frames, "latents": after.get("latents")})
+        lost = after[NON_FINITE]
+        success, never = self.success(rows) * ~lost, np.zeros(len(rows), dtype=bool)
+        return Transition(now, self._rewards(before, after, success), after["terminated"] | lost, never, success), lost

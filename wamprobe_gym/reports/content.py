@@ -1,15 +1,14 @@
 """What a report says, as plain text and tables. The terminal, Markdown and HTML all lay out this."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from wamprobe_gym.core.run_summary import Agreement, Change, Interval, Latency, RunSummary, TrustHorizon
-from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS, in_catalog_order, stored_column
+from wamprobe_gym.core.run_summary import Interval, Latency, RunSummary, TrustHorizon
+from wamprobe_gym.evaluators.catalog import in_catalog_order, stored_column
 from wamprobe_gym.evaluators.findings import DIVERGES, RULES
-from wamprobe_gym.evaluators.metric import ORACLE, PROBE_FLOOR, PROBED, USEFUL, WITHOUT_FLAGS, Column
-from wamprobe_gym.evaluators.statistics import wilson_interval
+from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, USEFUL, WITHOUT_FLAGS, Column
 
 _TITLES = {
     "open_loop": "World model profile",
@@ -86,20 +85,6 @@ def figure(value: float | None) -> str:
 
 def listed(value: object) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-
-
-def _with_interval(entry: Change | Agreement, sign: str = "") -> Cell:
-    if entry.estimate is None:
-        return Cell("undefined")
-    estimate, lower, upper = (
-        figure(each and float(f"{each:.3g}")) for each in (entry.estimate, entry.lower, entry.upper)
-    )
-    return Cell(sign * (entry.estimate > 0) + estimate, f"{lower} to {upper}" * (lower != upper))
-
-
-def _share_of(share: float, episodes: int) -> Cell:
-    lower, upper = wilson_interval(share * episodes, episodes)
-    return Cell(f"{share * episodes:.0f} of {episodes}", f"{lower:.0%} to {upper:.0%}")
 
 
 class ReportContent:
@@ -195,7 +180,7 @@ class ReportContent:
         return sections
 
     @cached_property
-    def _headlines(self) -> dict[str, str]:
+    def headlines(self) -> dict[str, str]:
         """Each headline metric with its column's name. A part that never moves hides in the whole, so parts lead."""
         if self.run.kind == "action_chunks":
             return {metric: metric for metric in self.metrics}
@@ -204,7 +189,7 @@ class ReportContent:
         present = {
             metric: name
             for metric, name in wanted.items()
-            if any(self._headline_entry(model, metric) for model in self.models)
+            if any(self.headline_entry(model, metric) for model in self.models)
         }
         return present or {metric: metric for metric in self.metrics[:6]}
 
@@ -223,13 +208,13 @@ class ReportContent:
     def _is_sparse(self, entry: Interval) -> bool:
         return entry.estimate is not None and entry.contexts < self._fewest / 2
 
-    def _headline_entry(self, model: str, metric: str) -> Interval | None:
+    def headline_entry(self, model: str, metric: str) -> Interval | None:
         names = self.unflagged(model, metric), f"{metric}_{WITHOUT_FLAGS}_{PROBED}", f"{metric}_{PROBED}"
         return next(filter(None, (self.intervals.get((model, name)) for name in names)), None)
 
     @property
     def footnote(self) -> str:
-        entries = [e for model in self.models for m in self._headlines if (e := self._headline_entry(model, m))]
+        entries = [e for model in self.models for m in self.headlines if (e := self.headline_entry(model, m))]
         notes = {
             "* defined on fewer than half of the contexts; the intervals table has the counts": self._is_sparse,
             "Flags are left out of these figures.": lambda entry: self.column(entry.metric).group == WITHOUT_FLAGS,
@@ -240,14 +225,14 @@ class ReportContent:
         return "\n".join(note for note, applies in notes.items() if any(map(applies, entries)))
 
     def _headline_cell(self, model: str, metric: str) -> Cell:
-        if (entry := self._headline_entry(model, metric)) is None:
+        if (entry := self.headline_entry(model, metric)) is None:
             return Cell("–")
         return Cell(" ".join([figure(entry.estimate) + "*" * self._is_sparse(entry), *self._floors(entry, "[{}]")]))
 
     def diagnostics(self) -> Table:
         """Of your own models: the figures that only some have."""
         own = [model.model_id for model in self.run.models if not model.baseline]
-        metrics = [name for name in _DIAGNOSTICS if any(self._headline_entry(model, name) for model in own)]
+        metrics = [name for name in _DIAGNOSTICS if any(self.headline_entry(model, name) for model in own)]
         rows = [[Cell(model), *(self._headline_cell(model, name) for name in metrics)] for model in own if metrics]
         return Table("", [self.row_name, *(_DIAGNOSTICS[name] for name in metrics)], rows)
 
@@ -269,8 +254,8 @@ class ReportContent:
         if self.run.kind == "action_chunks":
             rows = [[Cell(metric), *(estimate(model, metric) for model in self.models)] for metric in self.metrics]
             return Table("", ["metric", *self.models], rows)
-        rows = [[Cell(model), *(estimate(model, metric) for metric in self._headlines)] for model in self.models]
-        header = [self.row_name, *self._headlines.values()]
+        rows = [[Cell(model), *(estimate(model, metric) for metric in self.headlines)] for model in self.models]
+        header = [self.row_name, *self.headlines.values()]
         if self.run.standings:
             header += ["rank", "episodes", "leader"]
             for row, standing in zip(rows, self.run.standings, strict=True):
@@ -308,61 +293,11 @@ class ReportContent:
             "What each change recovers", ["model", "cause", "change", "gap recovered", "95% interval", "episodes"], rows
         )
 
-    def _changes(self, title: str, metrics: Mapping[str, str]) -> Table:
-        found = {(each.variation, each.metric): each for each in self.run.changes}
-
-        def cell(name: str, metric: str) -> Cell:
-            entry = self._headline_entry(name, metric)
-            change = entry and found.get((name, entry.metric))
-            return _with_interval(change, "+") if change and change.estimate is not None else Cell("–")
-
-        varied = list(dict.fromkeys(each.variation for each in self.run.changes))
-        columns = {
-            name: metric for metric, name in metrics.items() if any(cell(each, metric).text != "–" for each in varied)
-        }
-        rows = [[Cell(each), *(cell(each, metric) for metric in columns.values())] for each in varied if columns]
-        return Table(title, ["variation", *columns], rows)
-
-    def leading(self) -> list[Table]:
-        """What a study of variations, of policies or of a suite is about."""
-        control = {"closed_loop_success": "success", "closed_loop_return": "return"}
-        control[f"closed_loop_success_{ORACLE}"] = "the oracle's success"
-        profiled = {
-            metric: name
-            for metric, name in self._headlines.items()
-            if self.column(metric).metric.id in OPEN_LOOP_METRICS
-        }
-        measures = [
-            [
-                Cell(
-                    f"{each.measure.replace('_', ' ')}, of {each.outcome}".replace("success, of success", "successes")
-                ),
-                _with_interval(each),
-            ]
-            for each in self.run.agreement
-        ]
-        successes = [
-            [
-                Cell(str(each.at)),
-                Cell(each.model_id),
-                _share_of(each.metrics["closed_loop_success"] or 0.0, each.contexts),
-            ]
-            for each in sorted(self.summary.by_phase, key=lambda each: (len(str(each.at)), each.at))
-            if self.run.kind == "libero_suite"
-        ]
-        tables = [
-            self._changes("The change in control, the most harmful first", control),
-            self._changes("The change in the profile", profiled),
-            Table("How well the model agrees with the truth", ["measure", "estimate"], measures),
-            Table("Success in each task", ["task", "model", "success"], successes),
-        ]
-        return [table for table in tables if table.rows]
-
     def extras(self) -> list[Table]:
         """The tables that only some runs have."""
         phases = [
             [Cell(entry.model_id), Cell(str(entry.at)), Cell(f"{entry.contexts:,}")]
-            + [Cell(figure(entry.metrics.get(self.unflagged(entry.model_id, metric)))) for metric in self._headlines]
+            + [Cell(figure(entry.metrics.get(self.unflagged(entry.model_id, metric)))) for metric in self.headlines]
             for entry in self.summary.by_phase
             if self.run.kind != "libero_suite"
         ]
@@ -381,7 +316,7 @@ class ReportContent:
         flags = ", flags left out" * any(metric.group == WITHOUT_FLAGS for metric in self.metrics)
         tables = [
             self.trust(),
-            Table(f"By phase{flags}", ["Model", "Phase", "Contexts", *map(self.title_of, self._headlines)], phases),
+            Table(f"By phase{flags}", ["Model", "Phase", "Contexts", *map(self.title_of, self.headlines)], phases),
             Table("Planning budget", ["Model", "Candidates", "Metric", "Estimate"], budgets),
             Table(
                 "Do offline metrics predict closed-loop return?",

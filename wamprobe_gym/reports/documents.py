@@ -10,6 +10,7 @@ from wamprobe_gym.core.run_summary import Latency, RunSummary
 from wamprobe_gym.evaluators.metric import QUESTIONS
 from wamprobe_gym.reports import plots
 from wamprobe_gym.reports.content import ReportContent, figure
+from wamprobe_gym.reports.leading import leading_tables
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "~": "&#126;", "$": "&#36;", "@": "&#64;"}
 # An underscore inside a word is plain text already; a colon or a dot matters only where it would make a link.
@@ -36,7 +37,7 @@ def _template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals |= {"plots": plots, "figure": figure, "questions": QUESTIONS}
+    environment.globals |= {"plots": plots, "figure": figure, "leading_tables": leading_tables, "questions": QUESTIONS}
     return environment.get_template(name)
 
 

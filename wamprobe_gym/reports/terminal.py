@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from wamprobe_gym.core.run_summary import RunSummary
 from wamprobe_gym.reports.content import Cell, ModelFindings, ReportContent, Table
+from wamprobe_gym.reports.leading import leading_tables
 
 _WIDTH, _WIDEST_TABLE = 100, 120
 
@@ -61,7 +62,7 @@ def _model_lines(model: ModelFindings, spelled_out: int, *, in_full: bool) -> It
 def plain_text(summary: RunSummary) -> str:
     content = ReportContent(summary)
     blocks = [f"{content.title} of {content.subtitle}"]
-    blocks += [f"{table.title}\n{_fitted(table)}" for table in content.leading()]
+    blocks += [f"{table.title}\n{_fitted(table)}" for table in leading_tables(content)]
     if content.findings:
         # The baselines' faults are known, so they get one sentence each, or none beside your own models.
         for_baselines = int(all(model.baseline for model in content.findings))

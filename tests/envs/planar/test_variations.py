@@ -130,9 +130,10 @@ def test_the_defaults_spelled_out_are_the_usual_env():
     )
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("physics", [{"speed": np.float32(0.5)}, DRAWN, {"action_noise": 0.2}])
 def test_a_stored_log_brings_its_physics_back(physics, tmp_path):
-    wp.record(POINTMASS, contexts=10, env_kwargs={"physics": physics}).save(tmp_path)
+    wp.record(POINTMASS, contexts=10, env_kwargs={"physics": physics, "appearance": {"goal_size": 2}}).save(tmp_path)
     result = wp.evaluate([wp.baselines(tmp_path)[0], gliding()], tmp_path)
     assert findings(result, "oracle-pointmass") == set()
     assert ("wrong_magnitude" in findings(result, "glide")) == ("speed" in physics)

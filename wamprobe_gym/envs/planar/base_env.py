@@ -62,9 +62,9 @@ class PlanarEnv(DrawnEnv):
         self._goal: Columns = None
 
     @classmethod
-    def _complete_task(cls, stored: TaskSpec, arena: float | None = None, physics: Any = None, **_: Any) -> TaskSpec:
+    def _complete_task(cls, stored: TaskSpec, **kwargs: Any) -> TaskSpec:
         """The task of a stored log, with the functions that a file can't hold."""
-        return cls(arena=arena, physics=physics).task_spec
+        return cls(**{name: kwargs[name] for name in ("arena", "physics", "appearance") if name in kwargs}).task_spec
 
     def _put(self, state: list[float], goal: list[float]) -> None:
         self._state, self._goal = self._rules.named_floats(state, goal)

@@ -1,0 +1,72 @@
+"""The tables that a study of variations, of policies or of a LIBERO suite opens with."""
+
+from collections.abc import Mapping
+
+from wamprobe_gym.core.run_summary import Agreement, Change
+from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS
+from wamprobe_gym.evaluators.metric import ORACLE
+from wamprobe_gym.evaluators.statistics import wilson_interval
+from wamprobe_gym.reports.content import Cell, ReportContent, Table, figure
+
+
+def _with_interval(entry: Change | Agreement, sign: str = "") -> Cell:
+    if entry.estimate is None:
+        return Cell("undefined")
+    estimate, lower, upper = (
+        figure(each and float(f"{each:.3g}")) for each in (entry.estimate, entry.lower, entry.upper)
+    )
+    return Cell(sign * (entry.estimate > 0) + estimate, f"{lower} to {upper}" * (lower != upper))
+
+
+def _share_of(share: float, episodes: int) -> Cell:
+    lower, upper = wilson_interval(share * episodes, episodes)
+    return Cell(f"{share * episodes:.0f} of {episodes}", f"{lower:.0%} to {upper:.0%}")
+
+
+def _changes(content: ReportContent, title: str, metrics: Mapping[str, str]) -> Table:
+    found = {(each.variation, each.metric): each for each in content.run.changes}
+
+    def cell(name: str, metric: str) -> Cell:
+        entry = content.headline_entry(name, metric)
+        change = entry and found.get((name, entry.metric))
+        return _with_interval(change, "+") if change and change.estimate is not None else Cell("–")
+
+    varied = list(dict.fromkeys(each.variation for each in content.run.changes))
+    columns = {
+        name: metric for metric, name in metrics.items() if any(cell(each, metric).text != "–" for each in varied)
+    }
+    rows = [[Cell(each), *(cell(each, metric) for metric in columns.values())] for each in varied if columns]
+    return Table(title, ["variation", *columns], rows)
+
+
+def leading_tables(content: ReportContent) -> list[Table]:
+    control = {"closed_loop_success": "success", "closed_loop_return": "return"}
+    control[f"closed_loop_success_{ORACLE}"] = "the oracle's success"
+    profiled = {
+        metric: name
+        for metric, name in content.headlines.items()
+        if content.column(metric).metric.id in OPEN_LOOP_METRICS
+    }
+    measures = [
+        [
+            Cell(f"{each.measure.replace('_', ' ')}, of {each.outcome}".replace("success, of success", "successes")),
+            _with_interval(each),
+        ]
+        for each in content.run.agreement
+    ]
+    successes = [
+        [
+            Cell(str(each.at)),
+            Cell(each.model_id),
+            _share_of(each.metrics["closed_loop_success"] or 0.0, each.contexts),
+        ]
+        for each in sorted(content.summary.by_phase, key=lambda each: (len(str(each.at)), each.at))
+        if content.run.kind == "libero_suite"
+    ]
+    tables = [
+        _changes(content, "The change in control, the most harmful first", control),
+        _changes(content, "The change in the profile", profiled),
+        Table("How well the model agrees with the truth", ["measure", "estimate"], measures),
+        Table("Success in each task", ["task", "model", "success"], successes),
+    ]
+    return [table for table in tables if table.rows]
