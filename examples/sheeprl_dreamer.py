@@ -12,6 +12,7 @@ from lightning import Fabric
 from sheeprl.algos.dreamer_v3.agent import build_agent
 from sheeprl.utils.distribution import TwoHotEncodingDistribution
 from sheeprl.utils.utils import dotdict, symexp
+from torch.nn import functional
 
 import wamprobe_gym as wp
 
@@ -49,18 +50,20 @@ def adapted(world):
         z, h = belief
         return rssm.recurrent_model(torch.cat([z, actions / MOST_TORQUE], 1)[None], h[None])[0]
 
+    def likeliest(logits):
+        return functional.one_hot(logits.unflatten(1, (-1, rssm.discrete)).argmax(2), rssm.discrete).flatten(1).float()
+
     def update(belief, actions, observations):
         h = advanced(belief, actions)
-        logits = rssm._representation(h, world.encoder({"state": observations}))[0].unflatten(1, (-1, rssm.discrete))
-        return torch.eye(rssm.discrete)[logits.argmax(2)].flatten(1), h
+        return likeliest(rssm._representation(h[None], world.encoder({"state": observations})[None])[0][0]), h
 
     def begin(observations):
-        h, z = rssm.get_initial_states((len(observations),))
-        return update((z.flatten(1), h), torch.zeros(len(h), 1), observations)
+        h, z = rssm.get_initial_states((1, len(observations)))
+        return update((z[0].flatten(1), h[0]), torch.zeros(len(observations), 1), observations)
 
     def step(belief, actions):
         h = advanced(belief, actions)
-        return rssm._transition(h, sample_state=False)[1].flatten(1), h
+        return likeliest(rssm.transition_model(h)), h
 
     def decode(belief):
         latents = torch.cat(belief, 1)
