@@ -130,3 +130,10 @@ def test_frame_models_are_probed_through_the_users_encoder():
 def test_a_frame_encoder_that_fails_is_named():
     with pytest.raises(wp.WamprobeError, match="frame_encoder must give a row"):
         wp.evaluate(pixel_baselines()[0], POINTMASS, contexts=2, frame_encoder=lambda frames: np.zeros(1))
+
+
+def test_on_an_env_with_no_groups_the_probe_judges_the_whole_state():
+    encoders = {"whole": lambda seen: np.tanh(seen / 4), "no velocity": lambda seen: seen[:, :2]}
+    models = [wp.from_latent(encode, lambda latents, _: latents, name) for name, encode in encoders.items()]
+    result = wp.evaluate(models, "Pendulum-v1", contexts=60, horizon=2)
+    assert ["blind_encoder" in findings(result, name) for name in encoders] == [False, True]

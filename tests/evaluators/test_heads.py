@@ -130,3 +130,9 @@ def test_an_output_that_planning_leaves_unused_is_named():
     model = wp.from_step(lambda states, actions: (states + actions, actions[:, 0]), outputs=("states", "rewards"))
     said = " ".join(str(wp.evaluate_closed_loop(model, POINTMASS, episodes=1, steps=1, controls=())).split())
     assert "No choice in closed loop rests on the rewards of model" in said
+
+
+def test_logits_in_place_of_probabilities_get_a_warning():
+    model = wp.from_step(lambda s, a: (*walk(s, a), np.full(len(s), -5.0)), outputs=("states", "rewards", "terminated"))
+    with pytest.warns(UserWarning, match="apply a sigmoid"):
+        wp.evaluate(model, wp.record(Cliff(), contexts=2))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import Model, dynamics, findings, reasons
+from support import Model, Walk, dynamics, findings, reasons
 
 import wamprobe_gym as wp
 
@@ -60,3 +60,9 @@ def test_lift_says_whether_the_spread_flags_the_errors():
 def test_a_deterministic_model_is_not_judged_on_its_spread():
     result = wp.evaluate(wp.from_step(lambda states, _: states), "wamprobe/PointMass-v0", contexts=12)
     assert "stochastic" in reasons(result, "model")["coverage"]
+
+
+def test_equal_samples_have_no_spread_in_a_random_env_either():
+    model = wp.from_step(lambda states, actions, seeds: states + 0.1 * actions, stochastic=True)
+    row = wp.evaluate(model, wp.record(Walk(noise_from=0), contexts=2, horizon=1)).table.iloc[0]
+    assert (row.coverage < 0.01, *np.isnan([row.error_over_spread, row.spread_lift])) == (True, True, True)

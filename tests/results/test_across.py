@@ -180,3 +180,12 @@ def test_the_command(command, result):
     )
     assert (status, "improvement" in out) == (0, True)
     assert pd.read_csv("t.csv").estimate.tolist() == pytest.approx([0.06 - 0.5])
+
+
+def test_row_labels_with_no_name_are_kept_and_counts_have_no_decimals(tmp_path):
+    table = pd.DataFrame({"steps": [4.0, np.nan]}, ["near", "far"])
+    assert wp.export_table(table, tmp_path / "t.tex").read_text().splitlines()[4:6] == [
+        r"near & $4$ \\",
+        r"far & -- \\",
+    ]
+    assert list(pd.read_csv(wp.export_table(table.reset_index(drop=True), tmp_path / "t.csv"))) == ["steps"]

@@ -311,3 +311,44 @@ def test_the_command(command, tmp_path):
     )
     assert (status, "mean maximum rank violation" in out) == (0, True)
     assert wp.Result.load("runs/policies").table.imagined_success.tolist() == [0, 0]
+
+
+def test_discrete_observations_are_read_off_the_predicted_one_hot_state():
+    def step(states, actions):
+        row, column = np.divmod(states.argmax(axis=1), 4)
+        cell = 4 * (row + (actions == 1)).clip(max=3) + (column + (actions == 2)).clip(max=3)
+        return 0.8 * np.eye(16)[cell] + 0.01, 1.0 * (cell == 15), np.isin(cell, (5, 7, 11, 12, 15))
+
+    model, kwargs = wp.from_step(step, outputs=("states", "rewards", "terminated")), {"is_slippery": False}
+    policies = {"solves": lambda cell: 2 if cell in (8, 13, 14) else 1, "falls": lambda cell: 1}
+    table = wp.rank_policies(policies, model, "FrozenLake-v1", 2, env_kwargs=kwargs).table
+    assert table.imagined_return.tolist() == table.true_return.tolist() == [1, 0]
+    check_env(env := wp.imagine("FrozenLake-v1", model, env_kwargs=kwargs), skip_render_check=True)
+    assert env.observation_space == gym.spaces.Discrete(16)
+
+
+def test_a_tuple_of_choices_is_observed_as_one():
+    idle = wp.from_step(lambda states, actions: (states, 0.0 * actions), outputs=("states", "rewards"))
+    env = wp.imagine("Blackjack-v1", idle)
+    assert env.reset(seed=3)[0] == env.step(0)[0] == gym.make("Blackjack-v1").reset(seed=3)[0]
+
+
+def test_an_observation_that_a_wrapper_makes_is_refused_by_name():
+    env = gym.wrappers.TimeAwareObservation(gym.make(POINTMASS))
+    with pytest.raises(wp.WamprobeError, match="If a wrapper"):
+        wp.rank_policies({name: lambda seen: np.zeros(2) for name in "ab"}, gliding(), env, 2)
+
+
+def test_an_exact_model_with_a_frame_skip_is_not_blamed_for_it():
+    def every_fourth(context, actions, seeds):
+        at = context.state[:, None]
+        return {"states": np.stack([at := MOVE(at, each) for each in np.moveaxis(actions, 2, 0)], axis=2)[:, :, 3::4]}
+
+    model, policies = Model(every_fourth, frame_skip=4), POLICIES | {"chunks": homing(4)}
+    result = wp.rank_policies(policies, model, POINTMASS, 10, steps=28)
+    assert result.table.imagined_return.tolist() == pytest.approx(result.table.true_return.tolist())
+    assert "frame skip is 4" in str(result)
+    with pytest.raises(wp.WamprobeError, match="doesn't divide steps=30: give steps=28"):
+        wp.rank_policies(policies, model, POINTMASS, 10)
+    with pytest.warns(UserWarning, match="give max_episode_steps=28"):
+        wp.imagine(POINTMASS, model)

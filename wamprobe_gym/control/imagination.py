@@ -45,7 +45,9 @@ class _Frames(NamedTuple):
 
 
 def _unknown(array: Array) -> Array:
-    return np.full_like(array, np.nan if array.dtype.kind == "f" else 0)
+    """Whole numbers have no NaN, and their largest is the least likely to pass for the truth."""
+    kind = array.dtype.kind
+    return np.full_like(array, np.nan if kind == "f" else np.iinfo(array.dtype).max if kind in "iu" else 0)
 
 
 def _with_rows(whole: Native, rows: Array, part: Native, count: int) -> Native:

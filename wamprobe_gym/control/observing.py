@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
-from wamprobe_gym.core.arrays import Array, Nest, leaves, map_nest, stack_nests
+from wamprobe_gym.core.arrays import Array, Nest, leaves, map_nest
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.simulator import Simulator, View
 from wamprobe_gym.core.state_batch import StateBatch
@@ -27,6 +27,23 @@ def _from_states(simulator: Simulator, path: tuple[str, ...], seen: Array) -> It
         yield lambda starts, states, frames, view=view: simulator.draw(starts, states, view)  # type: ignore[misc]
 
 
+def _unflattened(space: spaces.Space[Any], states: Array) -> Nest:
+    """As Gymnasium's `unflatten`, for a batch. Of a one-hot part, the largest number counts."""
+    if isinstance(space, spaces.Discrete):
+        return space.start + states.argmax(axis=1)
+    if isinstance(space, spaces.Box):
+        return states.reshape(len(states), *space.shape)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start + np.stack(_unflattened(spaces.Tuple(map(spaces.Discrete, space.nvec)), states), axis=1)
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        raise NotImplementedError
+    parts = list(space.values() if isinstance(space, spaces.Dict) else space)
+    pieces = map(
+        _unflattened, parts, np.split(states, np.cumsum([spaces.flatdim(each) for each in parts])[:-1], axis=1)
+    )
+    return dict(zip(space.keys(), pieces, strict=True)) if isinstance(space, spaces.Dict) else tuple(pieces)
+
+
 def observing(
     simulator: Simulator, space: spaces.Space[Nest], starts: StateBatch, frames: Array | None, *, has_states: bool
 ) -> Observe | None:
@@ -40,16 +57,14 @@ def observing(
         return False
 
     def unflattened(starts: StateBatch, states: Array, frames: Array | None) -> Nest:
-        return stack_nests([spaces.unflatten(space, state) for state in states])
+        return _unflattened(space, states)
 
     ways = []
     for path, part in leaves(seen):
         shown: list[Observe] = [lambda starts, states, frames: frames] * (frames is not None)
         options = [*shown, *(_from_states(simulator, path, part) if has_states else ())]
         if (way := next((each for each in options if fits(each, part)), None)) is None:
-            # What was predicted for a one-hot part would stand for no choice.
-            are_numbers = all(each.dtype.kind == "f" for _, each in leaves(seen))
-            return unflattened if has_states and are_numbers and fits(unflattened, seen) else None
+            return unflattened if has_states and fits(unflattened, seen) else None
         ways.append(way)
 
     def observe(starts: StateBatch, states: Array, frames: Array | None) -> Nest:

@@ -52,6 +52,8 @@ def _span(name: str, given: Any, factor: Factor) -> Array:
         if numbers.dtype.kind in "iuf" and numbers.shape in (shape, (2, *shape)):
             span = np.broadcast_to(numbers, (2, *shape)) + np.zeros(1)
             is_within = ((factor.lowest <= span) & (span <= factor.highest)).all()
+            # Ones and zeros in floating point are meant on a scale of 0 to 1.
+            is_within &= not (factor.is_colour and numbers.dtype.kind == "f" and numbers.max() == 1)
             # A range of colours may fall in one channel as it rises in another.
             if is_within and (shape or span[0] <= span[1]) and not (factor.whole and (span % 1).any()):
                 return np.asarray(span)

@@ -319,6 +319,7 @@ def _parts(rule: Rule, space: str, groups: Sequence[str]) -> Iterator[tuple[str,
     if space in rule.spaces and (rule.per_group or (rule.per_part and space == "states")):
         yield from ((f"_{group}", f"the {group}") for group in groups)
     if rule.per_group:
+        yield from [("", "the state")] * (space in rule.spaces and not groups)
         return
     if space in rule.spaces:
         yield "", "the whole state" if space == "states" else f"the {space}"

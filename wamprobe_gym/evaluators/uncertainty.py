@@ -33,7 +33,8 @@ class SpreadEvidence:
         # In a random env, how often an outcome is drawn is what the model says of it.
         kept = _distinct(samples) if draws.shape[1] == 1 else np.ones(samples.shape[:2], dtype=bool)
         self.count = count = kept.sum(axis=1)[:, None, None, None]
-        mean = np.einsum("ns,ns...->n...", kept * 1.0, samples) / count
+        # From the first sample, so that equal samples have no spread even by rounding.
+        mean = samples[:, 0] + np.einsum("ns,ns...->n...", kept * 1.0, samples - samples[:, :1]) / count
         self.usable = (count > 1) | (samples.shape[1] >= _ENOUGH_TO_AGREE)
         freedom, centred = np.maximum(count - 1, 1), samples - mean[:, None]
         self.variance = np.einsum("ns,ns...->n...", kept * 1.0, centred * centred) / freedom

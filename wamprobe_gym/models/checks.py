@@ -1,5 +1,6 @@
 """Holding models, and what they return, to the protocol."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -160,6 +161,12 @@ class CheckedCall:
                     raise self.error(f"returned {problem}")
                 outputs[name] = np.array(from_model(array, capabilities.frame_format))
             elif name == "terminated":
+                if array.dtype.kind == "f" and np.abs(array - 0.5).max() > 1:
+                    warnings.warn(
+                        f"model {capabilities.model_id!r} gives `terminated` far outside 0 to 1, and it is read as a "
+                        "probability: if those are logits, apply a sigmoid",
+                        stacklevel=1,
+                    )
                 outputs[name] = np.logical_or.accumulate(array >= 0.5, axis=-1)
                 outputs[ENDING_ODDS] = array.astype(np.float64).clip(0, 1)
             else:

@@ -41,6 +41,12 @@ def _latex_cell(value: Any, digits: int) -> str:
 
 def _latex(table: pd.DataFrame, digits: int) -> str:
     alignment = "".join("r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in table.dtypes)
+    counts = [
+        name
+        for name, own in table.select_dtypes("float").items()
+        if (own.dropna() % 1 == 0).all() and own.abs().max() < 1e9
+    ]
+    table = table.astype(dict.fromkeys(counts, "Int64"))
     header, *rows = (
         " & ".join(_latex_cell(value, digits) for value in row) + r" \\"
         for row in [tuple(table.columns), *table.itertuples(index=False)]
@@ -66,7 +72,7 @@ def export_table(table: pd.DataFrame, path: StrPath, *, digits: int = 3) -> Path
     """Write any of a result's tables for a paper or a spreadsheet, with its text kept as text.
 
     Args:
-        table: A named index, such as `model_id`, becomes the first column.
+        table: Its index becomes the first column, unless that only numbers the rows.
         path: Ends in `.tex`, for a `tabular` that needs the package booktabs; or in `.csv`. There, text that begins
             like a formula gets an apostrophe in front.
         digits: The significant digits of numbers in LaTeX. A CSV has them all.
@@ -74,7 +80,7 @@ def export_table(table: pd.DataFrame, path: StrPath, *, digits: int = 3) -> Path
     if not isinstance(table, pd.DataFrame):
         raise WamprobeError(f"export_table takes a pandas table, such as result.table, not a {type(table).__name__}")
     require_choice("file ending", ending := Path(path).suffix.lower(), (".tex", ".csv"))
-    flat = table.reset_index(drop=not any(table.index.names))
+    flat = table.reset_index(drop=not any(table.index.names) and pd.api.types.is_integer_dtype(table.index))
     flat.columns = [" ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name) for name in flat.columns]
     if ending == ".tex":
         return write_file(path, _latex(flat, require_count("digits", digits, 17)).encode())

@@ -168,7 +168,7 @@ def test_caches_and_comparisons_tell_variations_apart(tmp_path):
         ({"physics": {"action_delay": 0.5}}, "a whole number from 0 to 10"),
         *(
             ({"appearance": {"background": each}}, "three whole numbers from 0 to 255")
-            for each in ("blurple", (0.1, 0.2, 0.3), (0, 0, 256), 7)
+            for each in ("blurple", (0.1, 0.2, 0.3), (1.0, 1.0, 0.0), (0, 0, 256), 7)
         ),
     ],
 )

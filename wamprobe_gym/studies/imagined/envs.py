@@ -26,8 +26,9 @@ _SEED_LIMIT = 2**31
 def _within(space: spaces.Space[Any], observations: Nest) -> Nest:
     if isinstance(space, spaces.Dict):
         return {name: _within(part, observations[name]) for name, part in space.items()}
-    assert isinstance(space, spaces.Box)
-    return observations.clip(space.low, space.high).astype(space.dtype)
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_within, space, observations))
+    return observations.clip(space.low, space.high) if isinstance(space, spaces.Box) else observations.copy()
 
 
 class _Episodes:
@@ -169,7 +170,7 @@ def imagine(
     task: TaskSpec | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
 ) -> Any:
-    """A Gymnasium env whose episodes start as the real env's do, and whose steps are the model's.
+    """A Gymnasium env whose steps are the model's. `reset(seed=...)` gives the real env's start for that seed.
 
     It observes as the real env does wherever the predictions tell that; otherwise it observes the predictions
     themselves. Its reward is the model's own; or else the change in the task's score; or else 1 for a success.
@@ -198,6 +199,12 @@ def imagine(
         warnings.warn(
             f"every reward will be 0: model {inside.declared.model_id!r} predicts none, and nothing can score what it "
             "does predict. Give success=, or a task with a score",
+            stacklevel=2,
+        )
+    if limit is not None and (rest := limit % inside.declared.frame_skip):
+        warnings.warn(
+            f"the last {rest} of each episode's {limit} steps make no whole step of model "
+            f"{inside.declared.model_id!r}, so they will have no effect: give max_episode_steps={limit - rest}",
             stacklevel=2,
         )
     episodes = _Episodes(real, inside, render_mode, limit)

@@ -44,14 +44,15 @@ _ALWAYS = ("true_success", "imagined_success")
 
 @dataclass(frozen=True)
 class _Function:
-    """A function of one observation, as a policy whose chunks have one step."""
+    """A function of one observation, as a policy that holds each action for `steps`."""
 
     capabilities: ModelCapabilities
     act: Callable[[Any], Any]
+    steps: int
 
     def predict_action(self, context: Context, *, seeds: Array) -> Array:
         seen = (map_nest(lambda rows, row=row: rows[row].copy(), context.observation) for row in range(len(context)))
-        return np.stack([as_numpy(self.act(each)).copy() for each in seen])[:, None]
+        return np.stack([as_numpy(self.act(each)).copy() for each in seen])[:, None].repeat(self.steps, axis=1)
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,10 @@ class _Renamed:
     predict_action: Callable[..., Array]
 
 
-def _as_policy(name: str | None, given: Any) -> Any:
+def _as_policy(name: str | None, given: Any, skip: int) -> Any:
     if not hasattr(given, "capabilities") and callable(given):
         return _Function(
-            ModelCapabilities(name or getattr(given, "__name__", "policy"), ("actions",), history=1), given
+            ModelCapabilities(name or getattr(given, "__name__", "policy"), ("actions",), history=1), given, skip
         )
     if "actions" not in (declared := capabilities_of(given)).outputs:
         raise WamprobeError(
@@ -96,11 +97,17 @@ class _Inside(Tournament):
         def chunks(situations: Any) -> dict[str, Array]:
             return {"actions": ModelRunner(policy, situations).act(np.zeros(len(situations), dtype=int))}
 
-        if not (inside := self.imagination).suffices_for(policy, chunks):
+        inside = self.imagination
+        if (isinstance(policy, _Function) and not inside.observes) or not inside.suffices_for(policy, chunks):
+            advice = (
+                "On a model of frames, a policy has to ask for inputs=('frames',) from the same cameras, or the env "
+                "has to observe frames of the model's size"
+                if inside.has_frames
+                else "If a wrapper or the env makes observations of more than the state, move that work into the policy"
+            )
             raise WamprobeError(
                 f"policy {policy.capabilities.model_id!r} reads more than model {inside.declared.model_id!r} predicts, "
-                f"which is its {' and '.join(inside.declared.outputs)}. On a model of frames, a policy has to ask for "
-                "inputs=('frames',) from the same cameras, or the env has to observe frames of the model's size"
+                f"which is its {' and '.join(inside.declared.outputs)}. {advice}"
             )
 
     def _run(self, controller: Controller, indices: Array) -> Outcomes:
@@ -142,17 +149,22 @@ class PolicyRanking:
             if isinstance(policies, Mapping)
             else [(None, each) for each in as_list("policies", policies)]
         )
-        self._policies, self._model, self._options = (
-            [_as_policy(*each) for each in named],
-            capabilities_of(model),
-            options,
-        )
+        self._model, self._options = capabilities_of(model), options
+        skip = self._model.frame_skip
+        self._policies = [_as_policy(name, each, skip) for name, each in named]
         if len(self._policies) < 2:
             raise WamprobeError("it takes two policies or more to rank them")
         loop = replace(loop, controls=(), keep_trajectories=True)
         self._real = study = ClosedLoopStudy(self._policies, environment, loop, options)
+        # Between the model's steps a policy would see nothing new, and the model would be blamed for its mistakes.
+        for name, steps in (("steps", study.tournament.plan.steps), ("execute_prefix", loop.execute_prefix or skip)):
+            if steps % skip:
+                raise WamprobeError(
+                    f"model {self._model.model_id!r} has frame skip {skip}, which doesn't divide {name}={steps}: give "
+                    f"{name}={max(steps - steps % skip, skip)}"
+                )
         players = [
-            replace(each, prefix=1) if isinstance(each.model, _Function) else each
+            replace(each, prefix=skip if isinstance(each.model, _Function) else -(-each.prefix // skip) * skip)
             for each in study.tournament.controllers
         ]
         study.tournament = real = replace(study.tournament, controllers=players)
@@ -191,6 +203,11 @@ class PolicyRanking:
         for what, reason in (("success", NO_JUDGE), ("return", NO_RETURN)):
             if any(each.reason == reason for each in skipped):
                 yield f"There is no imagined {what}, since {reason}."
+        if (skip := self._model.frame_skip) > 1:
+            yield (
+                f"The model's frame skip is {skip}, so in both worlds a policy looks only at the model's steps. "
+                "A function's action is held in between, which may lower its true figures."
+            )
         for name, own in totals.items():
             if lost := int(own["diverged"].sum()):
                 yield f"Under {name}, {lost} imagined episodes stopped being finite. Each ended there, as a failure."
@@ -220,7 +237,9 @@ class PolicyRanking:
         settings = {name: value for name, value in run.record.settings.items() if not name.startswith("plann")}
         run = replace(run, terms=terms, trajectories=None).with_record(
             kind="policies",
-            settings=settings | {"world model": self._model.model_id, "its revision": self._model.revision},
+            settings=settings
+            | {"executed prefix": list(dict.fromkeys(each.prefix for each in inside.controllers))}
+            | {"world model": self._model.model_id, "its revision": self._model.revision},
             skipped=skipped,
             agreement=list(self._agreement(run, list(totals.values()))),
             notes=list(self._notes(totals, skipped)),
