@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from wamprobe_gym.core.simulator import Camera, Futures, Simulator, View
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.core.tensors import Native, rows_of
+from wamprobe_gym.storage.cache import Cache, cache_key
 
 
 class StoredFrames(Protocol):
@@ -27,6 +29,11 @@ class StoredFrames(Protocol):
     def read(self, name: str, ids: Array) -> Array | None:
         """`"frames"`, `"goal_image"` or `"future_frames"` of the given contexts; None if they weren't stored."""
         ...
+
+
+class FrameCache(NamedTuple):
+    cache: Cache
+    env_key: str  # all that decides how the env draws
 
 
 class Memory(NamedTuple):
@@ -49,6 +56,7 @@ class Situations:
     stored_frames: StoredFrames | None = None
     is_random: bool = False
     memory: Memory | None = None  # of the one model that steers through them
+    frame_cache: FrameCache | None = None
     _drawn: dict[tuple[View, int], dict[bytes, Array]] = field(default_factory=dict, init=False)
     _recent: dict[bytes, Futures] = field(default_factory=dict, init=False)
 
@@ -96,6 +104,19 @@ class Situations:
             )
         return None
 
+    def kept(self, what: str, view: View, question: Array, make: Callable[[], Array]) -> Array:
+        """True frames, with a row for each context as `question` has, which no later model or run has to draw."""
+        if self.frame_cache is None:
+            return make()
+        (cache, env_key), starts = self.frame_cache, self.starts
+        rows = zip(self.ids.tolist(), starts.states, starts.goal, question, strict=True)
+        keys = [cache_key("frames", env_key, what, view.size, view.cameras, list(row)) for row in rows]
+        if len(found := [own for own in map(cache.get, keys) if own is not None]) == len(keys):
+            return np.stack(found)
+        for key, own in zip(keys, frames := make(), strict=True):
+            cache.put(key, own)
+        return frames
+
     def draw(self, states: Array, view: View) -> Array:
         """Frames of `states[B, ..., D]`. Branches and baselines share many states, and each is drawn once."""
         simulator = self.require_simulator(f"drawing {view}")
@@ -125,24 +146,30 @@ class Situations:
             return self.draw(self.starts.states[:, window], view)
         return self.camera.past(self.starts, window, view)
 
+    def _past(self, view: View, window: Array) -> Array:
+        return self.kept("past", view, np.tile(window, (len(self), 1)), partial(self._pictured, view, window))
+
     def present_frames(self, view: View) -> Array:
-        return self._pictured(view, np.array([self.starts.states.shape[1] - 1]))[:, 0]
+        return self._past(view, np.array([self.starts.states.shape[1] - 1]))[:, 0]
 
     def history_frames(self, view: View, window: Array) -> Array:
         stored = self._stored("frames", view)
-        return self._pictured(view, window) if stored is None else stored[:, window]
+        return self._past(view, window) if stored is None else stored[:, window]
 
     def goal_image_if_any(self, view: View) -> Array | None:
         if (stored := self._stored("goal_image", view)) is not None or self.simulator is None:
             return stored
         if self.starts.target is not None:
-            return replace(self, starts=self.starts.at_target()).present_frames(view)
+            return replace(self, starts=self.starts.at_target(), frame_cache=None).present_frames(view)
         if self.camera is not None:
             return self.camera.goal(self.starts, view)
         solved = self.task.solved
         return None if solved is None else self.draw(np.asarray(solved(self.starts.state, self.starts.goal)), view)
 
     def goal_image(self, view: View) -> Array:
+        return self.kept("goal", view, self.starts.goal, partial(self._goal_image, view))
+
+    def _goal_image(self, view: View) -> Array:
         if (image := self.goal_image_if_any(view)) is None:
             cause = "its TaskSpec has no `solved` function" if self.can_draw else "none was stored or can be drawn"
             raise WamprobeError(f"this task has no goal image: {cause}. The suite 'goals' has them for any env")
@@ -169,7 +196,10 @@ class Situations:
     def future_frames(self, view: View, actions: Array, states: Array, steps: Array) -> Array:
         """`frames_of` the logged branches, which may have been stored."""
         stored = self._stored("future_frames", view)
-        return self.frames_of(view, actions, states, steps) if stored is None else stored[:, :, steps]
+        if stored is not None:
+            return stored[:, :, steps]
+        make = partial(self.frames_of, view, actions, states, steps)
+        return self.kept(f"futures at {steps.tolist()}", view, states, make)
 
     def simulate(self, actions: Array, seeds: Array) -> Futures:
         """What an oracle does. It never has the episode's own noise, and several baselines share one rollout."""

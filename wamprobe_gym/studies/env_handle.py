@@ -128,7 +128,11 @@ class EnvHandle:
 
     def key(self) -> str | None:
         """All that decides how the env behaves; None where code of the user's may have changed it."""
-        if not isinstance(self.given, str) or self.own_task is not None:
+        return self.drawing_key() if self.own_task is None else None
+
+    def drawing_key(self) -> str | None:
+        """The same, but for the task, which changes no pixel."""
+        if not isinstance(self.given, str):
             return None
         base: Any = self.env.unwrapped
         is_known = self.entry or package_of(self.given) or str(base.spec.entry_point).startswith("gymnasium.")

@@ -118,7 +118,7 @@ def score_model(model: Any, truth: TrueBranches, *, recheck: bool = False) -> Sc
         model, truth.situations, options.cache, salt, allow_non_finite=options.allow_non_finite, recheck=int(recheck)
     )
     samples = samples_for(model, log.all_states.shape[1], options)
-    seeds = seeding.seeds(seeding.derive(seeding.text_keys(log.ids), "model", options.seed), samples)
+    seeds = seeding.seeds(seeding.derive(truth.id_keys, "model", options.seed), samples)
     outputs = {name: truth.sorted(array, 2) for name, array in runner.predict(log.actions, seeds).items()}
 
     declared, encoded = model.capabilities, EncodedTruth(runner, truth, outputs, seeds[:, 0])

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from wamprobe_gym.core import seeding
 from wamprobe_gym.core.errors import MissingDependencyError, ModelError, WamprobeError
 from wamprobe_gym.core.run_summary import Example, ModelEntry, RunRecord, Skip
 from wamprobe_gym.core.simulator import Simulator
+from wamprobe_gym.core.situations import FrameCache
 from wamprobe_gym.core.task import position_groups, whole_state
 from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS
 from wamprobe_gym.evaluators.metric import NO_FUTURES, Terms
@@ -90,7 +92,7 @@ def _tally(model: Any, truth: TrueBranches, *, recheck: bool) -> _ModelTotals:
     rows = {name: np.array(values[:, -1]) for name, values in terms.items()}
     tally = _ModelTotals([rows], probe_samples=for_probe, skipped=skipped, unrepeatable=unrepeatable, width=width)
     if truth.options.by_step:
-        tally.steps = StepTotals.of(terms, truth.kept, truth.log.episodes)
+        tally.steps = StepTotals.of(terms, truth.kept, truth.episode_keys)
     tally.examples = batch_examples(model.capabilities, truth, terms, outputs)
     return tally
 
@@ -130,6 +132,9 @@ class _ScorePiece:
                     simulator = stack.enter_context(simulator_in_use(source))
                 except MissingDependencyError as error:
                     absence = f"it needs the simulator: {error}"
+            frames = None
+            if simulator is not None and (cache := self.options.cache) and (key := source.environment.drawing_key()):
+                frames = FrameCache(cache, key)
             runnable = []
             for model in self.models:
                 tally = tallies[model.capabilities.model_id]
@@ -140,7 +145,7 @@ class _ScorePiece:
                 else:
                     require_divisible(model.capabilities, horizon)
                     runnable.append(model)
-            for model, truth in self._batches(runnable, log, simulator, tallies):
+            for model, truth in self._batches(runnable, log, simulator, frames, tallies):
                 if (model_id := model.capabilities.model_id) in self._errors:
                     continue
                 try:
@@ -170,7 +175,12 @@ class _ScorePiece:
         )
 
     def _batches(
-        self, models: list[Any], log: Recording, simulator: Simulator | None, tallies: dict[str, _ModelTotals]
+        self,
+        models: list[Any],
+        log: Recording,
+        simulator: Simulator | None,
+        frames: FrameCache | None,
+        tallies: dict[str, _ModelTotals],
     ) -> Iterator[tuple[Any, TrueBranches]]:
         """Models that need frames go through small batches together, so that true frames are drawn once."""
         for heavy in (False, True):
@@ -186,7 +196,7 @@ class _ScorePiece:
                 widths = (tallies[model.capabilities.model_id].width for model in alike)
                 size = min(_batch_size(model, log, self.options, next(widths)) for model in alike)
                 batch, done = log[done : min(done + size, len(log))], done + size
-                situations = situations_of(batch, simulator)
+                situations = replace(situations_of(batch, simulator), frame_cache=frames)
                 skips = {model.capabilities.frame_skip for model in alike}
                 truths = {skip: TrueBranches(batch, situations, skip, self.options) for skip in skips}
                 yield from ((model, truths[model.capabilities.frame_skip]) for model in alike)
@@ -207,7 +217,7 @@ def _probe_terms(model: Any, tally: _ModelTotals, table: ContextTable, options: 
             terms.setdefault(name, np.zeros((len(order), values.shape[-1])))[rows] = values[:, -1]
         tally.skipped |= part.skipped
         if options.by_step:
-            tally.steps.add(StepTotals.of(part.terms, part.kept, part.episodes, counted=False))
+            tally.steps.add(StepTotals.of(part.terms, part.kept, seeding.text_keys(part.episodes), counted=False))
     if is_encoded(model.capabilities, options) and not terms:
         tally.skipped = TOO_FEW | tally.skipped
     return terms

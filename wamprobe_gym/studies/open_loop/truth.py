@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array, map_nest
 from wamprobe_gym.core.simulator import View
 from wamprobe_gym.core.situations import Situations
@@ -52,6 +53,14 @@ class TrueBranches:
     @cached_property
     def digests(self) -> Array:
         return content_digests(self.log)
+
+    @cached_property
+    def id_keys(self) -> Array:
+        return seeding.text_keys(self.log.ids)
+
+    @cached_property
+    def episode_keys(self) -> Array:
+        return seeding.text_keys(self.log.episodes)
 
     @cached_property
     def kept(self) -> Array:
@@ -108,7 +117,9 @@ class TrueBranches:
             states = self.paths.mean[:, :, wanted].copy()
             moved = self.paths.effect_sizes[:, :, wanted, self.paths.parts.names.index("object"), None] > 0
             states[..., fields] -= self.paths.effects[:, :, wanted][..., fields] * moved
-            self._unmoved[view] = flat(self.situations.draw(states, view), 3)
+            self._unmoved[view] = flat(
+                self.situations.kept("unmoved", view, states, partial(self.situations.draw, states, view)), 3
+            )
         return self._unmoved[view]
 
     def video(self, view: View) -> TrueVideo:
