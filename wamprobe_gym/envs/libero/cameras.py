@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import mujoco
@@ -12,7 +13,7 @@ from wamprobe_gym.envs.libero.geometry import rotate
 from wamprobe_gym.envs.libero.gl import GLContext, is_inherited, no_gl
 from wamprobe_gym.envs.libero.scene import Scene
 
-_MODEL_CAMERAS = {"agentview": "agentview", "wrist": "robot0_eye_in_hand"}
+MODEL_CAMERAS = {"agentview": "agentview", "wrist": "robot0_eye_in_hand"}
 _MAX_GEOMS = 2000
 
 
@@ -38,7 +39,7 @@ class Cameras:
 
         self._gl = GLContext(model.vis.global_.offwidth, model.vis.global_.offheight)
         try:
-            with self._gl.current():
+            with self._gl.current(), self._uploading():
                 self._resources = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         except (mujoco.FatalError, RuntimeError) as error:
             self._gl.free()
@@ -49,33 +50,42 @@ class Cameras:
     def close(self) -> None:
         self._finalizer()
 
+    def _uploading(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _render(self, camera: str, frame: Array, depth: Array | None = None) -> None:
+        """Into `frame[height, width, 3]`, upside down."""
+        model, resources, (height, width, _) = self._scene.model, self._resources, frame.shape
+        # Every frame clears the whole buffer, so one that is larger than the frame wastes time.
+        if (width, height) != (resources.offWidth, resources.offHeight):
+            mujoco.mjr_resizeOffscreen(width, height, resources)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, resources)
+        self._camera.fixedcamid, viewport = model.camera(MODEL_CAMERAS[camera]).id, mujoco.MjrRect(0, 0, width, height)
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjv_updateScene(model, self._scene.data, self._options, None, self._camera, everything, self._view)
+        mujoco.mjr_render(viewport, self._view, resources)
+        mujoco.mjr_readPixels(frame, depth, viewport, resources)
+
+    def _picture(self, qpos: Array, cameras: Sequence[str], frames: Array) -> None:
+        self._pose(qpos)
+        for camera, frame in zip(cameras, frames, strict=True):
+            self._render(camera, frame)
+
     def draw(self, poses: Sequence[Array], size: tuple[int, int], cameras: Sequence[str]) -> Array:
         """Upright frames `[pose, camera, height, width, 3]` for each `qpos` in `poses`."""
-        model, data, resources = self._scene.model, self._scene.data, self._resources
-        height, width = size
-        frames = np.empty((len(poses), len(cameras), height, width, 3), dtype=np.uint8)
-        viewport, present = mujoco.MjrRect(0, 0, width, height), data.qpos.copy()
+        data = self._scene.data
+        frames, present = np.empty((len(poses), len(cameras), *size, 3), dtype=np.uint8), data.qpos.copy()
         try:
             with self._gl.current():
-                if width > resources.offWidth or height > resources.offHeight:
-                    larger = max(width, resources.offWidth), max(height, resources.offHeight)
-                    mujoco.mjr_resizeOffscreen(*larger, resources)
-                mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, resources)
                 for qpos, views in zip(poses, frames, strict=True):
-                    self._pose(qpos)
-                    for name, frame in zip(cameras, views, strict=True):
-                        self._camera.fixedcamid = model.camera(_MODEL_CAMERAS[name]).id
-                        everything = mujoco.mjtCatBit.mjCAT_ALL
-                        mujoco.mjv_updateScene(model, data, self._options, None, self._camera, everything, self._view)
-                        mujoco.mjr_render(viewport, self._view, resources)
-                        mujoco.mjr_readPixels(frame, None, viewport, resources)
+                    self._picture(qpos, cameras, views)
         finally:
             data.qpos[:] = present
         return np.ascontiguousarray(frames[:, :, ::-1])
 
     def project(self, points: Array, size: tuple[int, int]) -> Array:
         """Pixels (x, y) of `points[..., 3]` in an upright frame of the agent view, which is fixed in the world."""
-        camera = self._scene.model.camera(_MODEL_CAMERAS["agentview"])
+        camera = self._scene.model.camera(MODEL_CAMERAS["agentview"])
         seen = rotate(np.roll(camera.quat, -1) * [-1, -1, -1, 1], points - camera.pos)
         focal = size[0] / 2 / np.tan(np.radians(camera.fovy[0]) / 2)
         # The camera looks along its negative z. A predicted point may lie behind it.

@@ -56,7 +56,8 @@ class LiberoEnv(DrawnEnv):
         reward_type: `"sparse"` (1 while the task is solved) or `"dense"` (the change in score).
         terminate_on_success: Whether success ends the episode.
         image_size: The side of each camera's image, and of `render()`'s.
-        render_quality: `"stock"` gives LIBERO's images; `"fast"` leaves out anti-aliasing and reflections.
+        render_quality: `"stock"` gives LIBERO's images; `"fast"` leaves out anti-aliasing and reflections;
+            `"draft"` has simplified meshes, and is many times faster.
         stepper: `"fast"` (the compiled controller) or `"robosuite"` (robosuite's own step, the reference).
         render_mode: `"rgb_array"` or `"human"`, from the agent view.
         physics: `"object_mass"` and `"friction"`, as multiples of the usual. A pair is a range, drawn at each reset.
@@ -87,7 +88,7 @@ class LiberoEnv(DrawnEnv):
         protocol = None if starts is None else PROTOCOLS[protocol_name(starts)]
         require_choice("obs_type", obs_type, ("state", "pixels", "pixels_state"))
         require_choice("reward_type", reward_type, ("sparse", "dense"))
-        require_choice("render_quality", render_quality, ("stock", "fast"))
+        require_choice("render_quality", render_quality, ("stock", "fast", "draft"))
         require_choice("stepper", stepper, ("fast", "robosuite"))
         if not isinstance(terminate_on_success, bool | np.bool_):
             raise WamprobeError(f"terminate_on_success must be True or False, not {terminate_on_success!r}")
@@ -116,7 +117,7 @@ class LiberoEnv(DrawnEnv):
         load_libero()
         from wamprobe_gym.envs.libero.world import World
 
-        self._world: World = World(files, fast_step=stepper == "fast", fast_render=render_quality == "fast")
+        self._world: World = World(files, fast_step=stepper == "fast", quality=render_quality)
         self._starts, self._key = Starts(len(files.init_states), protocol), 0
         self._has_reset = False
         self._draws = obs_type != "state" or render_mode is not None

@@ -28,6 +28,7 @@ mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), mujoco.mjtFontSca
 os._exit(0)
 """
 _TRIAL_SECONDS = 60
+_EGL_DEVICE = "MUJOCO_EGL_DEVICE_ID"
 _opened = _inherited = False
 
 
@@ -94,6 +95,20 @@ def known_to_open() -> bool:
     return _in_use() or _opens_in_another_process(backend)
 
 
+@contextmanager
+def _on_the_given_gpu(egl: Any) -> Iterator[None]:
+    """MuJoCo takes the first GPU, whichever a scheduler gave this worker. robosuite reads the variable as we do."""
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0].strip()
+    is_another = egl is not None and first.isdigit() and 0 < int(first) < len(egl.eglQueryDevicesEXT())
+    if chosen := is_another and _EGL_DEVICE not in os.environ:
+        os.environ[_EGL_DEVICE] = first
+    try:
+        yield
+    finally:
+        if chosen:
+            del os.environ[_EGL_DEVICE]
+
+
 class GLContext:
     def __init__(self, width: int, height: int) -> None:
         global _opened
@@ -104,7 +119,7 @@ class GLContext:
             self._egl: Any = module.EGL if self.backend == "egl" else None
             # MuJoCo's own destructor prints a traceback after a failed start, and at the interpreter's exit.
             quiet = type("GLContext", (module.GLContext,), {"__del__": lambda _: None})
-            with self._previous_kept():
+            with self._previous_kept(), _on_the_given_gpu(self._egl):
                 self._context = quiet(width, height)
         except Exception as error:
             # A missing library shows as anything from an AttributeError to a GL error.

@@ -10,6 +10,7 @@ from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import SnapshotError, WamprobeError
 from wamprobe_gym.envs.libero.cameras import Cameras
 from wamprobe_gym.envs.libero.controls import WAIT_OPEN
+from wamprobe_gym.envs.libero.draft import DraftCameras
 from wamprobe_gym.envs.libero.factors import ModelEditor
 from wamprobe_gym.envs.libero.files import TaskFiles
 from wamprobe_gym.envs.libero.layout import StateLayout
@@ -28,7 +29,7 @@ class _Moment(NamedTuple):
 
 
 class World:
-    def __init__(self, files: TaskFiles, *, fast_step: bool, fast_render: bool) -> None:
+    def __init__(self, files: TaskFiles, *, fast_step: bool, quality: str) -> None:
         self.scene = Scene(files.problem)
         self.layout = StateLayout(self.scene)
         self._init_states = files.init_states
@@ -38,7 +39,7 @@ class World:
         if fast_step:
             # LIBERO's own walks the contacts in Python, which takes as long as the physics.
             self.scene.stock.check_contact = self.scene.touching
-        self._fast_render, self._editor = fast_render, ModelEditor(self.scene.model)
+        self._quality, self._editor = quality, ModelEditor(self.scene.model)
         self._values: Mapping[str, Any] = {}
         self._cameras: Cameras | None = None
         # The last settled start of each init state. Where no fixture moves with the seed, it always fits.
@@ -100,7 +101,8 @@ class World:
 
     def cameras(self) -> Cameras:
         if self._cameras is None:
-            self._cameras = Cameras(self.scene, fast=self._fast_render)
+            is_draft = self._quality == "draft"
+            self._cameras = DraftCameras(self.scene) if is_draft else Cameras(self.scene, fast=self._quality == "fast")
         return self._cameras
 
     def draw(self, states: Array, size: tuple[int, int], cameras: Sequence[str]) -> Array:
