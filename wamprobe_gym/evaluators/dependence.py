@@ -23,6 +23,7 @@ from wamprobe_gym.evaluators.metric import (
 from wamprobe_gym.evaluators.paths import StateEvidence
 
 MAX_PERMUTATIONS = 128
+_FEW_PAIRS = 10
 _CORRELATION_TIE = 1e-9
 _SMALLEST_P_VALUE = 1e-4
 
@@ -66,6 +67,14 @@ def _standardised(distances: Array, resolution: float) -> tuple[Array, Array]:
     return centred * varies / np.where(varies, length(centred.T), 1.0), varies
 
 
+def _relabelled_products(ours: Array, theirs: Array, relabellings: Array) -> Array:
+    """`[permutations, M]`. With few pairs, it is quicker to multiply each with each, and pick by one matrix product."""
+    if (pairs := len(ours)) > _FEW_PAIRS:
+        return np.stack([np.einsum("pm,pm->m", ours, theirs[order]) for order in relabellings])
+    picks = np.eye(pairs)[relabellings].reshape(len(relabellings), -1)
+    return np.asarray(picks @ (ours[:, None] * theirs).reshape(pairs * pairs, -1))
+
+
 @shared
 def _permutation_test(states: StateEvidence) -> list[Array]:
     predicted, true = states.predicted.pair_distances[..., 0], states.true.pair_distances[..., 0]
@@ -76,7 +85,7 @@ def _permutation_test(states: StateEvidence) -> list[Array]:
         for side in (predicted, true)
     )
     observed = np.einsum("pm,pm->m", ours, theirs)
-    null = np.stack([np.einsum("pm,pm->m", ours, theirs[pairs]) for pairs in _relabelled_pairs(branches)])
+    null = _relabelled_products(ours, theirs, _relabelled_pairs(branches))
     effect = np.nan_to_num(ratio(observed - null.mean(axis=0), null.std(axis=0), _CORRELATION_TIE))
     p_value = (1 + (null >= observed - _CORRELATION_TIE).sum(axis=0)) / (1 + len(null))
     return [mean_terms(np.where(defined, values, np.nan).reshape(shape)) for values in (effect, p_value)]

@@ -21,6 +21,8 @@ _Z = _NORMAL.inv_cdf(0.975)
 _FEW_UNITS = 20
 # Past this, t is within 0.5% of the normal quantile, which spares loading SciPy.
 _MANY_UNITS = 250
+# Past this, t lies between 1.96 and 2, which spares the same for the steps of a large run.
+_T_BELOW_TWO = 61
 _BLOCK_CELLS = 4_000_000
 
 
@@ -94,7 +96,9 @@ def jackknife(metric: Metric, sums: Array) -> Array:
     estimate, left_out, half = values[0], values[1:], np.full(len(total), np.nan)
     units = (sums[..., -1] > 0).sum(axis=0)
     if metric.interval != "none" and len(sums) > 1:
-        multiples = [student_t(count) if count > 1 else math.nan for count in units.tolist()]
+        multiples = [
+            2.0 if count > _T_BELOW_TWO else student_t(count) if count > 1 else math.nan for count in units.tolist()
+        ]
         half = multiples * np.sqrt((len(sums) - 1) * left_out.var(axis=0))
     return shown(np.stack([estimate, *np.clip([estimate - half, estimate + half], *metric.bounds)], axis=-1))
 

@@ -129,7 +129,9 @@ def score_model(model: Any, truth: TrueBranches, *, recheck: bool = False) -> Sc
         states = held_after_end(outputs["states"], outputs) if is_random else outputs["states"]
         predicted = BranchPaths(states, log.starts.state, truth.layout, truth.paths.parts)
         evidence["states"] = StateEvidence(predicted, truth.paths)
-        if declared.stochastic:
+        if declared.stochastic and getattr(model, "is_baseline", False) and not is_random:
+            evidence["samples"] = "this baseline's noise is no estimate of its error"
+        elif declared.stochastic:
             evidence["samples"] = SpreadEvidence(evidence["states"])
     if "latents" in outputs:
         evidence["latents"] = _RANDOM if is_random else encoded.appearances()
