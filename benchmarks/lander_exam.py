@@ -1,6 +1,6 @@
 """Do our measures tell which of the published LunarLander checkpoints controls? Rewrites a table in docs/validity.md.
 
-The race takes about 40 minutes of processor time, and a day with `--planner published`. What is finished is kept in
+The race takes about 70 minutes of processor time, and two days with `--planner published`. What is finished is kept in
 --output, and the table has every race that is there.
 """
 

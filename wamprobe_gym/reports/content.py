@@ -8,7 +8,7 @@ from typing import NamedTuple
 from wamprobe_gym.core.run_summary import Interval, Latency, RunSummary, TrustHorizon
 from wamprobe_gym.evaluators.catalog import in_catalog_order, stored_column
 from wamprobe_gym.evaluators.findings import DIVERGES, RULES
-from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, USEFUL, WITHOUT_FLAGS, Column
+from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, QUESTIONS, USEFUL, WITHOUT_FLAGS, Column
 
 _TITLES = {
     "open_loop": "World model profile",
@@ -170,7 +170,8 @@ class ReportContent:
     def profile(self) -> list[tuple[Table, Table]]:
         """For each question, its main table and that of the state's groups."""
         sections = []
-        for question in dict.fromkeys(metric.metric.question for metric in self.metrics):
+        asked = dict.fromkeys(metric.metric.question for metric in self.metrics)
+        for question in (each for each in dict.fromkeys([*QUESTIONS, *asked]) if each in asked):
             own = [
                 metric for metric in self.metrics if metric.metric.question == question and metric.output != PROBE_FLOOR
             ]

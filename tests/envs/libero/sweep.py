@@ -1,6 +1,6 @@
 """The long checks behind the figures in docs/libero.md. The test suite runs a sample of each.
 
-python tests/envs/libero/sweep.py tasks | experts | parity | challenge | closed-loop | protocol
+python tests/envs/libero/sweep.py tasks | experts | parity | challenge | closed-loop | protocol | draft
 """
 
 import sys
@@ -24,6 +24,7 @@ from libero_support import (
 
 import wamprobe_gym as wp
 from wamprobe_gym.envs.libero.tasks import SUITE_SIZES
+from wamprobe_gym.models.baselines.lineups import pixel_baselines
 
 
 def tasks():
@@ -102,9 +103,18 @@ def protocol():
                 print(task, np.array_equal(physics(env)[0].body_pos, models[-1].body_pos), flush=True)
 
 
+def draft():
+    """The broken frame models' findings, under both qualities."""
+    for quality in ("draft", "stock"):
+        kwargs = {"task": "object-task0", "render_quality": quality}
+        found = wp.evaluate(pixel_baselines(), ENV_ID, contexts=12, env_kwargs=kwargs).findings
+        print(quality, found.groupby("model_id").finding.agg(lambda names: sorted(set(names))).to_dict(), flush=True)
+
+
 if __name__ == "__main__":
     parts = {
-        part.__name__.replace("_", "-"): part for part in (tasks, experts, parity, challenge, closed_loop, protocol)
+        part.__name__.replace("_", "-"): part
+        for part in (tasks, experts, parity, challenge, closed_loop, protocol, draft)
     }
     if len(sys.argv) != 2 or sys.argv[1] not in parts:
         sys.exit(f"usage: sweep.py {' | '.join(parts)}")
