@@ -1,4 +1,4 @@
-"""Planar pixel observations against release 0.1.0's, which must be the same pixels."""
+"""The planar vector envs against release 0.1.0's, whose observations must be the same."""
 
 import subprocess
 import sys
@@ -7,19 +7,32 @@ from timing import first_release, speed_up
 
 PROGRAM = """
 import hashlib, sys, time, gymnasium as gym, numpy as np, wamprobe_gym
-envs = gym.make_vec(f"wamprobe/{sys.argv[1]}-v0", 256, obs_type="pixels")
+task, obs_type, copies, steps = *sys.argv[1:3], *map(int, sys.argv[3:])
+envs, seen, seconds = gym.make_vec(f"wamprobe/{task}-v0", copies, obs_type=obs_type), hashlib.sha256(), 0
 envs.reset(seed=0), envs.action_space.seed(0)
-actions, began = [envs.action_space.sample() for _ in range(40)], time.process_time()
-frames = [envs.step(each)[0] for each in actions]
-print((time.process_time() - began) / 256 / 40 * 1e6, hashlib.sha256(np.array(frames)).hexdigest())
+for actions in [envs.action_space.sample() for _ in range(20)] * (steps // 20):
+    began = time.process_time()
+    observations = envs.step(actions)[0]
+    seconds += time.process_time() - began
+    seen.update(observations)
+print(seconds / steps * 1e6, seen.hexdigest())
 """
+TASKS = ("PointMass", "BlockPush", "GripperCatch")
+
+
+def microseconds(released, *arguments):
+    """Of a step, here and in the release: the best of five turns."""
+    command = [sys.executable, "-P", "-c", PROGRAM, *map(str, arguments)]
+    turns = [subprocess.check_output(command, env=each).split() for each in (None, released) * 5]
+    assert len({observed for _, observed in turns}) == 1
+    return [min(float(time) for time, _ in turns[side::2]) for side in (0, 1)]
 
 
 def measure():
     with first_release() as released:
-        for task in ("PointMass", "BlockPush", "GripperCatch"):
-            command = [sys.executable, "-P", "-c", PROGRAM, task]
-            turns = [subprocess.check_output(command, env=each).split() for each in (None, released) * 3]
-            assert len({pixels for _, pixels in turns}) == 1
-            ours, theirs = (min(float(time) for time, _ in turns[side::2]) for side in (0, 1))
+        for task in TASKS:
+            ours, theirs = (each / 256 for each in microseconds(released, task, "pixels", 256, 40))
             yield speed_up(f"A 64 px observation in {task}'s vector env, against 0.1.0", ours, theirs, "µs", 3)
+        for task in TASKS:
+            times = microseconds(released, task, "state", 4096, 1000)
+            yield speed_up(f"A step of 4,096 {task} copies, against 0.1.0", *times, "µs", 0.9)

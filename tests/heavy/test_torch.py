@@ -1,5 +1,8 @@
 """torch modules and tensors, with no glue. Where there is a GPU, they run on it."""
 
+from dataclasses import replace
+
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -42,6 +45,15 @@ WAYS = {
 }
 
 
+def latest(context):
+    return replace(
+        context,
+        states=context.states[:, -1:],
+        observations=context.observations[:, -1:],
+        actions=context.actions[:, :0],
+    )
+
+
 def profile(model):
     return wp.evaluate(model, POINTMASS, contexts=12, suite="reference")
 
@@ -70,6 +82,15 @@ def test_a_rollout_leaves_its_device_as_often_at_any_horizon(way, monkeypatch):
         options = {"episodes": 1, "steps": horizon, "execute_prefix": horizon, "controls": ()}
         wp.evaluate_closed_loop(WAYS[way](Point().to(DEVICE)), POINTMASS, planner, **options)
     assert 0 < counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_nothing_is_left_on_the_cpu_when_the_module_is_elsewhere(way):
+    """The meta device holds no numbers, but refuses to mix with the CPU as a GPU does."""
+    log, net = wp.record(POINTMASS, contexts=2, suite="reference"), Point().to("meta")
+    prediction = WAYS[way](net).predict_future(latest(log.context), log.actions, seeds=np.zeros(2, int))
+    assert {each.device.type for each in vars(prediction).values() if each is not None} == {"meta"}
+    assert net.handed == {("meta", torch.float32, False)}
 
 
 def test_an_adapter_class_may_return_tensors_with_gradients():
