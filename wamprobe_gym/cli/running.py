@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
@@ -15,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from wamprobe_gym.core.cores import usable_cores
 from wamprobe_gym.core.errors import MissingDependencyError, ModelError, WamprobeError, one_line, require_count
 from wamprobe_gym.storage.atomic import require_writable_folder, write_file
 from wamprobe_gym.storage.locking import locked
@@ -28,30 +27,19 @@ FINISHED = "finished-episodes.jsonl"
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
-def _follow_parent() -> None:
-    """In a worker: leave Ctrl-C to the parent, and end when it does, even if it was killed."""
-    import multiprocessing
-
-    def watch() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
-
-
 @contextmanager
 def _processes(workers: int) -> Iterator[Executor]:
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
+    from wamprobe_gym.studies.workers import follow_parent
+
     # Workers share the cores, so each gets its part of them unless the user has said otherwise.
     added = [name for name in _THREAD_SETTINGS if name not in os.environ]
-    os.environ.update(dict.fromkeys(added, str(max((os.cpu_count() or 1) // workers, 1))))
+    share = max(usable_cores() // workers, 1)
+    os.environ.update(dict.fromkeys(added, str(share)))
     # Spawned, since a forked copy of a GL context or a GPU model is broken.
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), follow_parent, (os.getpid(),))
     try:
         yield pool
     except BaseException:

@@ -2,10 +2,10 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import gymnasium as gym
 import numpy as np
@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 from wamprobe_gym.core.actions import require_supported, resting_actions
 from wamprobe_gym.core.arrays import Array, map_nest, stack_nests
+from wamprobe_gym.core.cores import usable_cores
 from wamprobe_gym.core.errors import SnapshotError, WamprobeError
 from wamprobe_gym.core.simulator import Futures, Transition, View
 from wamprobe_gym.core.state_batch import StateBatch
@@ -30,7 +31,7 @@ from wamprobe_gym.snapshots.generators import (
     set_global_state,
     state_of,
 )
-from wamprobe_gym.snapshots.layers import Env
+from wamprobe_gym.snapshots.layers import Env, is_transparent, layers_of
 from wamprobe_gym.snapshots.snapshot import Snapshot, snapshot_bytes
 from wamprobe_gym.snapshots.stack import load_snapshot, snapshot
 from wamprobe_gym.snapshots.traces import lift_time_limit, off_screen, require_unrecorded
@@ -213,6 +214,15 @@ class SteppingSimulator:
                 observation, state, reward, ended, _, _ = self._step(action, starts)
             yield observation, state, reward, ended
 
+    def _foreseeing(self, starts: StateBatch, row: int, branches: Array) -> AbstractContextManager[None]:
+        """An env may run its physics ahead on threads, unless code of the user's could change that between steps."""
+        base, *wrappers = layers_of(self.env)
+        foresee = vars(type(base)).get("_foreseeing")
+        if foresee is None or min(len(branches), usable_cores()) < 2 or not all(map(is_transparent, wrappers)):
+            return nullcontext()
+        self.go_to(starts, row)
+        return cast(AbstractContextManager[None], foresee(base, branches))
+
     @_with_globals_of_its_own
     def rollout(
         self, starts: StateBatch, actions: Array, *, noise: Array | None = None, observe: bool = False
@@ -222,15 +232,17 @@ class SteppingSimulator:
         rewards, terminated = np.zeros(shape), np.zeros(shape, dtype=bool)
         seen, self.drew_noise = [], False
         with off_screen(self.env):
-            for row, branch in np.ndindex(shape[:2]):
-                self._fork(starts, row, None if noise is None else int(noise[row]))
-                generator = self._generator_state()
-                for step, outcome in enumerate(self._branch(starts, actions[row, branch])):
-                    at = row, branch, step
-                    observation, states[at], rewards[at], terminated[at] = outcome
-                    if observe:
-                        seen.append(observation)
-                self.drew_noise = self.drew_noise or self._generator_state() != generator
+            for row in range(len(actions)):
+                with self._foreseeing(starts, row, actions[row]):
+                    for branch, own in enumerate(actions[row]):
+                        self._fork(starts, row, None if noise is None else int(noise[row]))
+                        generator = self._generator_state()
+                        for step, outcome in enumerate(self._branch(starts, own)):
+                            at = row, branch, step
+                            observation, states[at], rewards[at], terminated[at] = outcome
+                            if observe:
+                                seen.append(observation)
+                        self.drew_noise = self.drew_noise or self._generator_state() != generator
         if not (np.isfinite(states).all() and np.isfinite(rewards).all()):
             raise WamprobeError("the env gave a state or a reward that is not finite")
         observations = stack_nests(seen) if observe else None

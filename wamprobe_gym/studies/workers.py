@@ -1,6 +1,8 @@
 """Running the pieces of a study, here or on an executor, with results in order."""
 
+import os
 import pickle
+import signal
 import sys
 import tempfile
 import threading
@@ -75,7 +77,21 @@ def _deaths() -> tuple[type[BaseException], ...]:
     return (BrokenExecutor, dask.KilledWorker) if dask else (BrokenExecutor,)
 
 
-def _remotely(job: Callable[[Piece], Outcome], pieces: Iterable[Piece], executor: Executor) -> Iterator[Outcome]:
+def follow_parent(parent: int) -> None:
+    """In a worker: leave Ctrl-C to the parent, and end when it does, even if it was killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def submitter(job: Callable[[Piece], Any], executor: Executor) -> Iterator[Callable[[Piece], Future[bytes]]]:
+    """A function that sends one piece off, whose outcome comes back pickled."""
     try:
         packed = cloudpickle.dumps(job)
     except Exception as error:
@@ -85,11 +101,16 @@ def _remotely(job: Callable[[Piece], Outcome], pieces: Iterable[Piece], executor
             "first use"
         ) from error
     token = uuid.uuid4().hex
-    running: deque[Future[Any]] = deque()
     with _posted(packed, executor) as posted:
+        yield lambda piece: executor.submit(_work, token, posted, cloudpickle.dumps(piece))
+
+
+def _remotely(job: Callable[[Piece], Outcome], pieces: Iterable[Piece], executor: Executor) -> Iterator[Outcome]:
+    running: deque[Future[Any]] = deque()
+    with submitter(job, executor) as submit:
         try:
             for piece in pieces:
-                running.append(executor.submit(_work, token, posted, cloudpickle.dumps(piece)))
+                running.append(submit(piece))
                 if len(running) >= _IN_FLIGHT:
                     yield pickle.loads(running.popleft().result())
             while running:
@@ -104,10 +125,13 @@ def _remotely(job: Callable[[Piece], Outcome], pieces: Iterable[Piece], executor
                 future.cancel()
 
 
-def run_pieces(job: Callable[[Piece], Outcome], pieces: list[Piece], executor: Executor | None) -> Iterator[Outcome]:
+def reported(outcomes: Iterable[Outcome], total: int) -> Iterator[Outcome]:
     report = reporter()
-    report(0, len(pieces))
-    outcomes = map(job, pieces) if executor is None else _remotely(job, pieces, executor)
+    report(0, total)
     for done, outcome in enumerate(outcomes, start=1):
-        report(done, len(pieces))
+        report(done, total)
         yield outcome
+
+
+def run_pieces(job: Callable[[Piece], Outcome], pieces: list[Piece], executor: Executor | None) -> Iterator[Outcome]:
+    return reported(map(job, pieces) if executor is None else _remotely(job, pieces, executor), len(pieces))

@@ -1,10 +1,13 @@
+import os
+import threading
 from copy import deepcopy
 
 import numpy as np
 import pytest
-from libero_support import REFERENCE_ACTIONS, expert_steps, make, physics, run_python
+from libero_support import ENV_ID, REFERENCE_ACTIONS, expert_steps, make, physics, run_python
 
 import wamprobe_gym as wp
+from wamprobe_gym.envs.libero.steppers import FastStepper
 
 # With no rotation or gripper command at first, so that the controller's memory decides what happens.
 ACTIONS = np.random.default_rng(0).uniform(-1, 1, (10, 7)) * (np.arange(10)[:, None] + 2 >= np.arange(7) // 3 * 6)
@@ -132,3 +135,15 @@ def test_a_snapshot_saved_under_another_mujoco_warns(shared, tmp_path, monkeypat
         wp.snapshot(env).save(tmp_path / "old.json")
     with pytest.warns(UserWarning, match=r"MuJoCo 3\.1\.0, but 3\.3\.2"):
         wp.Snapshot.load(tmp_path / "old.json")
+
+
+def test_branches_on_threads_are_those_on_one_core(task, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(2))
+    drive, drivers, logs = FastStepper.drive, set(), []
+    monkeypatch.setattr(FastStepper, "drive", lambda *a, **k: drivers.add(threading.get_ident()) or drive(*a, **k))
+    for cores in (1, 2):
+        monkeypatch.setenv("OMP_NUM_THREADS", str(cores))
+        logs.append(wp.record(ENV_ID, contexts=3, env_kwargs={"task": task}))
+        assert (len(drivers) > 1) == (cores > 1)
+    assert logs[0].states.tobytes() == logs[1].states.tobytes()
+    assert logs[0].all_rewards.tobytes() == logs[1].all_rewards.tobytes()

@@ -145,7 +145,7 @@ def test_diagnosing_a_model_that_is_fed_reversed_moves():
     example = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "libero_state_model.py"))
     step = example["train"](challenge("object-task0")[:8])
     model = wp.from_step(lambda states, actions: step(states, actions * [-1, -1, -1, 1, 1, 1, 1]))
-    result = wp.diagnose(model, ENV_ID, episodes=3, steps=16, contexts=4, env_kwargs={"task": "object-task0"})
+    result = wp.diagnose(model, ENV_ID, episodes=6, steps=16, contexts=4, env_kwargs={"task": "object-task0"})
     repairs = result.causes.query("cause == 'wiring'").detail
     assert repairs.item().startswith("give it actions * [-1, -1, -1")
     assert result.causes.detail.str.contains("in the phase 'approach'").any()

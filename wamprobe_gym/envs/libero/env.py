@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -197,6 +198,10 @@ class LiberoEnv(DrawnEnv):
             reward = float(later - earlier)
         observation, info = self._shown()
         return observation, reward, world.success and self._terminate_on_success, False, info
+
+    def _foreseeing(self, branches: Array) -> AbstractContextManager[None]:
+        """Meanwhile, steps along `branches[K, H, 7]` from the present state are quick: their physics ran on threads."""
+        return self._running().foreseeing(checked_actions(branches, self._action_box, "KH").clip(-1.0, 1.0))
 
     def _shown(self) -> tuple[Any, dict[str, Any]]:
         if self.render_mode == "human":

@@ -3,6 +3,7 @@
 import gc
 import threading
 from collections.abc import Callable
+from copy import copy
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from wamprobe_gym.envs.libero.install import assets_folder, load_libero
 
 T = TypeVar("T")
 _INTEGRATION = mujoco.mjtState.mjSTATE_INTEGRATION
+_UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
 _GLOBAL_GENERATOR = threading.Lock()
 _PLACEMENT_ATTEMPTS = 100
 
@@ -121,6 +123,18 @@ class Scene:
         self.data.time = init_state[0]
         self.data.qpos[:], self.data.qvel[:] = np.split(init_state[1:], [self.model.nq])
         self.aim[:], self.grip[:] = self.home_aim, 0.0
+
+    def twin(self) -> "Scene":
+        """The same model with data of its own, for physics alone: `stock` and `robot` remain this scene's."""
+        twin = copy(self)
+        twin.data, twin.aim, twin.grip = mujoco.MjData(self.model), self.aim.copy(), self.grip.copy()
+        return twin
+
+    def blew_up(self) -> bool:
+        """Since this was last asked. MuJoCo answers a blow-up by starting again from the model's default pose."""
+        if happened := bool(self.data.warning.number[_UNSTABLE].any()):
+            self.data.warning.number[:] = 0
+        return happened
 
     def save(self) -> Array:
         physics = np.empty(self._integration_size)

@@ -3,6 +3,8 @@
 `first_step` is the first settling step, in which stock's controller still believes the arm to be at home.
 """
 
+from typing import NamedTuple
+
 import mujoco
 import numpy as np
 
@@ -10,6 +12,11 @@ from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.envs.libero import kernel
 from wamprobe_gym.envs.libero.controls import OPEN, REACH, SUBSTEPS, TURN, WAIT_OPEN
 from wamprobe_gym.envs.libero.scene import Scene
+
+
+class Command(NamedTuple):
+    target: Array  # where the effector is to go
+    closing: float
 
 
 class FastStepper:
@@ -30,20 +37,24 @@ class FastStepper:
             *(centre, self._position, self._frame),
         )
 
-    def _drive(self, target: Array, closing: float, coasting: int) -> None:
+    def drive(self, command: Command, substeps: int, coasting: int = 0) -> None:
         scene = self._scene
         addresses = scene.model._address, scene.data._address
-        memory = scene.home_joints, target, scene.aim, scene.grip
-        kernel.drive(*addresses, self._views, *memory, closing, SUBSTEPS, coasting)
+        memory = scene.home_joints, command.target, scene.aim, scene.grip
+        kernel.drive(*addresses, self._views, *memory, command.closing, substeps, coasting)
 
     def first_step(self) -> None:
-        self._drive(self._scene.home_position, OPEN, coasting=1)
+        self.drive(Command(self._scene.home_position, OPEN), SUBSTEPS, coasting=1)
 
-    def step(self, action: Array) -> None:
+    def command(self, action: Array) -> Command:
+        """It also turns the scene's `aim`."""
         mujoco.mj_kinematics(self._scene.model, self._scene.data)
         if action[3:6].any():
             kernel.turn(TURN * action[3:6], self._frame, self._scene.aim)
-        self._drive(self._position + REACH * action[:3], float(np.sign(action[6])), coasting=0)
+        return Command(self._position + REACH * action[:3], float(np.sign(action[6])))
+
+    def step(self, action: Array) -> None:
+        self.drive(self.command(action), SUBSTEPS)
 
 
 class RobosuiteStepper:

@@ -1,9 +1,9 @@
 """A running LIBERO simulation: the env's one door to the modules that import the simulator."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-import mujoco
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array
@@ -13,12 +13,11 @@ from wamprobe_gym.envs.libero.controls import WAIT_OPEN
 from wamprobe_gym.envs.libero.draft import DraftCameras
 from wamprobe_gym.envs.libero.factors import ModelEditor
 from wamprobe_gym.envs.libero.files import TaskFiles
+from wamprobe_gym.envs.libero.foresight import Foresight
 from wamprobe_gym.envs.libero.layout import StateLayout
 from wamprobe_gym.envs.libero.scene import Scene
 from wamprobe_gym.envs.libero.starts import Start
 from wamprobe_gym.envs.libero.steppers import FastStepper, RobosuiteStepper
-
-_UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
 
 
 class _Moment(NamedTuple):
@@ -36,7 +35,9 @@ class World:
         self._stepper: FastStepper | RobosuiteStepper = (
             FastStepper(self.scene) if fast_step else RobosuiteStepper(self.scene)
         )
-        if fast_step:
+        self._foresight: Foresight | None = None
+        if isinstance(self._stepper, FastStepper):
+            self._foresight = Foresight(self.scene, self._stepper)
             # LIBERO's own walks the contacts in Python, which takes as long as the physics.
             self.scene.stock.check_contact = self.scene.touching
         self._quality, self._editor = quality, ModelEditor(self.scene.model)
@@ -70,13 +71,15 @@ class World:
 
     def step(self, action: Array) -> None:
         before = self.scene.save()
-        self._stepper.step(action)
-        # MuJoCo answers a blow-up by starting again from the model's default pose.
-        if self.scene.data.warning.number[_UNSTABLE].any():
-            self.scene.data.warning.number[:] = 0
+        if self._foresight is None or not self._foresight.finish(before, action):
+            self._stepper.step(action)
+        if self.scene.blew_up():
             self.scene.load(before)
             raise WamprobeError(f"the simulation became unstable under the action {action.tolist()}")
         self._look()
+
+    def foreseeing(self, branches: Array) -> AbstractContextManager[None]:
+        return nullcontext() if self._foresight is None else self._foresight.along(branches)
 
     def _look(self) -> None:
         self.state = self.layout.read()

@@ -1,13 +1,14 @@
 """The open-loop study: stream the pieces of some sources past some models, and gather the terms."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from wamprobe_gym.core import seeding
+from wamprobe_gym.core.cores import threaded
 from wamprobe_gym.core.errors import MissingDependencyError, ModelError, WamprobeError
 from wamprobe_gym.core.run_summary import Example, ModelEntry, RunRecord, Skip
 from wamprobe_gym.core.simulator import Simulator
@@ -25,6 +26,7 @@ from wamprobe_gym.results.rows import ContextTable, concatenate_terms, model_ent
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.simulation.forking import LateNoise
 from wamprobe_gym.studies.failures import Failures
+from wamprobe_gym.studies.open_loop.ahead import LocatedPiece, located_pieces, prepared_ahead
 from wamprobe_gym.studies.open_loop.evidence import follows_truth, is_encoded, samples_for, score_model
 from wamprobe_gym.studies.open_loop.examples import batch_examples, final_examples, shortlist
 from wamprobe_gym.studies.open_loop.probing import TOO_FEW, ProbeSample, probed, thinned
@@ -32,12 +34,13 @@ from wamprobe_gym.studies.open_loop.steps import StepTotals
 from wamprobe_gym.studies.open_loop.truth import TrueBranches
 from wamprobe_gym.studies.options import StudyOptions
 from wamprobe_gym.studies.recording.sources import LogSource, PlannedSource, simulator_in_use
-from wamprobe_gym.studies.workers import run_pieces
+from wamprobe_gym.studies.workers import reported, run_pieces
 
 MAX_BRANCHES = 256
 _BATCH_BYTES = 48 * 2**20
 # A latent is held as a prediction, as an encoding, and in the differences that the metrics take.
 _LATENT_COPIES = 4
+_MOST_THREADS = 4
 
 
 @dataclass
@@ -115,12 +118,12 @@ class _ScorePiece:
     _in_use: int = 0  # only one source keeps its simulator open
     _errors: dict[str, ModelError] = field(default_factory=dict)
 
-    def __call__(self, located: tuple[int, int, Any]) -> _ScoredPiece:
-        number, position, piece = located
+    def __call__(self, located: LocatedPiece) -> _ScoredPiece:
+        number, position, piece, cache = located
         if self._in_use != number:
             self.sources[self._in_use].close()
         self._in_use, source = number, self.sources[number]
-        log = source.read(piece, self.options.cache)
+        log = source.read(piece, cache)
         _, draws, branches, horizon, _ = log.all_states.shape
         if not 2 <= branches <= MAX_BRANCHES:
             raise WamprobeError(f"the metrics compare 2 to {MAX_BRANCHES} branches from each context, not {branches}")
@@ -133,7 +136,7 @@ class _ScorePiece:
                 except MissingDependencyError as error:
                     absence = f"it needs the simulator: {error}"
             frames = None
-            if simulator is not None and (cache := self.options.cache) and (key := source.environment.drawing_key()):
+            if simulator is not None and cache and (key := source.environment.drawing_key()):
                 frames = FrameCache(cache, key)
             runnable = []
             for model in self.models:
@@ -235,15 +238,39 @@ def profile(models: Sequence[Any], sources: Sequence[LogSource], options: StudyO
         return _profile(models, noisy, options)
 
 
+def _is_all_ours(models: Sequence[Any], sources: Sequence[LogSource], options: StudyOptions) -> bool:
+    """Only our own code is known to be safe on threads."""
+    return (
+        all(getattr(model, "is_baseline", False) for model in models)
+        and options.frame_distance is options.frame_encoder is None
+        and len(sources) == 1
+        and isinstance(sources[0], PlannedSource)
+        and sources[0].environment.simulator.vectorised
+        and sources[0].plan.key() is not None
+    )
+
+
+def _scored_pieces(
+    models: Sequence[Any], sources: Sequence[LogSource], options: StudyOptions
+) -> Generator[_ScoredPiece, None, None]:
+    job, pieces = _ScorePiece(models, sources, options), located_pieces(sources, options.cache)
+    if options.executor is not None:
+        yield from run_pieces(job, pieces, options.executor)
+    elif _is_all_ours(models, sources, options):
+        yield from reported(threaded(job, pieces, min(len(pieces), _MOST_THREADS)), len(pieces))
+    else:
+        with closing(prepared_ahead(pieces, sources, models, options)) as ready:
+            yield from reported(map(job, ready), len(pieces))
+
+
 def _profile(models: Sequence[Any], sources: Sequence[LogSource], options: StudyOptions) -> Result:
     failures = Failures(models)
     tallies = {model.capabilities.model_id: _ModelTotals() for model in models}
     contexts, settings = [], []
     libraries: dict[str, str] = {}
     groups: dict[str, None] = {}
-    pieces = [(number, *placed) for number, source in enumerate(sources) for placed in enumerate(source.pieces())]
     try:
-        for scored in run_pieces(_ScorePiece(models, sources, options), pieces, options.executor):
+        for scored in (scoring := _scored_pieces(models, sources, options)):
             for model_id, error in scored.errors.items():
                 failures.add(model_id, error)
             if not failures.any_left:
@@ -257,6 +284,7 @@ def _profile(models: Sequence[Any], sources: Sequence[LogSource], options: Study
                     warn_of_unrepeatable(model_id)
                 tallies[model_id].add(tally)
     finally:
+        scoring.close()
         for source in sources:
             source.close()
 

@@ -1,0 +1,33 @@
+"""Using more than one core, with the same results as on one."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+def usable_cores() -> int:
+    """Those that this process may run on, or fewer if OMP_NUM_THREADS says so."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(min(int(asked), cores), 1) if asked.isdecimal() else cores
+
+
+def threaded(function: Callable[[Item], Outcome], items: Iterable[Item], most: int) -> Iterator[Outcome]:
+    """`map` on up to `most` threads, which keep only a little ahead of whoever takes the results."""
+    if (threads := min(usable_cores(), most)) < 2:
+        yield from map(function, items)
+        return
+    running: deque[Future[Outcome]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            running.append(pool.submit(copy_context().run, function, item))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
