@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from wamprobe_gym.studies.ranking.rank_models import rank_models
     from wamprobe_gym.studies.recording.record import record
     from wamprobe_gym.studies.robustness import evaluate_robustness
-    from wamprobe_gym.studies.videos import render_video
+    from wamprobe_gym.studies.videos.render import render_video
 
 __version__ = "0.2.0"
 
@@ -127,7 +127,7 @@ __getattr__ = _lazy_names(
         "reports.export": ["export_table"],
         "results.result": ["Result"],
         "studies.action_chunks": ["evaluate_action_chunks"],
-        "studies.videos": ["render_video"],
+        "studies.videos.render": ["render_video"],
         "scorecard": ["Scorecard", "scorecard"],
     },
     _SUBPACKAGES,

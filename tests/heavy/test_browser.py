@@ -1,14 +1,18 @@
 """The report in headless Chromium."""
 
 import shutil
+from dataclasses import replace
+from typing import get_args
 
+import numpy as np
 import pytest
+from every_kind import STUDIES, result_of
 from playwright.sync_api import sync_playwright
-from support import BLOCKPUSH, HOSTILE, POINTMASS, gliding
+from support import BLOCKPUSH, FIXTURES, HOSTILE, Walk
 
 import wamprobe_gym as wp
-from wamprobe_gym.models.baselines.lineups import pixel_baselines
-from wamprobe_gym.planners import RandomShooting
+from wamprobe_gym.core.run_summary import RunKind
+from wamprobe_gym.results.result import run_of
 
 OVERFLOWING = """() => [...document.querySelectorAll('body *')]
     .filter(e => !e.parentElement.closest('.scroll, svg') && e.getBoundingClientRect().right > innerWidth + 1)
@@ -23,29 +27,54 @@ def browser():
         yield playwright.chromium.launch(executable_path=path)
 
 
-@pytest.fixture(scope="module", params=["open", "closed"])
-def report(request, tmp_path_factory):
-    models, folder = [gliding(0.1, HOSTILE), gliding(0.2, "long" * 30)], tmp_path_factory.mktemp("run")
-    result = wp.evaluate([*models, *pixel_baselines()[3:]], POINTMASS, contexts=12)
-    if request.param == "closed":
-        result = wp.evaluate_closed_loop(models, POINTMASS, RandomShooting(), 4, budgets=[4, 16], offline=result)
-    result.save(folder)
-    return folder / "report.html"
+def libero_suite():
+    """Its report differs from closed loop's only in what the record says, so it needs no LIBERO."""
+    run = run_of(result_of("closed loop"))
+    tasks = run.contexts._replace(phases=np.array([f"libero_goal/{each % 3}" for each in range(12)]))
+    notes = ["This follows the protocol of openpi."]
+    return wp.Result(replace(run.with_record(kind="libero_suite", notes=notes), contexts=tasks))
+
+
+OTHERS = {
+    "LIBERO suite": libero_suite,
+    "version 1": lambda: wp.Result.load(FIXTURES / "v1/run-with-findings"),
+    "no scene": lambda: wp.evaluate(wp.from_step(lambda states, actions: states, HOSTILE), Walk(), contexts=12),
+}
+
+
+@pytest.fixture(scope="module", params=[*STUDIES, *OTHERS])
+def saved(request, tmp_path_factory):
+    result = OTHERS[request.param]() if request.param in OTHERS else result_of(request.param)
+    result.save(folder := tmp_path_factory.mktemp(request.param.replace(" ", "-")))
+    return result, folder / "report.html"
+
+
+def test_every_kind_of_run_is_covered():
+    assert {result_of(name).kind for name in STUDIES} | {libero_suite().kind} == set(get_args(RunKind))
 
 
 @pytest.mark.parametrize("width", [360, 1280])
-def test_no_error_no_request_and_no_overflow(browser, report, width):
-    page, events = browser.new_page(viewport={"width": width, "height": 800}), []
+def test_no_error_no_request_and_no_overflow(browser, saved, width):
+    (result, report), events = saved, []
+    page = browser.new_page(viewport={"width": width, "height": 800})
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda happened: events.append(str(happened)))
     page.on("request", lambda request: events.append(request.url))
     page.goto(report.as_uri())
+    if result.kind in ("open_loop", "diagnosis"):
+        assert page.locator("#answer dt").all_inner_texts()[::2] == ["Does it control?", "What to try"]
+        picture = page.locator("#answer svg").bounding_box()
+        assert picture["y"] + picture["height"] < 800
+    assert page.evaluate("document.documentElement.scrollHeight") < (6500 if width > 1000 else 12_000)
     page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-    assert events == [report.as_uri()]
+    assert [each for each in events if not each.startswith("data:")] == [report.as_uri()]
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate(OVERFLOWING) == []
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    assert HOSTILE in page.inner_text("body")
+    text = page.inner_text("body")
+    assert all(name in text for name in result.table.index)
+    assert report.stat().st_size < 5 * 2**20
+    page.close()
 
 
 def test_the_report_stays_small_at_10000_contexts(tmp_path):

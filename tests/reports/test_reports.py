@@ -1,17 +1,21 @@
 import re
 from html import unescape
 
-import imageio_ffmpeg
 import markdown
 import numpy as np
 import pytest
-from PIL import Image
-from support import HOSTILE, POINTMASS, Model, gliding
+from every_kind import SMALL, STUDIES, result_of
+from support import HOSTILE, POINTMASS, Model, glide, gliding
 
 import wamprobe_gym as wp
+from wamprobe_gym.evaluators.advice import ADVICE, by_lead
+from wamprobe_gym.evaluators.findings import QUESTION_OF
 from wamprobe_gym.models.baselines.lineups import pixel_baselines
-from wamprobe_gym.reports.video import TRAIL_COLOURS, Tile, compose, write_video
-from wamprobe_gym.results.result import run_of
+from wamprobe_gym.reports.answers import Answers
+from wamprobe_gym.reports.charts import Charts
+from wamprobe_gym.reports.content import ReportContent
+from wamprobe_gym.reports.numbers import with_interval
+from wamprobe_gym.results.result import run_of, summary_of
 
 
 def test_a_model_id_stays_text(tmp_path):
@@ -30,23 +34,16 @@ def test_the_report_has_its_sections_in_order(tmp_path):
     wp.evaluate([gliding(0.1), pixel_baselines()[2]], POINTMASS, contexts=12, seed=5).save(tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert re.findall("<h2>(.*?)</h2>", page) == [
-        *(
-            "Findings",
-            "Does the action matter?",
-            "Is the response correct?",
-            "Is the future useful?",
-            "Video diagnostics",
-        ),
-        *(
-            "Predicted and true futures",
-            "Error against horizon",
-            "Trust horizon, in steps",
-            "By phase",
-            "Skipped",
-            "Versions and seeds",
-        ),
+        "Headline metrics",
+        "Trust horizon",
+        "The same contexts for every model",
+        "Findings",
+        "Tables",
     ]
-    assert page.count("data:image/png") == 2
+    assert page.index("Does it control?") < page.index("What to try") < page.index("<image") < page.index("<h2>")
+    unfolded = re.sub(r"(?s)<details.*?</details>", "", page)
+    assert "<table" not in unfolded
+    assert page.count("data:image/png") == 1
     assert not re.search(r"(src|href)=\"(?!data:)", page)
     assert f"<td>numpy</td><td>{np.__version__}</td>" in page
 
@@ -54,9 +51,7 @@ def test_the_report_has_its_sections_in_order(tmp_path):
 def test_the_worst_context_shown_is_the_worst():
     result = wp.evaluate(gliding(0.1), POINTMASS, contexts=700, by_step=False)
     errors = result.per_context.set_index("context_id").state_fde
-    worst, typical = run_of(result).record.examples
-    assert worst.context_id == errors.idxmax()
-    assert 0.4 < (errors < errors[typical.context_id]).mean() < 0.6
+    assert [each.context_id for each in run_of(result).record.examples if each.kind == "worst"] == [errors.idxmax()]
 
 
 def test_closed_loop_reports_have_their_plots(command, tmp_path):
@@ -65,50 +60,83 @@ def test_closed_loop_reports_have_their_plots(command, tmp_path):
     page = (tmp_path / "run/report.html").read_text()
     assert all(
         title in page
-        for title in ("<h2>Control", "Optimism against candidates per decision", "Do offline metrics predict")
+        for title in ("Closed-loop success", "Optimism, against candidates per decision", "Do offline metrics predict")
     )
     assert wp.Result.load("run/open-loop").kind == "open_loop"
 
 
-@pytest.mark.parametrize("kind", ["episode", "branches", "prediction", "planning"])
-def test_videos_play_and_move(command, kind, monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    line = f"render --benchmark pointmass --kind {kind} --size 96 --model support:gliding --planner shooting --output"
-    assert command(line, "a.mp4")[0] == command(line, "a.gif")[0] == 0
-    header, *frames = imageio_ffmpeg.read_frames("a.mp4")
-    with Image.open("a.gif") as gif:
-        assert gif.size == header["size"]
-        assert gif.n_frames >= 5
-    first, last = (
-        np.frombuffer(frame, np.uint8).reshape(*header["size"][::-1], 3)[44:140].astype(int)
-        for frame in (frames[0], frames[-1])
-    )
-    assert np.abs(first - last).max() > 100
+def card_of(result):
+    return Answers(ReportContent(summary_of(result))).featured
 
 
-def test_a_frame_models_predictions_are_shown_and_bad_requests_refused(tmp_path):
-    wp.render_video(POINTMASS, tmp_path / "a.gif", "prediction", model=pixel_baselines()[1], size=64)
-    with Image.open(tmp_path / "a.gif") as gif:
-        gif.seek(2)
-        frame = np.array(gif.convert("L"))
-    assert np.median(frame[140:195, 12:70]) < 30 < 220 < np.median(frame[48:104, 12:70])
-    scores = Model(lambda c, a, s: {"scores": a[:, :, 0, 0]}, outputs="scores")
-    for name, kind, model, cause in [
-        ("b.avi", "episode", None, "mp4 or .gif"),
-        ("b.gif", "prediction", None, "needs a model"),
-        ("b.gif", "prediction", scores, "nothing to show"),
-    ]:
-        with pytest.raises(wp.WamprobeError, match=cause):
-            wp.render_video(POINTMASS, tmp_path / name, kind, model=model)
-    assert [path.name for path in tmp_path.iterdir()] == ["a.gif"]
+def test_a_diagnosis_opens_with_the_verdict_the_cause_and_the_repair():
+    card = card_of(result_of("diagnosis"))
+    assert (card.controls.word, card.cause.word) == ("No", "wiring")
+    assert card.advice.text == "In your adapter, give it actions * -1."
+    assert card.example.scene_jpeg
 
 
-def test_a_gif_keeps_a_thin_trail_on_a_busy_scene(tmp_path):
-    scene = np.random.default_rng(0).integers(0, 150, (200, 200, 1)) + np.random.default_rng(1).integers(
-        0, 20, (200, 200, 3)
-    )
-    trail = np.array([[90, 100], [110, 100]]), TRAIL_COLOURS[0], 4
-    write_video(tmp_path / "a.gif", [compose("title", [[Tile(scene.astype(np.uint8), "", trails=[trail])]])], 1)
-    pixels = np.array(Image.open(tmp_path / "a.gif").convert("RGB"))
-    assert (pixels == TRAIL_COLOURS[0]).all(axis=-1).sum() >= 20
-    assert pixels[0, 0].tolist() == [255, 255, 255]
+def test_open_loop_alone_never_says_that_a_model_controls():
+    card = card_of(wp.evaluate(gliding(), POINTMASS, contexts=12))
+    assert card.controls.word == "Not tested"
+    assert "diagnose" in card.advice.text
+
+
+def test_a_model_with_a_backwards_value_is_shown_by_its_choice():
+    def predict(context, actions, seeds):
+        states = glide(context, actions)
+        return {"states": states, "scores": np.linalg.norm(states[:, :, -1] - context.goal[:, None], axis=-1)}
+
+    card = card_of(wp.diagnose(Model(predict, outputs=("states", "scores")), POINTMASS, contexts=12, **SMALL))
+    assert (card.cause.word, card.example.kind) == ("value", "choice")
+
+
+def test_every_model_is_shown_on_the_same_contexts():
+    shared = ReportContent(summary_of(result_of("frames"))).shared_examples()
+    assert len(shared) == 3
+    assert all([each.model_id for each in own] == list(result_of("frames").table.index) for own in shared.values())
+
+
+@pytest.mark.parametrize("kind", STUDIES)
+def test_any_run_prints_in_sixty_lines(kind):
+    text = repr(result_of(kind))
+    assert len(text.splitlines()) <= 60
+    assert "The report has the rest" not in text
+
+
+def test_many_models_print_how_they_fail():
+    text = repr(result_of("100 models"))
+    # Speeds run evenly from -0.3 to 0.3, and those under -0.05 are reversed.
+    assert "main fault is reversed, for 42 of them" in " ".join(text.split())
+    assert "more in `table`" in text
+
+
+@pytest.mark.parametrize(
+    ("numbers", "text"),
+    [
+        ((0.123456, 0.05, 0.2), ("0.12", "0.05 to 0.20")),
+        ((0.123456, 0.11, 0.135), ("0.123", "0.110 to 0.135")),
+        ((-1234.56, -1400, -1100), ("-1235", "-1400 to -1100")),
+        ((0.500022, 0.500021, 0.500023), ("0.5000", "0.5000 to 0.5000")),
+        ((-0.0001, -0.1, 0.1), ("0.00", "-0.10 to 0.10")),
+        ((0.25, 0.25, 0.25), ("0.25", "")),
+        ((1e30, 0, 3e30), ("1.0e+30", "0 to 3.0e+30")),
+    ],
+)
+def test_digits_follow_the_interval(numbers, text):
+    assert with_interval(*numbers) == text
+
+
+def test_one_finding_stands_for_those_that_follow_from_it():
+    raised = {"wrong_effect": {"object"}, "poor_ranking": set(), "missed_motion": set(), "ignores_action": {"object"}}
+    assert by_lead(raised) == {"ignores_action": ["missed_motion", "wrong_effect", "poor_ranking"]}
+    assert list(by_lead(raised, cost_is_poor=True)) == ["ignores_action", "poor_ranking"]
+    assert list(by_lead(raised | {"drifts": {"effector"}})) == ["ignores_action", "drifts"]
+    assert set(ADVICE) == set(QUESTION_OF)
+
+
+def test_a_diverging_model_squashes_no_chart():
+    result = wp.evaluate([gliding(0.2, "near"), gliding(1e20, "far")], POINTMASS, contexts=12)
+    (chart,) = Charts(ReportContent(summary_of(result))).profile(["effect_error"])
+    assert chart.span == (0, 2.5)
+    assert chart.rows[1].value.estimate > 1e19

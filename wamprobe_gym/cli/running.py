@@ -115,14 +115,15 @@ def working(flags: Mapping[str, Any]) -> Iterator[StudyOptions]:
 
 
 def _publish(result: Result, folder: Path) -> None:
-    from wamprobe_gym.reports.content import latency_table
+    from wamprobe_gym.reports.content import MOST_SHOWN, latency_table
     from wamprobe_gym.reports.terminal import table_text
     from wamprobe_gym.results.result import run_of
 
     paths = result.save(folder)
     blocks = [repr(result), "\n".join(f"Wrote {path}" for path in sorted(paths))]
     if latency := run_of(result).latency:
-        blocks.insert(1, f"Latency per batch of decisions\n{table_text(latency_table(latency))}")
+        rest = "\n… and more in latency.json" * (len(latency) > MOST_SHOWN)
+        blocks.insert(1, f"Latency per batch of decisions\n{table_text(latency_table(latency[:MOST_SHOWN]))}{rest}")
     typer.echo("\n\n".join(blocks) + "\n")
 
 

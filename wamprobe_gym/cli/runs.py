@@ -36,7 +36,7 @@ def compare(
 ) -> None:
     """Compare two models on the same contexts, with a paired interval."""
     from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS
-    from wamprobe_gym.reports.content import figure
+    from wamprobe_gym.reports.numbers import figure
     from wamprobe_gym.results.comparison import Comparison, other_differences, paired_comparison
     from wamprobe_gym.results.folder import load_run
     from wamprobe_gym.storage.replacing import require_replaceable_file

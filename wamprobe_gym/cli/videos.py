@@ -13,17 +13,19 @@ from wamprobe_gym.cli.loading import loaded_models
 def render(
     output: Annotated[Path, typer.Option(help="The .mp4 or .gif to write.")],
     benchmark: flag.Benchmark = "blockpush",
-    kind: Annotated[str, typer.Option(help="episode, branches, prediction or planning.")] = "episode",
+    env: Annotated[str | None, typer.Option(help="Any Gymnasium id, in place of the benchmark.")] = None,
+    env_kwargs: flag.EnvKwargs = None,
+    kind: Annotated[str, typer.Option(help="episode, branches, prediction, planning or failure.")] = "episode",
     model: Annotated[str | None, typer.Option(help="Who predicts, or who steers instead of the oracle.")] = None,
     planner: flag.PlannerName = None,
     seed: flag.Seed = 7,
     size: Annotated[int | None, typer.Option(help="The side of each picture, in pixels.")] = None,
     task: Annotated[str | None, typer.Option(help="The LIBERO task; by default the first.")] = None,
 ) -> None:
-    """Write a video of an episode, of branches side by side, of a model's predictions, or of planning."""
-    from wamprobe_gym.studies.videos import render_video
+    """Write a video of an episode, of branches side by side, of predictions, of planning, or of a failure."""
+    from wamprobe_gym.studies.videos.render import render_video
 
-    environment = next(iter(environments(benchmark, task=task).values()))
+    environment = next(iter(environments(None if env else benchmark, env, task, env_kwargs).values()))
     with loaded_models(model) as models:
         path = render_video(
             environment.given,

@@ -139,7 +139,7 @@ class Outcomes(NamedTuple):
     unrepeatable: bool
 
 
-def _true_return(step: Step, simulator: Simulator, valuation: Valuation) -> Array:
+def true_return(step: Step, simulator: Simulator, valuation: Valuation) -> Array:
     """Of the whole chosen sequence, with noise that the episode doesn't share."""
     situations, decisions = step.situations, step.decisions
     noise = seeding.seeds(seeding.derive(seeding.text_keys(situations.ids), "check"), 1)[:, 0]
@@ -196,7 +196,7 @@ def run_episodes(
             totals["calls"][rows] += made.model_calls
             totals["decisions"][rows] += 1
             if judged:
-                expected, true = made.chosen(made.scores), _true_return(step, simulator, controller.valuation)
+                expected, true = made.chosen(made.scores), true_return(step, simulator, controller.valuation)
                 totals["optimism"][rows] += expected - true
                 totals["diverged"][rows[blown_up(expected, true)]] = 1
         totals["returns"][rows] = (

@@ -14,6 +14,7 @@ CauseName = Literal["wiring", "value", "search", "horizon", "dynamics"]
 Number = float | None
 FIRST_SUCCESS = "when first reached"
 NO_PROTOCOL = "none that is published"
+_BASE64 = r"^[A-Za-z0-9+/=]*$"
 
 
 class ModelEntry(DocumentPart):
@@ -104,6 +105,14 @@ class Cause(DocumentPart):
     episodes: int
 
 
+class Remedy(DocumentPart):
+    """A model's likeliest cause, where one was found."""
+
+    cause: CauseName
+    evidence: str
+    advice: str
+
+
 class Change(DocumentPart):
     """A metric under a variation, less the same on the unchanged env, with its paired interval."""
 
@@ -143,13 +152,18 @@ class Panel(DocumentPart):
 
 
 class Example(DocumentPart):
+    """A model in one context: its worst prediction, its worst choice, or one of those that all models share."""
+
     model_id: str
-    kind: Literal["worst", "typical"]
+    kind: Literal["worst", "choice", "shared", "typical"]  # the last is from version 1
     context_id: str
     metric: str
     value: float
     panels: list[Panel] = Field(default_factory=list)
-    filmstrip_png: str | None = Field(default=None, pattern=r"^[A-Za-z0-9+/=]*$")
+    filmstrip_png: str | None = Field(default=None, pattern=_BASE64)
+    scene_jpeg: str | None = Field(default=None, pattern=_BASE64)
+    phase: str = ""
+    caption: str = ""
 
 
 class Latency(DocumentPart):
@@ -186,6 +200,8 @@ class RunRecord(DocumentPart):
     offline_correlation: list[Correlation] = Field(default_factory=list)
     causes: list[Cause] = Field(default_factory=list)
     conclusions: dict[str, str] = Field(default_factory=dict)  # of a diagnosis, by model
+    remedies: dict[str, Remedy] = Field(default_factory=dict)  # likewise
+    unpictured: str = ""  # why the examples have no scene
     standings: list[Standing] = Field(default_factory=list)
     changes: list[Change] = Field(default_factory=list)
     agreement: list[Agreement] = Field(default_factory=list)

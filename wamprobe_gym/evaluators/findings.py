@@ -88,7 +88,7 @@ def _only_probed(estimates: Estimates, suffix: str) -> bool:
 
 
 TRUSTED_ERROR = 0.25
-_POOR_RANKING = 0.75
+POOR_RANKING = 0.75
 _ANY_SPACE = ("states", "frames", "latents")
 RULES = (
     Rule(
@@ -273,7 +273,7 @@ RULES = (
         USEFUL,
         "candidate_ranking_pairwise_accuracy",
         "It often can't tell the better of two actions: it orders {value:.0%} of pairs right, and guessing gets 50%.",
-        below=_POOR_RANKING,
+        below=POOR_RANKING,
         spaces=(*_ANY_SPACE, "values"),
     ),
     Rule(
@@ -345,10 +345,10 @@ def _answer(rule: Rule, sentence: str) -> str:
 
 
 def _cost_or_predictor(estimates: Estimates) -> str:
-    if not _lies(estimates, "true_future_ranking", below=_POOR_RANKING, above=_POOR_RANKING):
+    if not _lies(estimates, "true_future_ranking", below=POOR_RANKING, above=POOR_RANKING):
         return ""
     share = estimates["true_future_ranking"].estimate
-    blame = "so exact predictions wouldn't mend it" if share < _POOR_RANKING else "so its predictions are at fault"
+    blame = "so exact predictions wouldn't mend it" if share < POOR_RANKING else "so its predictions are at fault"
     return f" Its own cost orders {share:.0%} of pairs of true futures right, {blame}."
 
 

@@ -21,7 +21,7 @@ from wamprobe_gym.evaluators.statistics import Estimate
 ENOUGH = 0.7
 """The share of the oracle's lead that a model keeps if it controls."""
 _NEAR_CHANCE = 0.6
-_CANT_TELL = "This task or planner can't tell: in these episodes"
+CANT_TELL = "This task or planner can't tell: in these episodes"
 _PAIRWISE = "candidate_ranking_pairwise_accuracy"
 
 
@@ -71,14 +71,14 @@ def closed_loop_answer(estimates: Estimates, skipped_because: Collection[str]) -
     outcome = "success" if "success_lead_kept" in estimates else "return"
     if (found := estimates.get(metric := f"{outcome}_lead_kept")) is None:
         metrics = "closed_loop_success or in " * (success is not None) + "closed_loop_return"
-        return Answer("inconclusive", f"{_CANT_TELL} {NO_LEAD}, in {metrics}.") if NO_LEAD in skipped_because else None
+        return Answer("inconclusive", f"{CANT_TELL} {NO_LEAD}, in {metrics}.") if NO_LEAD in skipped_because else None
     keeps = f"keeps {as_share(found)} of the oracle's lead in {outcome} over the best blind control"
     if found.upper < ENOUGH:
         return Answer("fails", f"It {keeps}, which is short of {ENOUGH:.0%}.")
     if success is not None and outcome == "return":
         # A good return with no lead in success is no sign that the task gets done.
         return Answer(
-            "inconclusive", f"{_CANT_TELL} the oracle shows no lead in closed_loop_success. The model {keeps}."
+            "inconclusive", f"{CANT_TELL} the oracle shows no lead in closed_loop_success. The model {keeps}."
         )
     if not found.lower >= ENOUGH:
         return Answer(

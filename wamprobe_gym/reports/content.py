@@ -1,14 +1,17 @@
 """What a report says, as plain text and tables. The terminal, Markdown and HTML all lay out this."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from wamprobe_gym.core.run_summary import Interval, Latency, RunSummary, TrustHorizon
+from wamprobe_gym.core.run_summary import Example, FindingEntry, Interval, Latency, RunSummary, TrustHorizon
+from wamprobe_gym.evaluators.advice import by_lead
 from wamprobe_gym.evaluators.catalog import in_catalog_order, stored_column
-from wamprobe_gym.evaluators.findings import DIVERGES, RULES
+from wamprobe_gym.evaluators.findings import DIVERGES, POOR_RANKING, RULES
 from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, QUESTIONS, USEFUL, WITHOUT_FLAGS, Column
+from wamprobe_gym.reports.numbers import figure, listed, rough, with_interval
 
 _TITLES = {
     "open_loop": "World model profile",
@@ -22,6 +25,14 @@ _TITLES = {
 }
 ANSWERS = {"fails": "No", "no fault found": "Yes", "inconclusive": "Inconclusive", "partly tested": "Partly tested"}
 _HEADLINE_GROUPS = 3
+MOST_SHOWN = 10
+_SIGN_OF_BAD = {
+    "closed_loop_success": -1,
+    "closed_loop_return": -1,
+    "true_success": -1,
+    "effect_error": 1,
+    "branch_retrieval": -1,
+}
 # The first four go best with control in the validity study. The next two are what frames and latents have.
 HEADLINES = {
     "effect_gain": "gain",
@@ -69,22 +80,20 @@ class ModelFindings(NamedTuple):
     findings: list[tuple[str, str]]  # each finding once, with its sentence
     reasons: dict[str, str]  # by question
     lead: list[str]  # what closed loop says, which goes before all else
+    followers: dict[str, list[str]]  # by each finding that stands by itself, the gravest first
+
+    @property
+    def leading(self) -> list[tuple[str, str]]:
+        """Those that stand by themselves, each with its sentences."""
+        return [(lead, " ".join(text for name, text in self.findings if name == lead)) for lead in self.followers]
 
     @property
     def explained(self) -> list[str]:
         return [f"{asked} {ANSWERS[self.verdicts[asked]]}. {reason}" for asked, reason in self.reasons.items()]
 
 
-def figure(value: float | None) -> str:
-    if value is None:
-        return "–"
-    if value != 0 and not 1e-4 <= abs(value) < 1e6:
-        return f"{value:.1e}"
-    return f"{value:.{4 if abs(value) < 10 else 2}f}".rstrip("0").rstrip(".")
-
-
-def listed(value: object) -> str:
-    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+def _rounded(entry: Interval) -> str:
+    return with_interval(entry.estimate, entry.lower, entry.upper)[0]
 
 
 class ReportContent:
@@ -138,26 +147,53 @@ class ReportContent:
             if self.steers and USEFUL in reasons:
                 lead.append(f"{USEFUL} {ANSWERS[verdicts[USEFUL]]}. {reasons.pop(USEFUL)}")
             lead += filter(None, [self.run.conclusions.get(model.model_id)])
-            result.append(ModelFindings(model.model_id, model.baseline, verdicts, sentences, reasons, lead))
+            followers = self._followers(model.model_id, own)
+            result.append(ModelFindings(model.model_id, model.baseline, verdicts, sentences, reasons, lead, followers))
         return result
+
+    def _followers(self, model_id: str, findings: Iterable[FindingEntry]) -> dict[str, list[str]]:
+        groups: dict[str, set[str]] = {}
+        for entry in findings:
+            groups.setdefault(entry.finding, set()).update({self.column(entry.metric).group} - {"", WITHOUT_FLAGS})
+        cost = self.intervals.get((model_id, "true_future_ranking"))
+        return by_lead(groups, cost_is_poor=cost is not None and (cost.upper or 1.0) < POOR_RANKING)
+
+    @cached_property
+    def own_models(self) -> list[str]:
+        """All, if there are only baselines. Where there are too many to show, the best come first."""
+        own = [model.model_id for model in self.run.models if not model.baseline] or self.models
+        return sorted(own, key=self._merit) if self.ordered_by else own
+
+    @cached_property
+    def ordered_by(self) -> list[str]:
+        if len(self.models) <= MOST_SHOWN or self.run.standings or self.run.kind == "robustness":
+            return []
+        return [metric for metric in _SIGN_OF_BAD if metric in self.headlines]
+
+    def _merit(self, model: str) -> list[float]:
+        entries = ((self.headline_entry(model, metric), _SIGN_OF_BAD[metric]) for metric in self.ordered_by)
+        return [
+            math.inf if entry is None or entry.estimate is None else sign * entry.estimate for entry, sign in entries
+        ]
+
+    @property
+    def baselines(self) -> list[str]:
+        return [model for model in self.models if model not in self.own_models]
 
     def _floors(self, entry: Interval, form: str) -> list[str]:
         """For a probed figure, the same one for the true futures."""
         if (column := self.column(entry.metric)).output != PROBED:
             return []
-        return [form.format(figure(self.intervals[entry.model_id, column.on(PROBE_FLOOR)].estimate))]
+        return [form.format(_rounded(self.intervals[entry.model_id, column.on(PROBE_FLOOR)]))]
 
     def _cell(self, entry: Interval | None) -> Cell:
         if entry is None or entry.estimate is None:
             return Cell("skipped" if entry is None else "undefined")
-        details = (
-            []
-            if entry.lower is None or entry.lower == entry.upper
-            else [f"{figure(entry.lower)} to {figure(entry.upper)}"]
-        )
+        estimate, interval = with_interval(entry.estimate, entry.lower, entry.upper)
+        details = [interval] * bool(interval)
         details += [f"n = {entry.contexts:,}"] * (entry.contexts != self.summary.contexts)
         details += self._floors(entry, "the probe's own: {}")
-        return Cell(figure(entry.estimate), ", ".join(details))
+        return Cell(estimate, ", ".join(details))
 
     def _metric_table(self, title: str, metrics: Iterable[Column]) -> Table:
         rows = [
@@ -228,7 +264,7 @@ class ReportContent:
     def _headline_cell(self, model: str, metric: str) -> Cell:
         if (entry := self.headline_entry(model, metric)) is None:
             return Cell("–")
-        return Cell(" ".join([figure(entry.estimate) + "*" * self._is_sparse(entry), *self._floors(entry, "[{}]")]))
+        return Cell(" ".join([_rounded(entry) + "*" * self._is_sparse(entry), *self._floors(entry, "[{}]")]))
 
     def diagnostics(self) -> Table:
         """Of your own models: the figures that only some have."""
@@ -255,7 +291,8 @@ class ReportContent:
         if self.run.kind == "action_chunks":
             rows = [[Cell(metric), *(estimate(model, metric) for model in self.models)] for metric in self.metrics]
             return Table("", ["metric", *self.models], rows)
-        rows = [[Cell(model), *(estimate(model, metric) for metric in self.headlines)] for model in self.models]
+        models = [*self.own_models, *self.baselines] if self.ordered_by else self.models
+        rows = [[Cell(model), *(estimate(model, metric) for metric in self.headlines)] for model in models]
         header = [self.row_name, *self.headlines.values()]
         if self.run.standings:
             header += ["rank", "episodes", "leader"]
@@ -266,6 +303,15 @@ class ReportContent:
                     Cell("yes" if standing.leader else "no"),
                 ]
         return Table("", header, rows)
+
+    def shared_examples(self) -> dict[str, list[Example]]:
+        """By context, with your own models first."""
+        places = {name: place for place, name in enumerate(self.own_models)}
+        found: dict[str, list[Example]] = {}
+        for each in sorted(self.open_loop.examples, key=lambda each: places.get(each.model_id, len(places))):
+            if each.kind == "shared":
+                found.setdefault(each.context_id, []).append(each)
+        return found
 
     def causes(self, most: int | None = None) -> Table:
         """With at most so many rows for each model."""
@@ -298,7 +344,7 @@ class ReportContent:
         """The tables that only some runs have."""
         phases = [
             [Cell(entry.model_id), Cell(str(entry.at)), Cell(f"{entry.contexts:,}")]
-            + [Cell(figure(entry.metrics.get(self.unflagged(entry.model_id, metric)))) for metric in self.headlines]
+            + [Cell(rough(entry.metrics.get(self.unflagged(entry.model_id, metric)))) for metric in self.headlines]
             for entry in self.summary.by_phase
             if self.run.kind != "libero_suite"
         ]
@@ -309,7 +355,7 @@ class ReportContent:
         correlations = [
             [
                 Cell(self.title_of(e.metric), e.metric),
-                *map(Cell, (figure(e.spearman), figure(e.p_value), str(e.models))),
+                *map(Cell, (rough(e.spearman), rough(e.p_value), str(e.models))),
             ]
             for e in self.run.offline_correlation
             if e.spearman is not None

@@ -8,9 +8,12 @@ import jinja2
 
 from wamprobe_gym.core.run_summary import Latency, RunSummary
 from wamprobe_gym.evaluators.metric import QUESTIONS
-from wamprobe_gym.reports import plots
-from wamprobe_gym.reports.content import ReportContent, figure
+from wamprobe_gym.reports import svg
+from wamprobe_gym.reports.answers import Answers
+from wamprobe_gym.reports.charts import PALE, Charts
+from wamprobe_gym.reports.content import MOST_SHOWN, ReportContent
 from wamprobe_gym.reports.leading import leading_tables
+from wamprobe_gym.reports.numbers import rough
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "~": "&#126;", "$": "&#36;", "@": "&#64;"}
 # An underscore inside a word is plain text already; a colon or a dot matters only where it would make a link.
@@ -37,17 +40,23 @@ def _template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals |= {"plots": plots, "figure": figure, "leading_tables": leading_tables, "questions": QUESTIONS}
+    environment.globals |= {"svg": svg, "rough": rough, "leading_tables": leading_tables}
+    environment.globals |= {"questions": QUESTIONS, "pale": PALE, "most_shown": MOST_SHOWN}
     return environment.get_template(name)
 
 
+def _rendered(name: str, summary: RunSummary, latency: Sequence[Latency] = ()) -> str:
+    content = ReportContent(summary, latency)
+    return _template(name).render(content=content, answers=Answers(content), charts=Charts(content))
+
+
 def markdown_report(summary: RunSummary, latency: Sequence[Latency] = ()) -> str:
-    return _template("report.md.jinja").render(content=ReportContent(summary, latency))
+    return _rendered("report.md.jinja", summary, latency)
 
 
 def html_report(summary: RunSummary, latency: Sequence[Latency] = ()) -> str:
-    return _template("report.html.jinja").render(content=ReportContent(summary, latency))
+    return _rendered("report.html.jinja", summary, latency)
 
 
 def notebook_html(summary: RunSummary) -> str:
-    return _template("notebook.html.jinja").render(content=ReportContent(summary))
+    return _rendered("notebook.html.jinja", summary)

@@ -6,16 +6,15 @@ from wamprobe_gym.core.run_summary import Agreement, Change
 from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS
 from wamprobe_gym.evaluators.metric import ORACLE
 from wamprobe_gym.evaluators.statistics import wilson_interval
-from wamprobe_gym.reports.content import Cell, ReportContent, Table, figure
+from wamprobe_gym.reports.content import Cell, ReportContent, Table
+from wamprobe_gym.reports.numbers import with_interval
 
 
 def _with_interval(entry: Change | Agreement, sign: str = "") -> Cell:
     if entry.estimate is None:
         return Cell("undefined")
-    estimate, lower, upper = (
-        figure(each and float(f"{each:.3g}")) for each in (entry.estimate, entry.lower, entry.upper)
-    )
-    return Cell(sign * (entry.estimate > 0) + estimate, f"{lower} to {upper}" * (lower != upper))
+    estimate, interval = with_interval(entry.estimate, entry.lower, entry.upper)
+    return Cell(sign * (entry.estimate > 0) + estimate, interval)
 
 
 def _share_of(share: float, episodes: int) -> Cell:
@@ -23,12 +22,14 @@ def _share_of(share: float, episodes: int) -> Cell:
     return Cell(f"{share * episodes:.0f} of {episodes}", f"{lower:.0%} to {upper:.0%}")
 
 
-def _changes(content: ReportContent, title: str, metrics: Mapping[str, str]) -> Table:
-    found = {(each.variation, each.metric): each for each in content.run.changes}
+def change_in(content: ReportContent, variation: str, metric: str) -> Change | None:
+    key = variation, getattr(content.headline_entry(variation, metric), "metric", None)
+    return next((each for each in content.run.changes if (each.variation, each.metric) == key), None)
 
+
+def _changes(content: ReportContent, title: str, metrics: Mapping[str, str]) -> Table:
     def cell(name: str, metric: str) -> Cell:
-        entry = content.headline_entry(name, metric)
-        change = entry and found.get((name, entry.metric))
+        change = change_in(content, name, metric)
         return _with_interval(change, "+") if change and change.estimate is not None else Cell("–")
 
     varied = list(dict.fromkeys(each.variation for each in content.run.changes))

@@ -1,13 +1,38 @@
-"""A run as plain text: findings first, then the headline metrics."""
+"""A run as plain text that fits one screen: the more models, the less is said of each."""
 
+import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 from wamprobe_gym.core.run_summary import RunSummary
+from wamprobe_gym.evaluators.advice import ADVICE
+from wamprobe_gym.reports.answers import Answers, Card
 from wamprobe_gym.reports.content import Cell, ModelFindings, ReportContent, Table
 from wamprobe_gym.reports.leading import leading_tables
+from wamprobe_gym.reports.numbers import some_of
 
-_WIDTH, _WIDEST_TABLE = 100, 120
+_WIDTH, _WIDEST_TABLE, _MOST_LINES = 100, 120, 60
+_ANY = sys.maxsize
+
+
+class _Detail(NamedTuple):
+    sentences: int = _ANY  # how many of a model's leading findings are spelled out
+    rows: int = _ANY  # of each table, and of the models
+    notes: int = _ANY
+    side_tables: bool = True
+
+
+_DETAILS = (
+    _Detail(),
+    _Detail(2),
+    _Detail(1),
+    _Detail(1, side_tables=False),
+    _Detail(1, notes=2, side_tables=False),
+    *(_Detail(0, rows, 3, False) for rows in range(24, 5, -1)),
+    *(_Detail(0, rows, 1, False) for rows in range(5, 0, -1)),
+)
 
 
 def _cell_text(cell: Cell) -> str:
@@ -16,7 +41,8 @@ def _cell_text(cell: Cell) -> str:
 
 def table_text(table: Table, words: int = 1) -> str:
     """The first `words` columns are set to the left, and the others to the right."""
-    rows = [list(table.header), *([_cell_text(cell) for cell in row] for row in table.rows)]
+    cells = [table.header, *(map(_cell_text, row) for row in table.rows)]
+    rows = [[" ".join(text.splitlines()) for text in row] for row in cells]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(
@@ -38,55 +64,93 @@ def _wrapped(text: str, indent: str) -> str:
     return textwrap.fill(text, _WIDTH, initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False)
 
 
-def _model_lines(model: ModelFindings, spelled_out: int, *, in_full: bool) -> Iterator[str]:
-    """The first `spelled_out` findings as sentences, and the rest by name."""
-    verdicts, rest = model.verdicts.values(), ", ".join(name for name, _ in model.findings[spelled_out:])
-    sentences = [f"{sentence} [{name}]" for name, sentence in model.findings[:spelled_out]]
-    if sentences or (model.lead and in_full):
-        yield f"  {model.model_id}:"
+def _first(rows: int, table: Table, where: str, lay_out: Callable[[Table], str] = table_text) -> str:
+    """Titled, and with a line for the rows that are left out."""
+    rest = f"… and {len(table.rows) - rows:,} more in {where}" * (len(table.rows) > rows)
+    text = lay_out(table._replace(rows=table.rows[:rows]))
+    return "\n".join(filter(None, (table.title, text, rest))) * bool(table.rows)
+
+
+def _sentence(model: ModelFindings, name: str, text: str) -> str:
+    followers = model.followers[name]
+    return f"{text} [{name}]" + f" These may follow from it: {', '.join(followers)}." * bool(followers)
+
+
+def _model_lines(model: ModelFindings, card: Card | None, spelled_out: int) -> Iterator[str]:
+    """The first `spelled_out` findings as sentences, and the rest by name. With a card, all that is known of it."""
+    said, verdicts = model.leading[:spelled_out], model.verdicts.values()
+    rest = ", ".join(each for name, _ in model.leading[spelled_out:] for each in (name, *model.followers[name]))
+    sentences = [_sentence(model, name, text) for name, text in said]
+    if sentences or (model.lead and card):
+        yield _wrapped(f"{model.model_id}:", "  ")
         sentences = [*model.lead, *sentences, *[f"Also: {rest}"] * bool(rest)]
     else:
         overall = next((each for each in ("fails", "inconclusive") if each in verdicts), "no fault found")
         yield _wrapped(
             f"{model.model_id}: {rest or ('not tested' if set(verdicts) == {'not tested'} else overall)}", "  "
         )
-    if in_full:
+    if card:
         sentences += model.explained
         for kind in ("inconclusive", "partly tested", "not tested") if set(verdicts) != {"not tested"} else ():
             unexplained = [q for q, said in model.verdicts.items() if said == kind and q not in model.reasons]
             if asked := [each for each in unexplained if not any(lead.startswith(each) for lead in model.lead)]:
                 sentences.append(f"{kind.capitalize()}: {' '.join(asked)}")
+        if card.fault in ADVICE:  # a cause has its advice in the lead
+            sentences.append(f"{card.advice.question}: {card.advice.text}")
     yield from (_wrapped(f"- {sentence}", "    ") for sentence in sentences)
+
+
+def _findings(content: ReportContent, answers: Answers, detail: _Detail) -> str:
+    if not detail.sentences:
+        alike = [
+            _wrapped(f"{cause}{f' (controls? {controls})' * content.steers}: {some_of(names)}", "  ")
+            for (controls, cause), names in answers.alike().items()
+        ]
+        rest = ["  … and more in `verdicts`"] * (len(alike) > detail.rows)
+        return "\n".join(["Findings, by cause or main fault", *alike[: detail.rows], *rest]) * bool(alike)
+    # The baselines' faults are known, so they get one sentence each, or none beside your own models.
+    for_baselines, cards = (
+        int(all(model.baseline for model in content.findings)),
+        {e.model_id: e for e in answers.cards},
+    )
+    lines = (
+        line
+        for model in content.findings
+        for line in (
+            _model_lines(model, None, for_baselines * model.baseline)
+            if model.baseline or content.run.kind == "robustness"
+            else _model_lines(model, cards[model.model_id], detail.sentences)
+        )
+    )
+    return "\n".join(["Findings", *lines]) * bool(content.findings)
+
+
+def _notes(content: ReportContent, answers: Answers, most: int) -> str:
+    absent: dict[str, dict[str, None]] = {}
+    for skip in (skip for skip in content.run.skipped if skip.model_id not in content.models):
+        absent.setdefault(skip.reason, {})[skip.model_id] = None
+    notes = [*(f"Skipped {some_of(list(ids))}: {reason}." for reason, ids in absent.items()), *answers.caveats]
+    shown = [*notes[:most], *[f"The report has {len(notes) - most} more."] * (len(notes) > most)]
+    return "\n".join(_wrapped(f"Note: {note}", "") for note in shown)
+
+
+def _text(content: ReportContent, answers: Answers, detail: _Detail) -> str:
+    blocks = [f"{content.title} of {content.subtitle}\n{_wrapped(answers.opening, '')}".rstrip()]
+    blocks += [_first(detail.rows, table, "the report", _fitted) for table in leading_tables(content)]
+    blocks.append(_findings(content, answers, detail))
+    if detail.side_tables:
+        causes = content.causes(3)._replace(title="The changes that help most; `causes` and the report have all")
+        blocks.append(_first(_ANY, causes, "", partial(table_text, words=3)))
+    blocks.append("\n".join(filter(None, (_first(detail.rows, content.headline(), "`table`"), content.footnote))))
+    if detail.side_tables:
+        blocks += [_first(_ANY, table, "") for table in (content.diagnostics(), content.trust(baselines=False))]
+    return "\n\n".join(filter(None, [*blocks, _notes(content, answers, detail.notes)]))
 
 
 def plain_text(summary: RunSummary) -> str:
     content = ReportContent(summary)
-    blocks = [f"{content.title} of {content.subtitle}"]
-    blocks += [f"{table.title}\n{_fitted(table)}" for table in leading_tables(content)]
-    if content.findings:
-        # The baselines' faults are known, so they get one sentence each, or none beside your own models.
-        for_baselines = int(all(model.baseline for model in content.findings))
-        in_full = summary.run.kind != "robustness"
-        lines = (
-            line
-            for model in content.findings
-            for line in _model_lines(
-                model,
-                for_baselines if model.baseline else len(model.findings) * in_full,
-                in_full=in_full and not model.baseline,
-            )
-        )
-        blocks.append("\n".join(["Findings", *lines]))
-    if summary.run.causes:
-        blocks.append(
-            f"The changes that help most; `causes` and the report have all\n{table_text(content.causes(3), words=3)}"
-        )
-    blocks.append(table_text(content.headline()) + (f"\n{content.footnote}" if content.footnote else ""))
-    for table in (content.diagnostics(), content.trust(baselines=False)):
-        blocks += ["\n".join(filter(None, (table.title, table_text(table))))] if table.rows else []
-    absent: dict[str, dict[str, None]] = {}
-    for skip in (skip for skip in summary.run.skipped if skip.model_id not in content.models):
-        absent.setdefault(skip.reason, {})[skip.model_id] = None
-    if notes := [*summary.notes, *(f"Skipped {', '.join(ids)}: {reason}." for reason, ids in absent.items())]:
-        blocks.append("\n".join(_wrapped(f"Note: {note}", "") for note in notes))
-    return "\n\n".join(blocks)
+    answers = Answers(content)
+    for detail in _DETAILS:
+        if len(lines := _text(content, answers, detail).splitlines()) <= _MOST_LINES:
+            return "\n".join(lines)
+    return "\n".join([*lines[: _MOST_LINES - 1], "… The report has the rest."])

@@ -1,28 +1,29 @@
 """Laying out video frames with pygame, and writing them as MP4 or GIF. No display and no system ffmpeg."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import StorageError, WamprobeError
+from wamprobe_gym.reports.framing import GHOST, TRAIL_COLOURS, Colour, Trail
 from wamprobe_gym.storage.atomic import staged
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 import pygame
 
-Colour = tuple[int, int, int]
 INK, GOOD, BAD, MUTED = (29, 35, 43), (10, 122, 84), (190, 62, 10), (150, 158, 170)
-WHITE = (255, 255, 255)
-TRAIL_COLOURS: tuple[Colour, ...] = ((33, 102, 196), (214, 98, 6))
-_GAP, _HEADER, _CAPTION = 10, 44, 28
-_VISIBLE_ERROR = 30
+WHITE, _LEGEND = (255, 255, 255), (93, 102, 115)
+FPS = 24
+_GAP, _HEADER, _CAPTION, _LINE = 10, 44, 28, 22
+_VISIBLE_ERROR, _LONGEST_TEXT = 30, 300
 
 
 @dataclass
@@ -30,29 +31,31 @@ class Tile:
     frame: Array
     caption: str
     colour: Colour = INK
-    trails: list[tuple[Array, Colour, int]] = field(default_factory=list)  # pixel points, colour, width
+    trails: Sequence[Trail] = ()  # in pixels
 
 
-@cache
-def _font(size: int) -> pygame.font.Font:
+@lru_cache(64)
+def _label(text: str, size: int, colour: Colour, width: int) -> pygame.Surface:
+    """No font is kept, since closing one of Gymnasium's envs quits pygame."""
     pygame.font.init()
-    return pygame.font.Font(None, size)
+    font, line = pygame.font.Font(None, size), " ".join(text.replace("\0", "").split())[:_LONGEST_TEXT]
+    while font.point_size > 12 and font.size(line)[0] > width:
+        font.point_size -= 1
+    return font.render(line, True, colour)
 
 
 def _write(surface: pygame.Surface, text: str, size: int, colour: Colour, area: pygame.Rect) -> None:
-    while size > 12 and _font(size).size(text)[0] > area.width:
-        size -= 1
-    label = _font(size).render(text, True, colour)
+    label = _label(text, size, colour, area.width)
     surface.blit(label, label.get_rect(center=area.center))
 
 
 def _picture(tile: Tile) -> pygame.Surface:
-    picture = pygame.surfarray.make_surface(tile.frame.swapaxes(0, 1))
+    picture = pygame.image.frombytes(tile.frame.tobytes(), tile.frame.shape[1::-1], "RGB")
     if tile.trails:
         # Drawn at twice the size and shrunk, for smooth lines.
         layer = pygame.Surface((2 * picture.get_width(), 2 * picture.get_height()), pygame.SRCALPHA)
         layer.fill((*MUTED, 0))
-        is_dark = bool(tile.frame.mean() < 180)
+        is_dark = bool(tile.frame[::8, ::8].mean() < 180)
         for points, colour, width in tile.trails:
             doubled = (2 * points).clip(-30_000, 30_000).tolist()
             # A white edge lifts a coloured trail off a dark scene.
@@ -63,12 +66,20 @@ def _picture(tile: Tile) -> pygame.Surface:
     return picture
 
 
-def compose(title: str, rows: Sequence[Sequence[Tile]]) -> Array:
+def picture_of(tile: Tile) -> Array:
+    return _pixels(_picture(tile)) if tile.trails else tile.frame
+
+
+def _pixels(surface: pygame.Surface) -> Array:
+    return np.frombuffer(pygame.image.tobytes(surface, "RGB"), np.uint8).reshape(*surface.get_size()[::-1], 3)
+
+
+def compose(title: str, rows: Sequence[Sequence[Tile]], *legend: str) -> Array:
     """A titled grid of captioned tiles, with the even sides that H.264 needs."""
     height, width = rows[0][0].frame.shape[:2]
     size = (
         _GAP + max(map(len, rows)) * (width + _GAP),
-        _HEADER + len(rows) * (height + _CAPTION) + _GAP // 2,
+        _HEADER + len(rows) * (height + _CAPTION) + len(legend) * _LINE + _GAP // 2,
     )
     sheet = pygame.Surface([side + side % 2 for side in size])
     sheet.fill(WHITE)
@@ -78,7 +89,10 @@ def compose(title: str, rows: Sequence[Sequence[Tile]]) -> Array:
             left, top = _GAP + column * (width + _GAP), _HEADER + row * (height + _CAPTION)
             sheet.blit(_picture(tile), (left, top))
             _write(sheet, tile.caption, 22, tile.colour, pygame.Rect(left, top + height, width, _CAPTION))
-    return np.ascontiguousarray(pygame.surfarray.array3d(sheet).swapaxes(0, 1))
+    for place, line in enumerate(legend):
+        top = _HEADER + len(rows) * (height + _CAPTION) + place * _LINE
+        _write(sheet, line, 22, _LEGEND, pygame.Rect(_GAP, top, size[0] - 2 * _GAP, _LINE))
+    return _pixels(sheet)
 
 
 def require_video_name(path: Path) -> None:
@@ -88,7 +102,7 @@ def require_video_name(path: Path) -> None:
 
 def _paletted(frame: Array) -> Image.Image:
     """A palette goes by area, and would drop the colours of thin trails and captions."""
-    kept = np.array([GOOD, BAD, *TRAIL_COLOURS])
+    kept = np.array([GOOD, BAD, GHOST, *TRAIL_COLOURS])
     image = Image.fromarray(frame).quantize(256 - len(kept))
     palette, indices = np.reshape(image.getpalette() or (), (-1, 3)), np.array(image)
     error = np.abs(palette[indices] - frame).sum(axis=-1)
@@ -100,31 +114,39 @@ def _paletted(frame: Array) -> Image.Image:
     return image
 
 
-def write_video(path: Path, frames: Iterable[Array], fps: float) -> None:
-    """Write the frames whole or not at all, and linger on the last for a second."""
-    is_gif = path.suffix.lower() == ".gif"
-    listed: list[Any] = list(map(_paletted, frames) if is_gif else frames)
-    listed += listed[-1:] * round(fps)
-    with staged(path) as (scratch,):
-        if is_gif:
-            first, *rest = listed
-            first.save(scratch, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0)
-            return
-        import imageio_ffmpeg
+def _write_gif(path: Path, frames: Iterable[Array]) -> None:
+    """At half the rate, since a GIF's timing is coarse and its frames are large."""
+    images: list[Image.Image] = []
+    last = None
+    for frame in islice(frames, 0, None, 2):
+        images.append(images[-1] if frame is last else _paletted(frame))
+        last = frame
+    images[0].save(path, "GIF", save_all=True, append_images=images[1:], duration=2000 / FPS, loop=0)
 
-        height, width = listed[0].shape[:2]
-        writer = imageio_ffmpeg.write_frames(
-            str(scratch.absolute()),
-            (width, height),
-            fps=fps,
-            quality=8,
-            macro_block_size=2,
-            ffmpeg_log_level="error",
-        )
-        writer.send(None)
-        for frame in listed:
+
+def _write_mp4(path: Path, frames: Iterator[Array]) -> bool:
+    """Returns whether it was finished."""
+    import imageio_ffmpeg
+
+    size = (first := next(frames)).shape[1::-1]
+    options = {"fps": FPS, "quality": 8, "macro_block_size": 2, "ffmpeg_log_level": "error"}
+    with closing(imageio_ffmpeg.write_frames(str(path.absolute()), size, **options)) as writer:
+        for frame in chain([None, first], frames):
             writer.send(frame)
-        writer.close()
-        # ffmpeg writes this index last, and its exit status isn't passed on.
-        if b"moov" not in scratch.read_bytes():
+    # ffmpeg writes this index last, and its exit status isn't passed on.
+    return b"moov" in path.read_bytes()
+
+
+def lingering(frames: Iterable[Array], seconds: float = 1.5) -> Iterator[Array]:
+    for frame in frames:
+        yield frame
+    yield from [frame] * round(seconds * FPS)
+
+
+def write_video(path: Path, frames: Iterable[Array]) -> None:
+    """Write the frames whole or not at all."""
+    with staged(path) as (scratch,):
+        if path.suffix.lower() == ".gif":
+            _write_gif(scratch, frames)
+        elif not _write_mp4(scratch, iter(frames)):
             raise StorageError(f"can't write {path}: the encoder stopped early")

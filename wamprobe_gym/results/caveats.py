@@ -1,4 +1,4 @@
-"""The notes at the top of a report: what its numbers don't show."""
+"""A report's caveats: what its numbers don't show."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -11,7 +11,7 @@ from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, Estimates
 from wamprobe_gym.evaluators.metric import IN_CLOSED_LOOP
 from wamprobe_gym.evaluators.probed import readable_groups
 from wamprobe_gym.models.runner import unrepeatable_warning
-from wamprobe_gym.reports.content import listed
+from wamprobe_gym.reports.numbers import listed, some_of
 from wamprobe_gym.results.rows import ContextTable
 
 _NOTABLE_TIE_PENALTY = 0.05
@@ -33,7 +33,7 @@ def run_caveats(run: RunRecord, contexts: ContextTable, fingerprint: str | None)
             "actions, wrong physics can pass; record(policy=...) gives varied ones."
         )
     if run.kind == "open_loop" and len(spaces := {model.judged_on for model in run.models} - {"values"}) > 1:
-        others = ", ".join(f"{m.model_id} on {m.judged_on}" for m in run.models if m.judged_on in spaces - {"states"})
+        others = some_of([f"{m.model_id} on {m.judged_on}" for m in run.models if m.judged_on in spaces - {"states"}])
         yield f"Dependence and retrieval are not on one scale: they judge {others}, and other rows on states."
     if run.kind != "ranking" and str(run.settings.get("planner")).startswith("PolicyProposals"):
         yield (
@@ -56,7 +56,7 @@ def run_caveats(run: RunRecord, contexts: ContextTable, fingerprint: str | None)
         yield f"The offline metrics are from {listed(profiled)}, and the returns from {run.settings['env']}."
     if by_goal_image := [model.model_id for model in run.models if model.ranked_by_goal_image]:
         yield (
-            f"For {', '.join(by_goal_image)}, branches are valued by their distance to the goal image. That "
+            f"For {some_of(by_goal_image)}, branches are valued by their distance to the goal image. That "
             "distance can rank even exact predictions poorly, so a failure to choose well may be its fault."
         )
     if run.kind == "open_loop" and len(contexts.ids) < MIN_CONTEXTS:
@@ -85,7 +85,7 @@ def _unread(run: RunRecord, estimates: Mapping[str, Estimates]) -> Iterator[str]
             unread[name] = f"the {' or the '.join(groups)} of {name}"
     if unprobed:
         yield (
-            f"On frames and latents, correctness is only partly tested without a probe, as for {', '.join(unprobed)}: "
+            f"On frames and latents, correctness is only partly tested without a probe, as for {some_of(unprobed)}: "
             "a response that is missing or matches the wrong future is caught, but one of the wrong size is not. "
             "Frames need a frame_encoder for a probe."
         )
@@ -101,7 +101,7 @@ def _unused(run: RunRecord) -> Iterator[str]:
     for model in (each for each in run.models if each.unused and not each.baseline):
         models.setdefault(" or ".join(model.unused), []).append(model.model_id)
     for outputs, names in models.items():
-        whose = f"the {outputs} of {', '.join(names)}"
+        whose = f"the {outputs} of {some_of(names)}"
         if run.kind == "open_loop":
             yield f"No metric judges {whose}: actions need closed loop, and frames and latents a deterministic env."
         else:
@@ -124,10 +124,10 @@ def model_caveats(
     divergence = column("divergence", output=IN_CLOSED_LOOP * (run.kind in ("diagnosis", "robustness")))
     blow_ups = {name: estimates.get(name, {}).get(divergence) for name in own if run.kind != "open_loop"}
     if diverging := [name for name, found in blow_ups.items() if found is not None and found.estimate > 0]:
-        yield f"The predictions of {', '.join(diverging)} blow up in some episodes: see the metric {divergence}."
+        yield f"The predictions of {some_of(diverging)} blow up in some episodes: see the metric {divergence}."
     if splitting := [name for name in own if _splits_true_ties(estimates.get(name, {}))]:
         yield (
-            f"For {', '.join(splitting)}, Spearman's and Kendall's correlations are lowered by candidates that truly "
+            f"For {some_of(splitting)}, Spearman's and Kendall's correlations are lowered by candidates that truly "
             "tie and are valued apart, however slightly. Compare models on pairwise accuracy, which leaves those out."
         )
     ignoring = {entry.model_id for entry in findings if entry.finding == "ignores_action"}
@@ -135,13 +135,13 @@ def model_caveats(
     dependence = {name: estimates.get(name, {}).get("action_dependence") for name in sampled}
     if wide := [name for name, found in dependence.items() if found is not None and found.estimate < 0.2]:
         yield (
-            f"For {', '.join(wide)}, action dependence is low because the samples spread widely, and it counts only "
+            f"For {some_of(wide)}, action dependence is low because the samples spread widely, and it counts only "
             "what stands out from them. That is no sign of ignoring the action; more samples= raise it."
         )
     faulted = dict.fromkeys(entry.model_id for entry in findings if entry.finding in ("drifts", "wrong_effect"))
     spreads = {name: estimates[name].get("sample_spread") for name in faulted}
     if noisy := [name for name, spread in spreads.items() if spread is not None and spread.estimate > 0]:
         yield (
-            f"For {', '.join(noisy)}, errors are those of a mean over samples, whose noise counts against the model. "
+            f"For {some_of(noisy)}, errors are those of a mean over samples, whose noise counts against the model. "
             "To tell noise from bias, raise samples= in wp.evaluate."
         )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wamprobe_gym.core.errors import WamprobeError, as_list
+from wamprobe_gym.core.errors import WamprobeError, as_list, require_choice
 from wamprobe_gym.core.run_summary import (
     Agreement,
     BudgetInterval,
@@ -33,6 +33,7 @@ from wamprobe_gym.results.across import COLUMNS, IMPROVEMENT, ONE_SEED, method_r
 from wamprobe_gym.results.comparison import paired_comparison
 from wamprobe_gym.results.folder import load_run, save_run
 from wamprobe_gym.results.horizons import step_rows
+from wamprobe_gym.results.plotting import plot
 from wamprobe_gym.results.rows import row_values
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.results.summary import summarise
@@ -43,6 +44,7 @@ from wamprobe_gym.storage.documents import DocumentPart
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 def _frame(rows: Sequence[DocumentPart], kind: type[DocumentPart]) -> pd.DataFrame:
@@ -261,6 +263,48 @@ class Result:
         for name in table.method[table.note == ONE_SEED].unique():
             warnings.warn(f"{name} gets no interval, since {ONE_SEED}: train three or more", stacklevel=2)
         return table
+
+    def plot(
+        self,
+        kind: str = "profile",
+        *,
+        metrics: Sequence[str] | None = None,
+        models: Sequence[str] | None = None,
+        methods: Mapping[str, Sequence[str]] | pd.DataFrame | None = None,
+    ) -> Figure:
+        """A matplotlib figure with 95% intervals, to edit or to save. It needs the extra `plot`.
+
+        Args:
+            kind: `"profile"`; `"horizon"`, error by step; `"causes"`; `"methods"`; `"robustness"`; or `"imagined"`,
+                for policies inside a model against the truth.
+            metrics: One panel for each; by default the headline ones.
+            models: Only these, each in a colour. By default your first ten are coloured, and baselines are grey.
+            methods: For `"methods"`: what `across` takes, or the table that it gave.
+        """
+        import pandas as pd
+
+        table = methods if methods is None or isinstance(methods, pd.DataFrame) else self.across(methods)
+        if table is not None and not set(COLUMNS) <= set(table.columns):
+            raise WamprobeError("a table of methods must be one that `across` gave")
+        return plot(self._summary, kind, metrics, models, table)
+
+    def scalars(self, model_id: str | None = None) -> dict[str, float]:
+        """`table` and the trust horizons as a flat dict, for TensorBoard or Weights & Biases. NaN is left out.
+
+        Keys are `"model_id/metric"`. With a `model_id`, they are that model's metrics alone, with no prefix.
+        """
+        table = self.table
+        if model_id is not None:
+            require_choice("model", model_id, table.index)
+        values = [
+            (name, metric, value) for name, row in table.astype(float).iterrows() for metric, value in row.items()
+        ]
+        values += [(e.model_id, f"trust_horizon_{e.group}", e.steps) for e in self._summary.trust_horizons]
+        return {
+            f"{name}/{metric}" if model_id is None else str(metric): float(value)
+            for name, metric, value in values
+            if model_id in (None, name) and value is not None and np.isfinite(value)
+        }
 
     def save(self, path: StrPath) -> list[Path]:
         """Write `summary.json`, `results.jsonl`, `report.md` and `report.html` to a folder: all of them or none."""

@@ -19,7 +19,8 @@ from wamprobe_gym.models.checks import capabilities_of, predicts_futures
 from wamprobe_gym.models.runner import uses_frames
 from wamprobe_gym.models.valuation import FrameDistance, FrameEncoder
 from wamprobe_gym.planners import Planner
-from wamprobe_gym.reports.content import HEADLINES, figure
+from wamprobe_gym.reports.content import HEADLINES
+from wamprobe_gym.reports.numbers import rough, with_interval
 from wamprobe_gym.results.result import Result, run_of
 from wamprobe_gym.results.run import Run, with_profile
 from wamprobe_gym.results.summary import number
@@ -100,15 +101,15 @@ def _verdict(changes: Sequence[Change], order: Sequence[str]) -> Iterator[str]:
     if (worst := next((each for name in order for each in of_control if each.variation == name), None)) is None:
         yield "No variation was seen to hurt control."
         return
-    interval = f"{figure(worst.lower)} to {figure(worst.upper)}"
+    change, interval = with_interval(worst.estimate, worst.lower, worst.upper)
     by_oracle = next(
         (each for each in changes if (each.variation, each.metric) == (worst.variation, f"{worst.metric}_{ORACLE}")),
         None,
     )
     yield (
         f"Of those that clearly hurt control, {worst.variation} hurts most: {_CONTROL[worst.metric]} goes from "
-        f"{figure(worst.unchanged)} to {figure(worst.varied)}, a change of {interval}. "
-        + (f"The oracle's changes by {figure(by_oracle.estimate)}. " if by_oracle else "")
+        f"{rough(worst.unchanged)} to {rough(worst.varied)}, a change of {interval or change}. "
+        + (f"The oracle's changes by {rough(by_oracle.estimate)}. " if by_oracle else "")
         + "The order depends on how far each factor was changed, and no interval is corrected for their number."
     )
 

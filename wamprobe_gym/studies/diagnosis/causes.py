@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from wamprobe_gym.control.controller import Controller
-from wamprobe_gym.core.run_summary import Cause, CauseName, Skip
+from wamprobe_gym.core.run_summary import Cause, CauseName, Remedy, Skip
 from wamprobe_gym.evaluators.catalog import column
 from wamprobe_gym.evaluators.control import Totals, Yardstick, share_terms
 from wamprobe_gym.evaluators.statistics import Estimate, is_ahead
@@ -142,17 +142,21 @@ class Inquiry:
         self._play([best], self.bench.episodes)
         return best if self._recovers(best, _MOST) else None
 
-    def _message(self, change: Change) -> str:
+    def _effect(self, change: Change) -> str:
         found, outcome = self.recovered(change), _OUTCOMES[self.outcome]
         if math.isnan(found.estimate):
             return f"With {change.detail}: the model has no gap in the {found.contexts} episodes that were tried."
         effect = f"{'a further ' * (change.before is not None)}{as_share(found)} of the gap in {outcome}"
-        if change.cause == "wiring":
-            opening = f"If you {change.detail}, it recovers {effect}."
-        else:
-            opening = f"With {change.detail}, it recovers {effect}."
+        return f"{'If you' if change.cause == 'wiring' else 'With'} {change.detail}, it recovers {effect}."
+
+    def _message(self, change: Change) -> str:
+        found = self.recovered(change)
         advice = change.advice * (found.estimate > _MOST and found.lower > 0)
-        return " ".join(filter(None, (opening, advice, change.evidence)))
+        return " ".join(filter(None, (self._effect(change), advice, change.evidence)))
+
+    def remedy(self, likeliest: Change, preface: str) -> Remedy:
+        advice = f"In your adapter, {likeliest.detail}." if likeliest.cause == "wiring" else likeliest.advice
+        return Remedy(cause=likeliest.cause, evidence=preface + self._effect(likeliest), advice=advice)
 
     def causes(self, likeliest: Change | None) -> list[Cause]:
         """The likeliest first, and then by what they recover."""

@@ -83,7 +83,7 @@ class Diagnosis:
             )
         own, log = {each.model_id for each in tournament.controllers}, cache(self._log)
         causes: list[Cause] = []
-        skipped, conclusions, summary = [*run.record.skipped], {}, summary_of(profiled)
+        skipped, conclusions, remedies, summary = [*run.record.skipped], {}, {}, summary_of(profiled)
         skill = {each.model_id: each.estimate for each in summary.intervals if each.metric == "branch_retrieval_skill"}
         for trial in (each for each in trials if each.controller.model_id in own):
             model_id = trial.controller.model_id
@@ -106,14 +106,16 @@ class Diagnosis:
                 )
                 rows = inquiry.causes(likeliest := inquiry.likeliest(suspect))
                 conclusions[model_id] = about_planner + inquiry.conclusion(likeliest, rows)
+                if likeliest is not None:
+                    remedies[model_id] = inquiry.remedy(likeliest, about_planner)
                 causes, skipped = causes + rows, skipped + inquiry.skips()
             elif not any(map(yardstick.has_lead, ("success", "returns"))):
                 conclusions[model_id] = "These episodes show no clear gap to the oracle, so no cause was looked for."
             elif any(each.model_id == model_id for each in summary.findings):
                 conclusions[model_id] = (
-                    "Despite the findings below, it is not far short of the oracle, so no cause was looked for."
+                    "Despite its findings, it is not far short of the oracle, so no cause was looked for."
                 )
-        return run.with_record(causes=causes, conclusions=conclusions, skipped=skipped)
+        return run.with_record(causes=causes, conclusions=conclusions, remedies=remedies, skipped=skipped)
 
     def run(self) -> Result:
         failures = Failures(self._models)

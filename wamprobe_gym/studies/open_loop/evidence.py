@@ -108,6 +108,8 @@ class Scored(NamedTuple):
     unrepeatable: bool
     probe_samples: list[ProbeSample]
     width: int  # of an encoding, or 0
+    evidence: dict[str, Any]
+    unusable: Array  # [N] where a prediction is not finite
 
 
 def score_model(model: Any, truth: TrueBranches, *, recheck: bool = False) -> Scored:
@@ -151,4 +153,4 @@ def score_model(model: Any, truth: TrueBranches, *, recheck: bool = False) -> Sc
     # What stands in for a non-finite prediction is no measure of the model, so its context has no other metric.
     for name in terms.keys() - {"divergence"} if unusable.any() else ():
         terms[name] = np.where(unusable[..., None], 0.0, terms[name])
-    return Scored(terms, skipped, outputs, runner.unrepeatable, for_probe, width)
+    return Scored(terms, skipped, outputs, runner.unrepeatable, for_probe, width, evidence, unusable[:, 0])

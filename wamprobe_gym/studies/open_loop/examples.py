@@ -1,97 +1,175 @@
-"""Picking each model's worst and typical contexts as the batches stream by."""
+"""Picking what a report shows as the batches stream by: a few contexts for all models, and each one's worst."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
-from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.model import ModelCapabilities
-from wamprobe_gym.core.rotations import continuous
 from wamprobe_gym.core.run_summary import Example, Panel
+from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import position_groups, whole_state
 from wamprobe_gym.evaluators.catalog import column
-from wamprobe_gym.evaluators.metric import WITHOUT_FLAGS, Terms
-from wamprobe_gym.evaluators.paths import held
+from wamprobe_gym.evaluators.metric import WITHOUT_FLAGS, Column
 from wamprobe_gym.evaluators.statistics import shown
+from wamprobe_gym.logs.recording import Recording
 from wamprobe_gym.models.frames import view_of
-from wamprobe_gym.models.runner import Outputs
 from wamprobe_gym.reports.filmstrip import filmstrip_png
+from wamprobe_gym.reports.numbers import apart
+from wamprobe_gym.studies.open_loop.evidence import Scored
+from wamprobe_gym.studies.open_loop.forecasts import Forecast, forecast_of
 from wamprobe_gym.studies.open_loop.truth import TrueBranches
 
-_FDE, _UNFLAGGED_FDE = column("state_fde"), column("state_fde", WITHOUT_FLAGS)
-_SIGN_OF_BAD: dict[Any, int] = {_FDE: 1, _UNFLAGGED_FDE: 1, column("psnr"): -1}
-_MOST_BRANCHES = 16
+_REGRET = column("top1_regret")
+# A model's predictions are judged by the first of these that it has.
+_ERRORS = column("state_fde", WITHOUT_FLAGS), column("state_fde"), column("psnr"), column("branch_retrieval")
+_SIGN_OF_BAD: dict[Any, int] = dict(zip((*_ERRORS, _REGRET), (1, 1, -1, -1, 1), strict=True))
+_SHARED, _TO_SHARE_FROM = 3, 32
 _MOST_STEPS = 12
-_TYPICAL_CANDIDATES = 64
 
 
-def _spaced(count: int, most: int) -> Array:
-    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
+@dataclass
+class Exhibit:
+    """An example whose scene is yet to be drawn: one true branch, and a ghost over it."""
+
+    example: Example
+    start: StateBatch
+    actions: Array  # [2, H, A] of that branch, and of the true one that can serve as the ghost
+    states: Array  # [2, H, D]
+    predicted: Array | None = None  # [its steps, D], which are the ghost where they can be drawn
+    frames: Array | None = None  # [3, height, width, 3] early on, at the true end, and of the ghost; if at hand
+    is_nearest: bool = False  # whether the second branch stands in for a prediction
+    is_random: bool = False
+    source: int = 0
 
 
-def _panels(truth: TrueBranches, row: int, predicted: Array) -> list[Panel]:
-    task, start = truth.log.task, truth.log.starts.state[row]
-    lengths = truth.layout.lengths[[row]]
-    sides = [truth.paths.mean[row], held(continuous(task, predicted[[row]], start[None]).mean(axis=1), lengths)[0]]
-    paths = [np.concatenate([np.broadcast_to(start, side[:, :1].shape), side], axis=1) for side in sides]
-    branches, steps = _spaced(len(paths[0]), _MOST_BRANCHES), _spaced(paths[0].shape[1], _MOST_STEPS)
+def shared_contexts(log: Recording) -> list[str]:
+    """From the truth alone: where the choice matters most, in as many phases as can be."""
+    first = log[:_TO_SHARE_FROM]
+    order = np.lexsort((first.ids, -shown(np.ptp(first.all_returns.mean(axis=1), axis=1))))
+    places = np.sort(np.unique(first.phases[order], return_index=True)[1])
+    return list(dict.fromkeys(first.ids[[*order[places], *order]].tolist()))[:_SHARED]
+
+
+def _panels(truth: TrueBranches, row: int, branch: int, predicted: Array) -> list[Panel]:
+    task, start = truth.log.task, truth.log.starts.state[[row]]
+    steps = np.unique(np.linspace(0, len(predicted), _MOST_STEPS).round().astype(int))
+    paths = np.array([np.concatenate([start, side])[steps] for side in (truth.paths.mean[row, branch], predicted)])
     groups = {name: task.groups[name] for name in position_groups(task)[:2]} or {"state": whole_state(task)}
-    panels = []
+    spread, panels = np.ptp(paths, axis=(0, 1)), []
     for name, group in groups.items():
-        # A group of more than two fields is shown by the two along which the branches spread most.
-        spread = sum(np.ptp(side[..., list(group)], axis=(0, 1)) for side in paths)
-        fields = sorted(np.array(group)[np.argsort(-spread, kind="stable")[:2]].tolist())
-        points = [side[branches][:, steps][..., fields] for side in paths]
-        axes = [task.fields[index] for index in fields]
+        # A group of more than two fields is shown by the two along which the paths spread most.
+        fields = sorted(sorted(group, key=lambda index: -spread[index])[:2])
+        points, axes = paths[..., fields], [task.fields[index] for index in fields]
         if len(fields) == 1:
-            clock = np.broadcast_to(steps[:, None] * truth.skip, points[0].shape)
-            points, axes = [np.concatenate([clock, side], axis=-1) for side in points], ["step", *axes]
-        true, imagined = (side.round(5).tolist() for side in points)
+            clock = np.broadcast_to(steps[:, None] * truth.skip, points.shape)
+            points, axes = np.concatenate([clock, points], axis=-1), ["step", *axes]
+        true, imagined = points[:, None].round(5).tolist()
         panels.append(Panel(title=name, axes=(axes[0], axes[1]), true=true, predicted=imagined))
     return panels
 
 
-def batch_examples(
-    capabilities: ModelCapabilities, truth: TrueBranches, terms: Terms, outputs: Outputs
-) -> list[Example]:
-    examples = []
-    for metric in _SIGN_OF_BAD.keys() & terms.keys() - ({_FDE} if _UNFLAGGED_FDE in terms else set()):
-        values = shown(terms[metric][:, -1, 0])
-        ranked = np.lexsort((truth.log.ids, _SIGN_OF_BAD[metric] * values))
-        if not len(ranked := ranked[terms[metric][ranked, -1, 1] > 0]):
-            continue
-        for kind, row in {"worst": int(ranked[-1]), "typical": int(ranked[len(ranked) // 2])}.items():
-            shared = {"model_id": capabilities.model_id, "kind": kind, "context_id": str(truth.log.ids[row])}
-            if metric == "psnr":
-                true = truth.frames(view_of(capabilities))[row]
-                picture = {"filmstrip_png": filmstrip_png(true, outputs["frames"][row, 0])}
-                examples.append(Example.model_validate(shared | picture | {"metric": metric, "value": values[row]}))
-            else:
-                panels = {"panels": _panels(truth, row, outputs["states"])}
-                examples.append(Example.model_validate(shared | panels | {"metric": metric, "value": values[row]}))
-    return examples
+@dataclass
+class _Picker:
+    declared: ModelCapabilities
+    truth: TrueBranches
+    scored: Scored
 
+    def _values(self, metric: Column) -> Array:
+        """NaN where it is undefined."""
+        terms = self.scored.terms[metric][:, -1]
+        return np.where(terms[:, 1] > 0, shown(terms[:, 0]), np.nan)
 
-def _badness(example: Example) -> tuple[float, str]:
-    return _SIGN_OF_BAD[example.metric] * example.value, example.context_id
+    def _worst_row(self, metric: Column) -> int | None:
+        badness = _SIGN_OF_BAD[metric] * self._values(metric)
+        if np.isnan(badness).all():
+            return None
+        return int(max(np.flatnonzero(badness == np.nanmax(badness)), key=lambda row: self.truth.log.ids[row]))
 
+    def _returns(self, row: int) -> Array:
+        return np.asarray(self.truth.returns[row, :, :, -1].mean(axis=0))
 
-def shortlist(examples: list[Example]) -> list[Example]:
-    """For one model: the worst so far, and a bounded number of candidates for the typical one."""
-    kept: list[Example] = []
-    for metric in _SIGN_OF_BAD:
-        worst, typical = (
-            [e for e in examples if (e.metric, e.kind) == (metric, kind)] for kind in ("worst", "typical")
+    def _best(self, row: int) -> int:
+        moved = length(self.truth.paths.mean[row, :, -1] - self.truth.log.starts.state[row])
+        return int(np.lexsort((moved, shown(self._returns(row))))[-1])
+
+    def _exhibit(self, row: int, branches: tuple[int, int], metric: Column, **shows: Any) -> Exhibit:
+        truth, log, view = self.truth, self.truth.log, view_of(self.declared)
+        shows |= {"model_id": self.declared.model_id, "context_id": str(log.ids[row]), "phase": str(log.phases[row])}
+        example = Example(metric=metric, value=float(np.nan_to_num(self._values(metric)[row])), **shows)
+        logged = truth.order[row, list(branches)]
+        states = log.all_states[row][:, logged].mean(axis=0)
+        exhibit = Exhibit(example, log.starts[np.array([row])], log.actions[row, logged], states)
+        exhibit.is_random = truth.situations.is_random
+        if truth.has_frames(view) and {"frames", "latents"} & set(self.declared.outputs):
+            exhibit.frames = truth.frames(view)[row, [branches[0], *branches], [0, -1, -1]]
+        return exhibit
+
+    def _caption(self, row: int, branch: int, forecast: Forecast) -> str:
+        if forecast.values is None or not forecast.values_are_returns:
+            return ""
+        return "Return: true {}, predicted {}.".format(*apart(self._returns(row)[branch], forecast.values[branch]))
+
+    def _prediction(self, kind: Literal["worst", "shared"], row: int, metric: Column) -> Exhibit:
+        forecast = forecast_of(self.scored, row)
+        assert forecast.errors is not None
+        assert forecast.nearest is not None
+        errors, ends = forecast.errors, self.truth.paths.mean[row, :, -1]
+        if forecast.states is None and forecast.frames is None:
+            errors = length(ends[forecast.nearest] - ends)
+        branch = self._best(row) if kind == "shared" else int(shown(errors).argmax())
+        shows: dict[str, Any] = {"kind": kind, "caption": self._caption(row, branch, forecast)}
+        if forecast.states is not None:
+            shows["panels"] = _panels(self.truth, row, branch, forecast.states[branch])
+        if kind == "worst" and metric == "psnr":
+            assert forecast.frames is not None
+            shows["filmstrip_png"] = filmstrip_png(self.truth.frames(view_of(self.declared))[row], forecast.frames)
+        exhibit = self._exhibit(row, (branch, int(forecast.nearest[branch])), metric, **shows)
+        exhibit.is_nearest = forecast.frames is None or exhibit.frames is None
+        if exhibit.frames is not None and forecast.frames is not None:
+            exhibit.frames[2] = forecast.frames[branch, -1]
+        elif forecast.states is not None:
+            exhibit.predicted, exhibit.frames = forecast.states[branch].copy(), None
+        return exhibit
+
+    def _choice(self, row: int) -> Exhibit:
+        returns, favourites = self._returns(row), forecast_of(self.scored, row).favourites
+        assert favourites is not None
+        best, chosen = self._best(row), int(np.where(favourites, returns, np.inf).argmin())
+        picks = "One of the actions that it values most" if favourites.sum() > 1 else "The action that it picks"
+        caption = "{} ends at the pink ghost, with a return of {}. The best ends as drawn solid, with {}."
+        return self._exhibit(
+            row, (best, chosen), _REGRET, kind="choice", caption=caption.format(picks, *apart(*returns[[chosen, best]]))
         )
-        kept += sorted(worst, key=_badness)[-1:] + typical[:_TYPICAL_CANDIDATES]
-    return kept
+
+    def exhibits(self, shared: list[str]) -> list[Exhibit]:
+        found, terms = [], self.scored.terms
+        if (metric := next((each for each in _ERRORS if each in terms), None)) is not None:
+            rows = np.flatnonzero(np.isin(self.truth.log.ids, shared) & ~self.scored.unusable) if shared else ()
+            found = [self._prediction("shared", int(row), metric) for row in rows]
+            if (worst := self._worst_row(metric)) is not None:
+                found.append(self._prediction("worst", worst, metric))
+        if _REGRET in terms and (row := self._worst_row(_REGRET)) is not None:
+            found += (
+                [self._choice(row)] if self._values(_REGRET)[row] > self.truth.log.task.resolution["returns"] else []
+            )
+        return found
 
 
-def final_examples(examples: list[Example], terms: Terms) -> list[Example]:
-    """For one model: the worst context, and the candidate that is nearest to the median."""
-    chosen = []
-    for metric in (metric for metric in _SIGN_OF_BAD if any(example.metric == metric for example in examples)):
-        median = float(np.median(terms[metric][:, 0]))
-        own = [example for example in shortlist(examples) if example.metric == metric]
-        chosen += [own[0], min(own[1:], key=lambda example: (abs(example.value - median), example.context_id))]
-    return chosen
+def batch_exhibits(
+    declared: ModelCapabilities, truth: TrueBranches, scored: Scored, shared: list[str]
+) -> list[Exhibit]:
+    return _Picker(declared, truth, scored).exhibits(shared)
+
+
+def shortlist(exhibits: list[Exhibit]) -> list[Exhibit]:
+    """For one model: the worst of each kind so far, and the shared ones."""
+
+    def badness(exhibit: Exhibit) -> tuple[float, str]:
+        return _SIGN_OF_BAD[exhibit.example.metric] * exhibit.example.value, exhibit.example.context_id
+
+    worst, choice, shared = (
+        [each for each in exhibits if each.example.kind == kind] for kind in ("worst", "choice", "shared")
+    )
+    return sorted(worst, key=badness)[-1:] + sorted(choice, key=badness)[-1:] + shared

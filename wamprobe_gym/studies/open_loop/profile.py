@@ -10,7 +10,7 @@ import numpy as np
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.cores import threaded
 from wamprobe_gym.core.errors import MissingDependencyError, ModelError, WamprobeError
-from wamprobe_gym.core.run_summary import Example, ModelEntry, RunRecord, Skip
+from wamprobe_gym.core.run_summary import ModelEntry, RunRecord, Skip
 from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.situations import FrameCache
 from wamprobe_gym.core.task import position_groups, whole_state
@@ -28,8 +28,9 @@ from wamprobe_gym.simulation.forking import LateNoise
 from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.open_loop.ahead import LocatedPiece, located_pieces, prepared_ahead
 from wamprobe_gym.studies.open_loop.evidence import follows_truth, is_encoded, samples_for, score_model
-from wamprobe_gym.studies.open_loop.examples import batch_examples, final_examples, shortlist
+from wamprobe_gym.studies.open_loop.examples import Exhibit, batch_exhibits, shared_contexts, shortlist
 from wamprobe_gym.studies.open_loop.probing import TOO_FEW, ProbeSample, probed, thinned
+from wamprobe_gym.studies.open_loop.scenes import with_scenes
 from wamprobe_gym.studies.open_loop.steps import StepTotals
 from wamprobe_gym.studies.open_loop.truth import TrueBranches
 from wamprobe_gym.studies.options import StudyOptions
@@ -50,7 +51,7 @@ class _ModelTotals:
     rows: list[Terms] = field(default_factory=list)
     steps: StepTotals = field(default_factory=StepTotals)
     probe_samples: list[ProbeSample] = field(default_factory=list)
-    examples: list[Example] = field(default_factory=list)
+    exhibits: list[Exhibit] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     unrepeatable: bool = False
     width: int | None = None  # of its encodings, once it has given some
@@ -59,7 +60,7 @@ class _ModelTotals:
         self.rows += other.rows
         self.steps.add(other.steps)
         self.probe_samples, self.width = thinned(self.probe_samples + other.probe_samples), other.width
-        self.examples = shortlist(self.examples + other.examples)
+        self.exhibits = shortlist(self.exhibits + other.exhibits)
         self.skipped |= other.skipped
         self.unrepeatable |= other.unrepeatable
 
@@ -90,14 +91,17 @@ def _batch_size(model: Any, log: Recording, options: StudyOptions, width: int | 
     return max(_BATCH_BYTES // per_context, 1)
 
 
-def _tally(model: Any, truth: TrueBranches, *, recheck: bool) -> _ModelTotals:
-    terms, skipped, outputs, unrepeatable, for_probe, width = score_model(model, truth, recheck=recheck)
-    rows = {name: np.array(values[:, -1]) for name, values in terms.items()}
-    tally = _ModelTotals([rows], probe_samples=for_probe, skipped=skipped, unrepeatable=unrepeatable, width=width)
-    if truth.options.by_step:
-        tally.steps = StepTotals.of(terms, truth.kept, truth.episode_keys)
-    tally.examples = batch_examples(model.capabilities, truth, terms, outputs)
-    return tally
+def _tally(model: Any, truth: TrueBranches, source: int, shared: list[str], *, recheck: bool) -> _ModelTotals:
+    scored = score_model(model, truth, recheck=recheck)
+    return _ModelTotals(
+        [{name: np.array(values[:, -1]) for name, values in scored.terms.items()}],
+        StepTotals.of(scored.terms, truth.kept, truth.episode_keys) if truth.options.by_step else StepTotals(),
+        scored.probe_samples,
+        [replace(each, source=source) for each in batch_exhibits(model.capabilities, truth, scored, shared)],
+        scored.skipped,
+        scored.unrepeatable,
+        scored.width,
+    )
 
 
 def _wants_simulator(model: Any, log: Recording, options: StudyOptions) -> bool:
@@ -128,6 +132,7 @@ class _ScorePiece:
         if not 2 <= branches <= MAX_BRANCHES:
             raise WamprobeError(f"the metrics compare 2 to {MAX_BRANCHES} branches from each context, not {branches}")
         tallies = {model.capabilities.model_id: _ModelTotals() for model in self.models}
+        shared = [] if number or position else shared_contexts(log)
         with ExitStack() as stack:
             simulator, absence = None, ""
             if any(_wants_simulator(model, log, self.options) for model in self.models):
@@ -153,7 +158,7 @@ class _ScorePiece:
                     continue
                 try:
                     tally = tallies[model_id]
-                    tally.add(_tally(model, truth, recheck=position == 0 and not tally.rows))
+                    tally.add(_tally(model, truth, number, shared, recheck=position == 0 and not tally.rows))
                 except ModelError as error:
                     if len(self.sources) > 1:
                         size = len(log.task.fields)
@@ -242,7 +247,7 @@ def _is_all_ours(models: Sequence[Any], sources: Sequence[LogSource], options: S
     """Only our own code is known to be safe on threads."""
     return (
         all(getattr(model, "is_baseline", False) for model in models)
-        and options.frame_distance is options.frame_encoder is None
+        and not (options.frame_distance or options.frame_encoder)
         and len(sources) == 1
         and isinstance(sources[0], PlannedSource)
         and sources[0].environment.simulator.vectorised
@@ -283,13 +288,19 @@ def _profile(models: Sequence[Any], sources: Sequence[LogSource], options: Study
                 if tally.unrepeatable:
                     warn_of_unrepeatable(model_id)
                 tallies[model_id].add(tally)
+        tallies = {model_id: tally for model_id, tally in tallies.items() if model_id not in failures.errors}
+        has_drawn = any(uses_frames(model.capabilities) for model in models)
+        exhibits, cache = (
+            [each for own in tallies.values() for each in own.exhibits],
+            options.cache if has_drawn else None,
+        )
+        examples, unpictured = with_scenes(exhibits, sources, cache, opens_gl="mujoco" in libraries and not has_drawn)
     finally:
         scoring.close()
         for source in sources:
             source.close()
 
     table = ContextTable.concatenate(contexts)
-    tallies = {model_id: tally for model_id, tally in tallies.items() if model_id not in failures.errors}
     terms = {model_id: concatenate_terms(tally.rows) for model_id, tally in tallies.items() if tally.rows}
     if partial := [
         model_id for model_id, own in terms.items() if len(next(iter(own.values()), table.ids)) != len(table.ids)
@@ -319,7 +330,8 @@ def _profile(models: Sequence[Any], sources: Sequence[LogSource], options: Study
         ]
         + list(failures.skips(OPEN_LOOP_METRICS)),
         by_step=[entry for model_id, tally in tallies.items() for entry in tally.steps.slices(model_id)],
-        examples=[example for name in terms for example in final_examples(tallies[name].examples, terms[name])],
+        examples=examples,
+        unpictured=unpictured,
         resamples=options.resamples,
         bootstrap_seed=options.seed,
     )

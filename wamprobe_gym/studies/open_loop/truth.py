@@ -40,15 +40,15 @@ class TrueBranches:
     _videos: dict[View, TrueVideo] = field(default_factory=dict)
 
     @cached_property
-    def _order(self) -> Array:
+    def order(self) -> Array:
         return branch_order(self.log)
 
     def sorted(self, array: Array, axis: int = 1) -> Array:
         """Reorder the branches, which are on `axis` 1 or, after samples or draws, 2."""
         rows = np.arange(len(self.log))[:, None]
         if axis == 1:
-            return np.asarray(array[rows, self._order])
-        return np.asarray(array[rows[..., None], np.arange(array.shape[1])[:, None], self._order[:, None]])
+            return np.asarray(array[rows, self.order])
+        return np.asarray(array[rows[..., None], np.arange(array.shape[1])[:, None], self.order[:, None]])
 
     @cached_property
     def digests(self) -> Array:
@@ -103,6 +103,10 @@ class TrueBranches:
             measure = cross_distances if distance is None else partial(_user_distances, distance, view)
             self._appearances[view] = Appearances(flat(frames, 3)[:, None], self.layout, FRAME_RESOLUTION, measure)
         return self._appearances[view]
+
+    def has_frames(self, view: View) -> bool:
+        """Whether they have been drawn already."""
+        return view in self._appearances
 
     def frames(self, view: View) -> Array:
         pixels = self.looks(view).mean

@@ -14,6 +14,7 @@ from wamprobe_gym.evaluators.catalog import column
 from wamprobe_gym.evaluators.control import Totals
 from wamprobe_gym.evaluators.metric import IN_RACE, Terms
 from wamprobe_gym.models.checks import model_list
+from wamprobe_gym.reports.numbers import some_of
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.studies.closed_loop.study import MAX_EPISODES, ClosedLoopStudy, LoopOptions, Played
@@ -88,7 +89,7 @@ class Ranking:
         names = (self._controllers[each].model_id for each in finish.order[1:] if each not in finish.clear_losers)
         best, *rivals = leaders = [self._controllers[winner].model_id, *names]
         notes = [
-            f"The winner is {best}. The race can't tell it from {', '.join(rivals)}."
+            f"The winner is {best}. The race can't tell it from {some_of(rivals)}."
             if rivals
             else f"The winner is {best}."
         ]

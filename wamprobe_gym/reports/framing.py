@@ -1,0 +1,84 @@
+"""Framing a scene on its action, and laying a ghost over it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageChops, ImageFilter
+
+from wamprobe_gym.core.arrays import Array
+
+Colour = tuple[int, int, int]
+GHOST: Colour = (214, 0, 160)
+TRAIL_COLOURS: tuple[Colour, ...] = ((16, 62, 130), (160, 70, 0))
+_CHANGED, _GHOST_OPACITY = 24, 0.3
+_SMALLEST_SHARE, _FEWEST_PIXELS, _MARGIN = 0.45, 56, 0.05
+_ENOUGH_PIXELS = 96
+_EDGE_TO_OPACITY = [min(max(6 * (level - 12), 0), 255) for level in range(256)]
+
+
+class Trail(NamedTuple):
+    points: Array  # [L, 2] as x and y
+    colour: Colour
+    width: int
+
+
+def _corners_of_change(frames: Sequence[Array]) -> Array:
+    """`[0 or 2, 2]`, as shares of the sides."""
+    stride = max(len(frames[0]) // _ENOUGH_PIXELS, 1)
+    small = np.array([frame[::stride, ::stride] for frame in frames])
+    rows, columns, _ = np.nonzero(np.ptp(small, axis=0) > _CHANGED)
+    if not len(rows):
+        return np.empty((0, 2))
+    return np.divide([[columns.min(), rows.min()], [columns.max() + 1, rows.max() + 1]], small.shape[2:0:-1])
+
+
+class Window(NamedTuple):
+    """A part of a frame, in shares of its sides."""
+
+    left: float = 0.0
+    top: float = 0.0
+    side: float = 1.0
+
+    @classmethod
+    def around(cls, clips: Sequence[Sequence[Array]], points: Iterable[Array] = ()) -> Window:
+        """It holds all that changes within each clip, and the points."""
+        corners = np.concatenate([np.empty((0, 2)), *map(_corners_of_change, clips), *points]).clip(0, 1)
+        if not len(corners):
+            return cls()
+        low, high, pixels = corners.min(axis=0), corners.max(axis=0), min(len(clip[0]) for clip in clips)
+        side = min(max(float((high - low).max()) + 2 * _MARGIN, _SMALLEST_SHARE, _FEWEST_PIXELS / pixels), 1.0)
+        left, top = ((low + high - side) / 2).clip(0, 1 - side).tolist()
+        return cls(left, top, side)
+
+    def cut(self, frame: Array) -> Array:
+        height, width = frame.shape[:2]
+        top, left = round(self.top * height), round(self.left * width)
+        return frame[top : top + int(self.side * height), left : left + int(self.side * width)]
+
+    def placed(self, trail: Trail, picture: Array) -> Trail:
+        """From shares of the whole frame to the pixels of a picture of this window."""
+        return trail._replace(points=(trail.points - self[:2]) / self.side * picture.shape[1::-1])
+
+
+def resized(frame: Array, height: int, width: int | None = None) -> Array:
+    size = width or round(height * frame.shape[1] / frame.shape[0]), height
+    return np.asarray(Image.fromarray(frame).resize(size, Image.Resampling.BILINEAR))
+
+
+def _edges(image: Image.Image) -> Image.Image:
+    """How far each pixel's colour lies from its neighbours'."""
+    return ImageChops.difference(image, image.filter(ImageFilter.BoxBlur(1)))
+
+
+def ghosted(true: Array, predicted: Array) -> Array:
+    """The true frame, with the other faint over it. The edges that only the other has are traced in colour."""
+    if np.array_equal(true, predicted):
+        return true
+    solid, faint = Image.fromarray(true), Image.fromarray(predicted)
+    new_edges = ImageChops.subtract(_edges(faint), _edges(solid)).convert("L", (0.7, 0.7, 0.7, 0))
+    picture = Image.blend(solid, faint, _GHOST_OPACITY)
+    picture.paste(GHOST, mask=new_edges.point(_EDGE_TO_OPACITY))
+    return np.asarray(picture)

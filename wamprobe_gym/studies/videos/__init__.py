@@ -1,0 +1,1 @@
+"""Videos of episodes, branches, predictions, planning and failures."""
