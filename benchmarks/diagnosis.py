@@ -1,7 +1,7 @@
 """What `diagnose` costs for a small network on BlockPush, against 100 closed-loop episodes of the same network."""
 
 from networks import env_id, model_of, recipes
-from timing import at_most, interleaved
+from timing import compared, interleaved
 
 import wamprobe_gym as wp
 
@@ -17,4 +17,6 @@ def measure():
     for kind, name in SUBJECTS.items():
         model = model_of(next(each for each in recipes("BlockPush") if each.name == name))
         times = interleaved([lambda m=model: wp.diagnose(m, ENV), lambda m=model: wp.evaluate_closed_loop(m, ENV)], 2)
-        yield at_most(f"`diagnose` of a BlockPush network {kind}, against its 100 closed-loop episodes", *times, "s", 3)
+        yield compared(
+            f"`diagnose` of a BlockPush network {kind}, against its 100 closed-loop episodes", *times, "s", 1 / 3
+        )

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from timing import first_release, speed_up
+from timing import compared, first_release
 
 PROGRAM = """
 import hashlib, sys, time, gymnasium as gym, numpy as np, wamprobe_gym
@@ -32,7 +32,7 @@ def measure():
     with first_release() as released:
         for task in TASKS:
             ours, theirs = (each / 256 for each in microseconds(released, task, "pixels", 256, 40))
-            yield speed_up(f"A 64 px observation in {task}'s vector env, against 0.1.0", ours, theirs, "µs", 3)
+            yield compared(f"A 64 px observation in {task}'s vector env, against 0.1.0", ours, theirs, "µs", 3)
         for task in TASKS:
             times = microseconds(released, task, "state", 4096, 1000)
-            yield speed_up(f"A step of 4,096 {task} copies, against 0.1.0", *times, "µs", 0.9)
+            yield compared(f"A step of 4,096 {task} copies, against 0.1.0", *times, "µs", 0.9)

@@ -1,6 +1,6 @@
 """Time as the number of contexts grows."""
 
-from timing import at_most, run_process
+from timing import compared, run_process
 
 
 def measure():
@@ -11,6 +11,6 @@ def measure():
         for size in sizes
     ]
     large = times.pop(2) / 100
-    yield at_most(
-        "BlockPush's `demo` at 100,000 contexts, against 10,000", large, sum(times) / 40, "ms per context", 1.1
+    yield compared(
+        "BlockPush's `demo` at 100,000 contexts, against 10,000", large, sum(times) / 40, "ms per context", 1 / 1.1
     )

@@ -99,6 +99,7 @@ def time_task(key: str) -> dict[str, float]:
 
 def time_recording(key: str) -> dict[str, float]:
     """Wall seconds to record 32 challenge contexts, on workers that have already imported the simulator."""
+    os.environ["OMP_NUM_THREADS"] = "1"  # or one worker would use both cores too
     seconds = {}
     for workers in (1, 2):
         with ProcessPoolExecutor(workers, mp_context=multiprocessing.get_context("spawn")) as pool:
@@ -119,21 +120,13 @@ def measure(*, workers: bool = True) -> list[dict[str, Any]]:
         ("LIBERO reset with settling against stock's reset() alone", "reset", "stock rebuild", "ms", 5.0),
         ("LIBERO snapshot plus restore against one step", "snapshot", "step", "ms", 1.0),
         ("LIBERO 256×256 frame, fast quality against stock quality", "fast frame", "stock frame", "ms", 1.0),
-        ("Recording LIBERO with two workers against one", "2 workers", "1 workers", "s", 1.6),
+        ("Recording LIBERO with two workers against one, each on one thread", "2 workers", "1 workers", "s", 1.6),
     ]
     rows = []
     for name, our_key, peer_key, unit, target in comparisons:
         if our_key in tasks[0]:
             ours, peer = (geometric_mean(task[key] for task in tasks) for key in (our_key, peer_key))
-            row = {
-                "name": name,
-                "ours": ours,
-                "peer": peer,
-                "unit": unit,
-                "ratio": peer / ours,
-                "target": target,
-            }
-            rows.append(row | {"met": peer / ours >= target})
+            rows.append({"name": name, "ours": ours, "peer": peer, "unit": unit, "target": target})
     return rows
 
 

@@ -4,7 +4,6 @@ It needs LIBERO, and takes about a quarter of an hour. Each camera's PSNR goes t
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,7 @@ from statistics import geometric_mean
 
 import gymnasium as gym
 import numpy as np
-from timing import first_release, speed_up
+from timing import compared, first_release
 
 import wamprobe_gym as wp
 from wamprobe_gym.envs.libero.tasks import PINNED_TASKS
@@ -42,7 +41,7 @@ def drawn(env, states, camera):
     return frames, 1e3 * (time.process_time() - began) / states[..., 0].size
 
 
-def compared(task):
+def timed_frames(task):
     """For each camera: draft's time on the branches of four contexts, stock's on a sample, and their PSNR."""
     with gym.make(ENV_ID, task=task, render_quality="draft") as draft, gym.make(ENV_ID, task=task) as stock:
         log, found = wp.record(ENV_ID, contexts=4, env_kwargs={"task": task}), {name: [] for name in CAMERAS}
@@ -58,14 +57,14 @@ def compared(task):
 
 
 def frame_rows():
-    tasks = [compared(task) for task in PINNED_TASKS]
+    tasks = [timed_frames(task) for task in PINNED_TASKS]
     for camera in CAMERAS:
         ours, theirs = (
             geometric_mean(np.mean([row[side] for row in task[camera]]) for task in tasks) for side in (0, 1)
         )
         psnr = np.concatenate([row[2] for task in tasks for row in task[camera]])
         print(f"{camera}: PSNR {psnr.mean():.1f} dB, and at least {psnr.min():.1f}", file=sys.stderr)
-        yield speed_up(
+        yield compared(
             f"LIBERO 128 px draft frame of the {camera} camera, against stock quality",
             ours,
             theirs,
@@ -75,17 +74,17 @@ def frame_rows():
 
 
 def seconds(*arguments, variables=None):
-    """Of processor time, on all cores."""
-    before = os.times()
+    """By the clock, for the whole process."""
+    began = time.perf_counter()
     subprocess.run([sys.executable, "-P", "-W", "ignore", "-c", PROGRAM, *arguments], env=variables, check=True)
-    return sum(os.times()[2:4]) - sum(before[2:4])
+    return time.perf_counter() - began
 
 
 def evaluation_rows():
     with tempfile.TemporaryDirectory() as cache, first_release() as released:
         first, second, peer = seconds("first", cache), seconds("second", cache), seconds("first", variables=released)
-    yield speed_up("A frame model on 24 LIBERO contexts with draft frames, against 0.1.0", first, peer, "s", 6)
-    yield speed_up("A second frame model, with the cache, against 0.1.0", second, peer, "s", 20)
+    yield compared("A frame model on 24 LIBERO contexts with draft frames, against 0.1.0", first, peer, "s", 6)
+    yield compared("A second frame model, with the cache, against 0.1.0", second, peer, "s", 20)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from timing import at_most, run_process
+from timing import compared, run_process
 
 
 def pixel_scoring(contexts):
@@ -29,17 +29,17 @@ def measure():
     challenge = run_process(
         "wamprobe-gym", "demo --benchmark blockpush --suite challenge --contexts 10000 --output OUT"
     )
-    yield at_most(
+    yield compared(
         "Peak memory for 10,000 contexts × 16 branches × 5 models, against 2 GB",
         challenge.megabytes,
         2000,
         "MB",
         1,
     )
-    yield at_most(
+    yield compared(
         "Peak memory for scoring a pixel log of 1,000 contexts, against 100",
         pixel_scoring(1000),
         pixel_scoring(100),
         "MB",
-        1.5,
+        1 / 1.5,
     )

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from timing import speed_up
+from timing import compared
 
 HERE = Path(__file__).parent
 EPISODES, SAMPLES, HORIZON, ITERATIONS = 50, 300, 10, 5
@@ -63,9 +63,9 @@ def measure():
     ]
     ours, peer = (min(side, key=lambda times: times["seconds"]) for side in zip(*rounds, strict=True))
     name = "One CEM solve, 50 episodes × 300 samples × horizon 10 × 5 iterations, against stable-worldmodel 0.1.1"
-    yield speed_up(name, 1000 * ours["seconds"], 1000 * peer["seconds"], "ms", 1)
+    yield compared(name, 1000 * ours["seconds"], 1000 * peer["seconds"], "ms", 1)
     rest = (1000 * (side["seconds"] - side["model_seconds"]) for side in (ours, peer))
-    yield speed_up("That solve without the model's own time", *rest, "ms", 1)
+    yield compared("That solve without the model's own time", *rest, "ms", 1)
 
 
 if __name__ == "__main__":

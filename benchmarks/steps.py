@@ -1,7 +1,7 @@
 """Env steps against Gymnasium's own."""
 
 import gymnasium as gym
-from timing import interleaved, speed_up
+from timing import compared, interleaved
 
 import wamprobe_gym  # noqa: F401 - registers the ids
 
@@ -49,5 +49,5 @@ def measure():
     ):
         peer, *times = (1e6 * seconds / steps for seconds in interleaved([make(each) for each in (peer_id, *ours)]))
         yield from (
-            speed_up(label.format(name), time, peer, "µs", target) for name, time in zip(TASKS, times, strict=True)
+            compared(label.format(name), time, peer, "µs", target) for name, time in zip(TASKS, times, strict=True)
         )

@@ -51,13 +51,6 @@ def interleaved(functions, repeats=7):
     return best
 
 
-def _row(name, ours, peer, unit, ratio, target, met):
-    return {"name": name, "ours": ours, "peer": peer, "unit": unit, "ratio": ratio, "target": target, "met": met}
-
-
-def speed_up(name, ours, peer, unit, target):
-    return _row(name, ours, peer, unit, peer / ours, f"≥ {target:g}", peer / ours >= target)
-
-
-def at_most(name, ours, peer, unit, target):
-    return _row(name, ours, peer, unit, ours / peer, f"≤ {target:g}", ours / peer <= target)
+def compared(name, ours, peer, unit, target):
+    """A row, of times or sizes. Its ratio is the peer's over ours, and should reach the target."""
+    return {"name": name, "ours": ours, "peer": peer, "unit": unit, "target": target}

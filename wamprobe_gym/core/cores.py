@@ -5,7 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
+
+from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -24,10 +26,22 @@ def threaded(function: Callable[[Item], Outcome], items: Iterable[Item], most: i
         yield from map(function, items)
         return
     running: deque[Future[Outcome]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    # The linear algebra library's own threads would only get in the way.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
         for item in items:
             running.append(pool.submit(copy_context().run, function, item))
             if len(running) > threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+class cached(Generic[Outcome]):
+    """`functools.cached_property`, less the lock by which Python 3.11 makes all instances take turns."""
+
+    def __init__(self, function: Callable[[Any], Outcome]) -> None:
+        self._function = function
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Outcome:
+        value = vars(instance)[self._function.__name__] = self._function(instance)
+        return value

@@ -1,11 +1,11 @@
 """Branches through time, in the forms that the metrics compare."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, batch_first
+from wamprobe_gym.core.cores import cached
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.rotations import continuous, difference
 from wamprobe_gym.core.task import TaskSpec, whole_state
@@ -23,23 +23,23 @@ class BranchLayout:
     is_noop: Array  # [N, K]
     steps: Array  # the 0-based steps at which metrics are wanted: all of them, or only the last
 
-    @cached_property
+    @cached
     def reference(self) -> Array:
         """`[N, K]` weights of the branch that effects are measured from: the no-op, or else all alike."""
         members = self.is_noop | ~self.is_noop.any(axis=1, keepdims=True)
         return np.asarray(members / members.sum(axis=1, keepdims=True))
 
-    @cached_property
+    @cached
     def effect_lengths(self) -> Array:
         reference_length = np.where(self.reference > 0, self.lengths, self.lengths.max()).min(axis=1, keepdims=True)
         return np.asarray(np.minimum(self.lengths, reference_length))
 
-    @cached_property
+    @cached
     def pairs(self) -> tuple[Array, Array]:
         first, second = np.triu_indices(self.lengths.shape[1], 1)
         return first, second
 
-    @cached_property
+    @cached
     def needed_steps(self) -> Array:
         """The wanted steps, and any earlier one at which a branch ends."""
         return np.unique(np.minimum(self.steps, np.unique(self.lengths)[:, None] - 1))
@@ -118,11 +118,11 @@ class BranchPaths:
         self._raw = samples = continuous(parts.task, samples, start)
         self._raw_mean = samples[:, 0] if self.count == 1 else samples.mean(axis=1)
 
-    @cached_property
+    @cached
     def samples(self) -> Array:
         return held(self._raw, self.layout.lengths)
 
-    @cached_property
+    @cached
     def mean(self) -> Array:
         """`[N, K, H, D]`."""
         return held(self._raw_mean, self.layout.lengths)
@@ -131,7 +131,7 @@ class BranchPaths:
         reference = np.einsum("nk,n...khd->n...hd", self.layout.reference, states)
         return held(states - reference[..., None, :, :], self.layout.effect_lengths)
 
-    @cached_property
+    @cached
     def effects(self) -> Array:
         """`[N, K, H, D]` each branch minus the reference branch, at the last step that both share."""
         return self._effects(self._raw_mean)
@@ -141,12 +141,12 @@ class BranchPaths:
         centred = samples - np.einsum("ns...->n...", samples)[:, None] / self.count
         return self.parts.total(np.einsum("ns...,ns...->n...", centred, centred) / (self.count - 1))
 
-    @cached_property
+    @cached
     def variance(self) -> Array:
         """`[N, K, H, parts]`."""
         return self._variance(self.samples) if self.count > 1 else np.zeros((1, 1, self._raw.shape[3], 1))
 
-    @cached_property
+    @cached
     def effect_variance(self) -> Array:
         return self._variance(self._effects(self._raw)) if self.count > 1 else self.variance
 
@@ -154,16 +154,16 @@ class BranchPaths:
         """Below this size, a mean over the samples is no more than resolution or sampling noise."""
         return np.asarray(np.maximum(self.parts.resolution, NOISE_MARGIN * np.sqrt(variance / self.count)))
 
-    @cached_property
+    @cached
     def raw_effect_sizes(self) -> Array:
         return self.parts.size(self.effects)
 
-    @cached_property
+    @cached
     def whole(self) -> Array:
         """`[N, H, K, fields of the whole state]`."""
         return np.take(self.mean.swapaxes(1, 2), self.parts.whole, axis=-1)
 
-    @cached_property
+    @cached
     def identical(self) -> Array:
         """`[N, wanted steps, K, K]`: which branches end alike."""
         return batch_first(with_diagonal(self.distances_to(self) <= self.parts.resolution[0]))
@@ -174,22 +174,22 @@ class BranchPaths:
         # About the start, since any one branch may lie far off.
         return cross_distances(ours, ours if other is self else theirs, self.start[:, None, None, self.parts.whole])
 
-    @cached_property
+    @cached
     def moves(self) -> Array:
         """`[N, K, H, D]` from the start."""
         return np.asarray(self.mean - self.start[:, None, None])
 
-    @cached_property
+    @cached
     def move_sizes(self) -> Array:
         return self.parts.size(self.moves)
 
-    @cached_property
+    @cached
     def planes(self) -> Array:
         """`[S, fields of the whole state, N, K, wanted steps]`, in which a distance is a few long operations."""
         wanted = self.samples[:, :, :, self.layout.steps[0] :]
         return np.stack([wanted[..., index].swapaxes(0, 1) for index in self.parts.whole], axis=1)
 
-    @cached_property
+    @cached
     def effect_sizes(self) -> Array:
         """`[N, K, H, parts]`, 0 where there is no effect to speak of."""
         sizes = self.raw_effect_sizes
@@ -207,7 +207,7 @@ class BranchPaths:
             )
         return np.asarray(distances * (distances > self.threshold(variance)))
 
-    @cached_property
+    @cached
     def pair_distances(self) -> Array:
         """`[N, pairs, wanted steps, parts]` between endpoints, at the last step that both branches share."""
         return self.layout.at_shared_steps(
@@ -222,7 +222,7 @@ class StateEvidence:
         self.predicted, self.true = predicted, true
         self.parts, self.layout, self.task = true.parts, true.layout, true.parts.task
 
-    @cached_property
+    @cached
     def errors(self) -> Array:
         """`[N, K, H, parts]`."""
         return self.parts.size(difference(self.task, self.predicted.mean, self.true.mean))

@@ -75,10 +75,13 @@ def _edges(image: Image.Image) -> Image.Image:
 
 def ghosted(true: Array, predicted: Array) -> Array:
     """The true frame, with the other faint over it. The edges that only the other has are traced in colour."""
-    if np.array_equal(true, predicted):
+    picture, other = Image.fromarray(true), Image.fromarray(predicted)
+    if (differing := ImageChops.difference(picture, other).getbbox()) is None:
         return true
-    solid, faint = Image.fromarray(true), Image.fromarray(predicted)
+    box = np.add(differing, (-2, -2, 2, 2)).clip(0, picture.size * 2).tolist()
+    solid, faint = picture.crop(box), other.crop(box)
     new_edges = ImageChops.subtract(_edges(faint), _edges(solid)).convert("L", (0.7, 0.7, 0.7, 0))
-    picture = Image.blend(solid, faint, _GHOST_OPACITY)
-    picture.paste(GHOST, mask=new_edges.point(_EDGE_TO_OPACITY))
+    both = Image.blend(solid, faint, _GHOST_OPACITY)
+    both.paste(GHOST, mask=new_edges.point(_EDGE_TO_OPACITY))
+    picture.paste(both, box)
     return np.asarray(picture)

@@ -23,7 +23,7 @@ INK, GOOD, BAD, MUTED = (29, 35, 43), (10, 122, 84), (190, 62, 10), (150, 158, 1
 WHITE, _LEGEND = (255, 255, 255), (93, 102, 115)
 FPS = 24
 _GAP, _HEADER, _CAPTION, _LINE = 10, 44, 28, 22
-_VISIBLE_ERROR, _LONGEST_TEXT = 30, 300
+_VISIBLE_ERROR, _LONGEST_TEXT, _TRAIL_MARGIN = 30, 300, 10
 
 
 @dataclass
@@ -52,17 +52,20 @@ def _write(surface: pygame.Surface, text: str, size: int, colour: Colour, area: 
 def _picture(tile: Tile) -> pygame.Surface:
     picture = pygame.image.frombytes(tile.frame.tobytes(), tile.frame.shape[1::-1], "RGB")
     if tile.trails:
+        ends = np.concatenate([points for points, _, _ in tile.trails]).clip(0, picture.get_size())
+        corner = np.floor(ends.min(axis=0)) - _TRAIL_MARGIN
+        size = np.ceil(ends.max(axis=0)) + _TRAIL_MARGIN - corner
         # Drawn at twice the size and shrunk, for smooth lines.
-        layer = pygame.Surface((2 * picture.get_width(), 2 * picture.get_height()), pygame.SRCALPHA)
+        layer = pygame.Surface((2 * size).tolist(), pygame.SRCALPHA)
         layer.fill((*MUTED, 0))
         is_dark = bool(tile.frame[::8, ::8].mean() < 180)
         for points, colour, width in tile.trails:
-            doubled = (2 * points).clip(-30_000, 30_000).tolist()
+            doubled = (2 * (points - corner)).clip(-30_000, 30_000).tolist()
             # A white edge lifts a coloured trail off a dark scene.
             for paint, thickness in [(WHITE, width + 3)] * (is_dark and colour != MUTED) + [(colour, width)]:
                 pygame.draw.lines(layer, paint, False, doubled, thickness)
                 pygame.draw.circle(layer, paint, doubled[-1], thickness + 1 + is_dark)
-        picture.blit(pygame.transform.smoothscale(layer, picture.get_size()), (0, 0))
+        picture.blit(pygame.transform.smoothscale(layer, size.tolist()), corner.tolist())
     return picture
 
 

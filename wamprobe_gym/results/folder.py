@@ -1,14 +1,14 @@
 """Saving and opening run folders."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from wamprobe_gym.compat.files import wamprobe_run
 from wamprobe_gym.core.errors import StorageError
-from wamprobe_gym.core.run_summary import LatencyDocument, ModelEntry, RunRecord, RunSummary
+from wamprobe_gym.core.run_summary import Latency, LatencyDocument, ModelEntry, RunRecord, RunSummary
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES
 from wamprobe_gym.reports.documents import html_report, markdown_report
 from wamprobe_gym.results.rows import read_rows, result_lines
@@ -44,7 +44,8 @@ def _earlier_extras(folder: Path) -> set[str]:
     return extras
 
 
-def save_run(run: Run, summary: RunSummary, folder: Path) -> list[Path]:
+def save_run(run: Run, summarised: Callable[[], RunSummary], folder: Path) -> list[Path]:
+    """The summary is asked for only once the rows are written, so that it can be worked out meanwhile."""
     require_room_for_run(folder)
     checksums = {name: hashlib.sha256() for name in (RESULTS, PROFILE, TRAJECTORIES)}
 
@@ -53,22 +54,25 @@ def save_run(run: Run, summary: RunSummary, folder: Path) -> list[Path]:
             checksums[name].update(block)
             yield block
 
-    # These two are generators so that they run after the rows have been written and hashed.
+    # These are generators so that they run after the rows have been written and hashed.
     def latency() -> Iterator[bytes]:
         yield LatencyDocument(results_sha256=checksums[RESULTS].hexdigest(), models=list(run.latency)).to_bytes()
 
     def sealed_summary() -> Iterator[bytes]:
+        summary = summarised()
         sums = {name: each.hexdigest() for name, each in checksums.items()}
         profile = summary.profile and summary.profile.model_copy(update={"results_sha256": sums[PROFILE]})
         seals = {"results_sha256": sums[RESULTS], "trajectories_sha256": run.trajectories and sums[TRAJECTORIES]}
         yield summary.model_copy(update=seals | {"profile": profile}).to_bytes()
 
-    # Timings vary, so only the report that is about them shows them.
-    timings = run.latency if run.record.kind == "action_chunks" else []
+    def report(render: Callable[[RunSummary, Sequence[Latency]], str]) -> Iterator[bytes]:
+        # Timings vary, so only the report that is about them shows them.
+        yield render(summarised(), run.latency if run.record.kind == "action_chunks" else []).encode()
+
     files: dict[str, Content] = {
         RESULTS: hashed(RESULTS, result_lines(run.contexts, run.terms)),
-        MARKDOWN: markdown_report(summary, timings).encode(),
-        HTML: html_report(summary, timings).encode(),
+        MARKDOWN: report(markdown_report),
+        HTML: report(html_report),
     }
     if run.profile is not None:
         files[PROFILE] = hashed(PROFILE, result_lines(run.profile.contexts, run.profile.terms))

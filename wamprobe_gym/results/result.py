@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -308,7 +309,8 @@ class Result:
 
     def save(self, path: StrPath) -> list[Path]:
         """Write `summary.json`, `results.jsonl`, `report.md` and `report.html` to a folder: all of them or none."""
-        return save_run(self._run, self._summary, Path(path))
+        with ThreadPoolExecutor(1) as pool:
+            return save_run(self._run, pool.submit(summary_of, self).result, Path(path))
 
     @classmethod
     def load(cls, path: StrPath) -> Result:

@@ -137,6 +137,7 @@ def test_a_snapshot_saved_under_another_mujoco_warns(shared, tmp_path, monkeypat
         wp.Snapshot.load(tmp_path / "old.json")
 
 
+@pytest.mark.parametrize("task", ["object-task0", "goal-task0"])
 def test_branches_on_threads_are_those_on_one_core(task, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(2))
     drive, drivers, logs = FastStepper.drive, set(), []

@@ -65,9 +65,10 @@ class Canvas:
         self.disc("goal fill", x, y, radius=radius * 0.82)
 
     def box(self, part: str, x: float, y: float, half_width: float, half_height: float, corner: float = 0) -> None:
-        (x, y), scale = self._at(x, y), self._scales[part] * self._scale
+        scale, (across, down) = self._scales[part] * self._scale, self._centre
         width, height = round(2 * half_width * scale), round(2 * half_height * scale)
-        self._shapes.append((part, x - width // 2, y - height // 2, width, height, round(corner * scale)))
+        left, top = round(across + x * self._scale) - width // 2, round(down - y * self._scale) - height // 2
+        self._shapes.append((part, left, top, width, height, round(corner * scale)))
 
     def _shrunk(self, surface: pygame.Surface, shapes: Sequence[_Shape]) -> Array:
         for part, x, y, width, height, corner in shapes:
@@ -96,20 +97,16 @@ class Canvas:
         found: list[tuple[int, int, int, int, list[int]]] = []
         factor = self._factor
         for place, (_, x, y, width, height, _) in enumerate(shapes):
-            left, top, right, bottom, members = (
-                x // factor,
-                y // factor,
-                (x + width) // factor + 1,
-                (y + height) // factor + 1,
-                [place],
-            )
-            at = 0
+            left, top, members, at = x // factor, y // factor, [place], 0
+            right, bottom = (x + width) // factor + 1, (y + height) // factor + 1
             while at < len(found):
                 a, b, c, d, others = found[at]
                 if a < right and left < c and b < bottom and top < d:
                     del found[at]
-                    left, top, right, bottom, at = min(left, a), min(top, b), max(right, c), max(bottom, d), 0
-                    members = sorted(others + members)
+                    # Several times quicker than `min` and `max`.
+                    left, top = a if a < left else left, b if b < top else top
+                    right, bottom = c if c > right else right, d if d > bottom else bottom
+                    members, at = sorted(others + members), 0
                 else:
                     at += 1
             found.append((left, top, right, bottom, members))
@@ -124,7 +121,8 @@ class Canvas:
         (large, frame[:]), (height, width), factor = self._backdrop, self._size, self._factor
         is_plain = not self._rules.appearance.distractors
         for left, top, right, bottom, members in self._clusters(shapes):
-            left, top, right, bottom = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
+            if left < 0 or top < 0 or right > width or bottom > height:
+                left, top, right, bottom = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
             if left >= right or top >= bottom:
                 continue
             x, y, window = left * factor, top * factor, frame[top:bottom, left:right]

@@ -27,6 +27,8 @@ _ERRORS = column("state_fde", WITHOUT_FLAGS), column("state_fde"), column("psnr"
 _SIGN_OF_BAD: dict[Any, int] = dict(zip((*_ERRORS, _REGRET), (1, 1, -1, -1, 1), strict=True))
 _SHARED, _TO_SHARE_FROM = 3, 32
 _MOST_STEPS = 12
+WorstSoFar = dict[tuple[str, str], float]
+"""By model and metric, in this process. It only spares making exhibits that would be dropped."""
 
 
 @dataclass
@@ -71,10 +73,11 @@ def _panels(truth: TrueBranches, row: int, branch: int, predicted: Array) -> lis
 
 
 @dataclass
-class _Picker:
+class Picker:
     declared: ModelCapabilities
     truth: TrueBranches
     scored: Scored
+    worst_so_far: WorstSoFar
 
     def _values(self, metric: Column) -> Array:
         """NaN where it is undefined."""
@@ -83,9 +86,11 @@ class _Picker:
 
     def _worst_row(self, metric: Column) -> int | None:
         badness = _SIGN_OF_BAD[metric] * self._values(metric)
-        if np.isnan(badness).all():
+        key, most = (self.declared.model_id, metric), np.fmax.reduce(badness)
+        if not most >= self.worst_so_far.get(key, -np.inf):
             return None
-        return int(max(np.flatnonzero(badness == np.nanmax(badness)), key=lambda row: self.truth.log.ids[row]))
+        self.worst_so_far[key], worst = most, np.flatnonzero(badness == most)
+        return int(worst[self.truth.log.ids[worst].argmax()])
 
     def _returns(self, row: int) -> Array:
         return np.asarray(self.truth.returns[row, :, :, -1].mean(axis=0))
@@ -155,12 +160,6 @@ class _Picker:
                 [self._choice(row)] if self._values(_REGRET)[row] > self.truth.log.task.resolution["returns"] else []
             )
         return found
-
-
-def batch_exhibits(
-    declared: ModelCapabilities, truth: TrueBranches, scored: Scored, shared: list[str]
-) -> list[Exhibit]:
-    return _Picker(declared, truth, scored).exhibits(shared)
 
 
 def shortlist(exhibits: list[Exhibit]) -> list[Exhibit]:

@@ -28,7 +28,7 @@ from wamprobe_gym.simulation.forking import LateNoise
 from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.open_loop.ahead import LocatedPiece, located_pieces, prepared_ahead
 from wamprobe_gym.studies.open_loop.evidence import follows_truth, is_encoded, samples_for, score_model
-from wamprobe_gym.studies.open_loop.examples import Exhibit, batch_exhibits, shared_contexts, shortlist
+from wamprobe_gym.studies.open_loop.examples import Exhibit, Picker, WorstSoFar, shared_contexts, shortlist
 from wamprobe_gym.studies.open_loop.probing import TOO_FEW, ProbeSample, probed, thinned
 from wamprobe_gym.studies.open_loop.scenes import with_scenes
 from wamprobe_gym.studies.open_loop.steps import StepTotals
@@ -91,19 +91,6 @@ def _batch_size(model: Any, log: Recording, options: StudyOptions, width: int | 
     return max(_BATCH_BYTES // per_context, 1)
 
 
-def _tally(model: Any, truth: TrueBranches, source: int, shared: list[str], *, recheck: bool) -> _ModelTotals:
-    scored = score_model(model, truth, recheck=recheck)
-    return _ModelTotals(
-        [{name: np.array(values[:, -1]) for name, values in scored.terms.items()}],
-        StepTotals.of(scored.terms, truth.kept, truth.episode_keys) if truth.options.by_step else StepTotals(),
-        scored.probe_samples,
-        [replace(each, source=source) for each in batch_exhibits(model.capabilities, truth, scored, shared)],
-        scored.skipped,
-        scored.unrepeatable,
-        scored.width,
-    )
-
-
 def _wants_simulator(model: Any, log: Recording, options: StudyOptions) -> bool:
     capabilities = model.capabilities
     lacks_frames = uses_frames(capabilities) and (
@@ -121,6 +108,20 @@ class _ScorePiece:
     options: StudyOptions
     _in_use: int = 0  # only one source keeps its simulator open
     _errors: dict[str, ModelError] = field(default_factory=dict)
+    _worst: WorstSoFar = field(default_factory=dict)
+
+    def _tally(self, model: Any, truth: TrueBranches, shared: list[str], *, recheck: bool) -> _ModelTotals:
+        scored = score_model(model, truth, recheck=recheck)
+        exhibits = Picker(model.capabilities, truth, scored, self._worst).exhibits(shared)
+        return _ModelTotals(
+            [{name: np.array(values[:, -1]) for name, values in scored.terms.items()}],
+            StepTotals.of(scored.terms, truth.kept, truth.episode_keys) if self.options.by_step else StepTotals(),
+            scored.probe_samples,
+            [replace(each, source=self._in_use) for each in exhibits],
+            scored.skipped,
+            scored.unrepeatable,
+            scored.width,
+        )
 
     def __call__(self, located: LocatedPiece) -> _ScoredPiece:
         number, position, piece, cache = located
@@ -158,7 +159,7 @@ class _ScorePiece:
                     continue
                 try:
                     tally = tallies[model_id]
-                    tally.add(_tally(model, truth, number, shared, recheck=position == 0 and not tally.rows))
+                    tally.add(self._tally(model, truth, shared, recheck=position == 0 and not tally.rows))
                 except ModelError as error:
                     if len(self.sources) > 1:
                         size = len(log.task.fields)

@@ -1,13 +1,14 @@
 """A batch of true branches, in each form that some model is held against."""
 
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array, map_nest
+from wamprobe_gym.core.cores import cached
 from wamprobe_gym.core.simulator import View
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.task import conceal, judge
@@ -39,7 +40,7 @@ class TrueBranches:
     _unmoved: dict[View, Array] = field(default_factory=dict)
     _videos: dict[View, TrueVideo] = field(default_factory=dict)
 
-    @cached_property
+    @cached
     def order(self) -> Array:
         return branch_order(self.log)
 
@@ -50,23 +51,23 @@ class TrueBranches:
             return np.asarray(array[rows, self.order])
         return np.asarray(array[rows[..., None], np.arange(array.shape[1])[:, None], self.order[:, None]])
 
-    @cached_property
+    @cached
     def digests(self) -> Array:
         return content_digests(self.log)
 
-    @cached_property
+    @cached
     def id_keys(self) -> Array:
         return seeding.text_keys(self.log.ids)
 
-    @cached_property
+    @cached
     def episode_keys(self) -> Array:
         return seeding.text_keys(self.log.episodes)
 
-    @cached_property
+    @cached
     def kept(self) -> Array:
         return np.arange(self.skip - 1, self.log.actions.shape[2], self.skip)
 
-    @cached_property
+    @cached
     def layout(self) -> BranchLayout:
         log, horizon = self.log, len(self.kept)
         lengths = np.minimum((~log.all_terminated[:, 0][..., self.kept]).sum(axis=-1) + 1, horizon)
@@ -76,15 +77,15 @@ class TrueBranches:
         steps = np.arange(horizon) if self.options.by_step else np.array([horizon - 1])
         return BranchLayout(self.sorted(lengths), self.sorted(self.situations.is_noop(log.actions)), steps)
 
-    @cached_property
+    @cached
     def states(self) -> Array:
         return self.sorted(self.log.all_states[:, :, :, self.kept], 2)
 
-    @cached_property
+    @cached
     def paths(self) -> BranchPaths:
         return BranchPaths(self.states, self.log.starts.state, self.layout, StateParts(self.log.task))
 
-    @cached_property
+    @cached
     def returns(self) -> Array:
         """`[N, R, K, steps]`: at every step where that is wanted and can be known, else at the last."""
         log, final = self.log, self.sorted(self.log.all_returns, 2)[..., None]
@@ -131,7 +132,7 @@ class TrueBranches:
             self._videos[view] = TrueVideo(self.frames(view), self.layout)
         return self._videos[view]
 
-    @cached_property
+    @cached
     def observations(self) -> Any:
         simulator = self.situations.require_simulator("encoding true observations")
         seen = simulator.rollout(self.situations.starts, self.log.actions, observe=True).observations
@@ -146,13 +147,13 @@ class TrueBranches:
         }
         return {name: ways[name]() for name in reads}
 
-    @cached_property
+    @cached
     def rewards(self) -> Array:
         """`[N, R, K, H]`, summed over the env steps that make one of the model's."""
         rewards = self.sorted(self.log.all_rewards, 2)
         return np.asarray(rewards.reshape(*rewards.shape[:3], -1, self.skip).sum(axis=-1))
 
-    @cached_property
+    @cached
     def ended(self) -> Array:
         return self.sorted(self.log.all_terminated[..., self.kept], 2)
 
