@@ -21,9 +21,10 @@ lint: .venv/.lint
 docs: .venv/.lint
 	$(BIN)/mkdocs build --strict
 
-# The README's pictures need Chromium on PATH.
+# The pictures need Chromium on PATH.
 docs-assets: .venv-heavy/.ready
 	$(HEAVY)/python -m wamprobe_gym.tools.schemas docs/schemas
+	$(HEAVY)/python docs/make_reference.py
 	$(HEAVY)/python docs/make_pictures.py
 	$(HEAVY)/python tests/interface.py > tests/public_interface.txt
 

@@ -7,23 +7,11 @@ validation:
   omitted_files: warn
   anchors: warn
 markdown_extensions: [tables, fenced_code]
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            show_root_heading: true
-            show_root_full_path: false
-            show_source: false
-            show_bases: false
-            heading_level: 3
-            members_order: source
-            merge_init_into_class: true
-            filters: ["!^_"]
-            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
   - Quick start: index.md
+  - concepts.md
+  - tutorial.md
+  - reports.md
   - environments.md
   - families.md
   - snapshots.md
@@ -45,6 +33,7 @@ nav:
   - scorecard.md
   - examples.md
   - performance.md
+  - tested.md
   - differences.md
   - architecture.md
   - api.md

@@ -1,13 +1,16 @@
 """The manual's code runs, and the manual covers the product."""
 
 import re
+import runpy
 
+import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, Walk
 
 import wamprobe_gym as wp
 from wamprobe_gym.evaluators.findings import QUESTION_OF
 from wamprobe_gym.evaluators.metric import METRICS
+from wamprobe_gym.wrappers import CounterfactualWrapper
 
 
 def blocks(page, language="python"):
@@ -97,3 +100,37 @@ def test_the_studies_for_a_paper(command, tmp_path):
     assert names["leads"].set_index("metric").upper["effect_error"] < 0
     assert "large & effect\\_error" in (tmp_path / "leads.tex").read_text()
     assert names["ranking"].agreement.query("measure == 'regret'").estimate.tolist() == [0, 0]
+
+
+def test_the_page_on_reports(command, tmp_path):
+    assert run_blocks("docs/reports.md")["scalars"]["effect_gain"] == pytest.approx(0.61, abs=0.005)
+    assert {path.name for path in tmp_path.iterdir()} == {"profile.pdf", "prediction.mp4"}
+
+
+def test_the_worked_numbers_are_what_the_metrics_give():
+    class Line(Walk):
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.x = 0.0
+            return np.zeros(1), {}
+
+        def step(self, action):
+            self.x += 12 * float(action[0])
+            return np.array([self.x]), 0.0, False, False, {}
+
+    task = wp.TaskSpec(["x"], noop=[0], score=lambda states, goal: -np.abs(states[..., 0] - 5))
+    env = CounterfactualWrapper(Line(), task=task)
+    env.reset(seed=0)
+    env.fork(np.reshape([0, 1 / 3, 1], (3, 1, 1)))
+    row = wp.evaluate(wp.from_step(lambda s, a: np.interp(a, [0, 1 / 3, 1], [0, 3, 5])), env.log).table.iloc[0]
+    metrics = (
+        "effect_gain effect_error action_dependence branch_retrieval candidate_ranking_pairwise_accuracy top1_regret"
+    )
+    worked = re.findall(r"\*\*(\d\.\d\d)\*\*", (ROOT / "docs/metrics.md").read_text())
+    assert worked == [f"{row[name]:.2f}" for name in metrics.split()]
+
+
+def test_the_reference_and_the_cards_are_todays():
+    """`make docs-assets` writes them."""
+    for path, text in runpy.run_path(str(ROOT / "docs/make_reference.py"))["pages"]():
+        assert path.read_text() == text

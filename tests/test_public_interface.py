@@ -49,6 +49,6 @@ def test_only_a_change_that_breaks_a_call_counts(today, is_kept):
 
 def test_every_public_name_and_command_is_in_the_manual():
     reference, commands = ((ROOT / f"docs/{page}.md").read_text() for page in ("api", "commands"))
-    names = [f"{module}.{name}" for module in MODULES for name in import_module(module).__all__]
-    assert sorted(line[4:] for line in reference.splitlines() if line.startswith(":::")) == sorted(names)
+    names = [f"### `{name}`" for module in MODULES for name in import_module(module).__all__]
+    assert sorted(line for line in reference.splitlines() if line.startswith("### ")) == sorted(names)
     assert [name for name in typer.main.get_command(build_app()).commands if f"`{name}" not in commands] == []

@@ -98,7 +98,7 @@ class DocumentPart(BaseModel):
     """A piece of a document."""
 
     # Not deferred: a late build reads its caller's locals, which can crash Python 3.13.0 inside a comprehension.
-    model_config = ConfigDict(frozen=True, protected_namespaces=())
+    model_config = ConfigDict(frozen=True, protected_namespaces=(), defer_build=True)
 
 
 class Document(DocumentPart):
