@@ -21,9 +21,9 @@ TASKS = ("PointMass", "BlockPush", "GripperCatch")
 
 
 def microseconds(released, *arguments):
-    """Of a step, here and in the release: the best of five turns."""
+    """Of a step, here and in the release: the best of nine turns."""
     command = [sys.executable, "-P", "-c", PROGRAM, *map(str, arguments)]
-    turns = [subprocess.check_output(command, env=each).split() for each in (None, released) * 5]
+    turns = [subprocess.check_output(command, env=each).split() for each in (None, released) * 9]
     assert len({observed for _, observed in turns}) == 1
     return [min(float(time) for time, _ in turns[side::2]) for side in (0, 1)]
 

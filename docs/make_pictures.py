@@ -16,7 +16,7 @@ DOCS = Path(__file__).absolute().parent
 
 
 def save_small(image, name):
-    image.convert("RGB").quantize(192, Image.Quantize.FASTOCTREE).save(DOCS / "pictures" / name, optimize=True)
+    image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(DOCS / "pictures" / name, optimize=True)
 
 
 with tempfile.TemporaryDirectory() as scratch, chdir(scratch), sync_playwright() as playwright:

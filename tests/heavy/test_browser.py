@@ -53,6 +53,11 @@ def test_every_kind_of_run_is_covered():
     assert {result_of(name).kind for name in STUDIES} | {libero_suite().kind} == set(get_args(RunKind))
 
 
+def test_it_prints_in_sixty_lines_and_is_not_cut_off(saved):
+    assert len(repr(saved[0]).splitlines()) <= 60
+    assert "The report has the rest" not in repr(saved[0])
+
+
 @pytest.mark.parametrize("width", [360, 1280])
 def test_no_error_no_request_and_no_overflow(browser, saved, width):
     (result, report), events = saved, []

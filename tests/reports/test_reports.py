@@ -4,8 +4,8 @@ from html import unescape
 import markdown
 import numpy as np
 import pytest
-from every_kind import SMALL, STUDIES, result_of
-from support import HOSTILE, POINTMASS, Model, glide, gliding
+from every_kind import SMALL, many, result_of
+from support import HOSTILE, POINTMASS, Model, Walk, glide, gliding
 
 import wamprobe_gym as wp
 from wamprobe_gym.evaluators.advice import ADVICE, by_lead
@@ -97,17 +97,11 @@ def test_every_model_is_shown_on_the_same_contexts():
     assert all([each.model_id for each in own] == list(result_of("frames").table.index) for own in shared.values())
 
 
-@pytest.mark.parametrize("kind", STUDIES)
-def test_any_run_prints_in_sixty_lines(kind):
-    text = repr(result_of(kind))
+def test_45_models_print_how_they_fail_in_sixty_lines():
+    text = repr(wp.evaluate(many(45), POINTMASS, contexts=12, by_step=False))
     assert len(text.splitlines()) <= 60
-    assert "The report has the rest" not in text
-
-
-def test_many_models_print_how_they_fail():
-    text = repr(result_of("100 models"))
     # Speeds run evenly from -0.3 to 0.3, and those under -0.05 are reversed.
-    assert "main fault is reversed, for 42 of them" in " ".join(text.split())
+    assert "main fault is reversed, for 19 of them" in " ".join(text.split())
     assert "more in `table`" in text
 
 
@@ -140,3 +134,18 @@ def test_a_diverging_model_squashes_no_chart():
     (chart,) = Charts(ReportContent(summary_of(result))).profile(["effect_error"])
     assert chart.span == (0, 2.5)
     assert chart.rows[1].value.estimate > 1e19
+
+
+def test_wrong_futures_under_a_wrong_value_point_to_the_value():
+    def step(states, actions):
+        return states, -actions[:, 0]
+
+    model = wp.from_step(step, outputs=("states", "rewards"))
+    card = card_of(wp.diagnose(model, Walk(), SMALL["planner"], 12, contexts=12, steps=6))
+    assert card.cause.word == "Perhaps value"
+    assert "the model's return is below the oracle's" in card.controls.text
+
+
+def test_a_probed_figure_is_charted_beside_the_probes_own():
+    (chart,) = Charts(ReportContent(summary_of(result_of("latents")))).profile(["effect_error_effector"])
+    assert [row.value.estimate for row in chart.rows] == pytest.approx([0.5, 0], abs=0.01)

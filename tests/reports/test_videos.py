@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from every_kind import SMALL, half_blind
 from PIL import Image
-from support import BLOCKPUSH, POINTMASS, Model, gliding
+from support import BLOCKPUSH, POINTMASS, Model, Walk, gliding, homing
 
 import wamprobe_gym as wp
 from wamprobe_gym.models.baselines.lineups import pixel_baselines
@@ -42,6 +42,7 @@ def test_a_frame_models_predictions_are_shown_and_bad_requests_refused(tmp_path)
         ("b.avi", "episode", None, "mp4 or .gif"),
         ("b.gif", "prediction", None, "needs a model"),
         ("b.gif", "failure", None, "needs a model"),
+        ("b.gif", "prediction", homing(), "nothing to show"),
         ("b.gif", "prediction", scores, "nothing to show"),
     ]:
         with pytest.raises(wp.WamprobeError, match=cause):
@@ -106,3 +107,30 @@ def test_what_cannot_be_drawn_is_said(sheets):
 def test_a_video_follows_one_whose_env_has_quit_pygame(tmp_path):
     for name in ("a.mp4", "b.mp4"):
         assert wp.render_video("CartPole-v1", tmp_path / name, "branches", size=64).stat().st_size > 1000
+
+
+def test_with_no_success_test_a_failure_is_a_lower_return(sheets):
+    def pushing(gain):
+        return Model(lambda c, a, s: {"scores": gain * a.sum(axis=(2, 3))}, outputs="scores")
+
+    class Drawn(Walk):
+        def draw_states(self, states, size, cameras=()):
+            return np.zeros((len(states), *size, 3), np.uint8)
+
+    assert "same start" in sheets(Drawn(), "failure", pushing(-1), steps=4)[0][0]
+    assert "no better on any of 3 starts" in sheets(Drawn(), "failure", wp.baselines(Drawn())[0], steps=4)[0][0]
+
+
+@pytest.mark.parametrize("kind", ["prediction", "planning", "failure"])
+def test_a_model_of_goal_images_is_filmed_with_its_goal(sheets, kind):
+    model = wp.from_latent(
+        lambda frames: frames.reshape(len(frames), -1) / 255,
+        lambda latents, actions: latents,
+        inputs="frames",
+        image_size=(16, 16),
+        goal_distance=True,
+    )
+    goals = wp.Goals.collect("Pendulum-v1", pairs=2, ahead=3)
+    _, (row,), *_ = sheets("Pendulum-v1", kind, model, suite=goals, execute_prefix=3)[-1]
+    assert row[-1].caption == "the goal"
+    assert row[-1].frame.std() > 10

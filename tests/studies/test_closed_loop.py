@@ -11,6 +11,7 @@ from support import BLOCKPUSH, POINTMASS, TASKS, Model, Policy, folder_bytes, gl
 
 import wamprobe_gym as wp
 from wamprobe_gym.planners import CEM, MPPI, FixedCandidates, Plan, PolicyProposals, RandomShooting
+from wamprobe_gym.results.result import run_of
 from wamprobe_gym.wrappers import ClosedLoopWrapper, CounterfactualWrapper
 
 SMALL = RandomShooting(samples=16, horizon=4)
@@ -299,3 +300,9 @@ def test_a_run_records_its_offline_source_and_notes_another_task(profiled_on, tm
 def test_a_control_that_is_asked_for_and_cannot_run_is_listed():
     result = wp.evaluate_closed_loop(gliding(), POINTMASS, episodes=1, steps=2, controls=["policy-alone"])
     assert "no policy" in reasons(result, "policy-alone")["closed_loop_return"]
+
+
+def test_a_policys_calls_are_counted_and_no_planner_is_named():
+    result = wp.evaluate_closed_loop(homing(), POINTMASS, episodes=2, steps=12, execute_prefix=4, controls=["no-op"])
+    assert result.table.model_calls.tolist() == [3, 0]
+    assert "planner" not in run_of(result).record.settings

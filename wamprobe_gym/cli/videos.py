@@ -21,6 +21,10 @@ def render(
     seed: flag.Seed = 7,
     size: Annotated[int | None, typer.Option(help="The side of each picture, in pixels.")] = None,
     task: Annotated[str | None, typer.Option(help="The LIBERO task; by default the first.")] = None,
+    suite: flag.GoalSuite = None,
+    horizon: Annotated[int | None, typer.Option(help="Steps in a branch, or in a plan.")] = None,
+    steps: flag.Steps = None,
+    execute_prefix: flag.Prefix = None,
 ) -> None:
     """Write a video of an episode, of branches side by side, of predictions, of planning, or of a failure."""
     from wamprobe_gym.studies.videos.render import render_video
@@ -36,5 +40,9 @@ def render(
             seed=seed,
             size=size,
             env_kwargs=environment.kwargs,
+            suite=suite,
+            horizon=horizon,
+            steps=steps,
+            execute_prefix=execute_prefix,
         )
     typer.echo(f"Wrote {path}")

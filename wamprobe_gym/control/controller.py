@@ -161,6 +161,7 @@ class Controller:
         if self.plans:
             made = self._planned(runner, keys, left, leftover)
         else:
+            _, began = runner.context, time.perf_counter()  # drawing its frames is no part of its latency
             made = Decisions.given(policy_chunks(runner, keys, 1, min(self.prefix, left)))
         (unrepeatable, spent), memory = runner.rechecked, runner.memory if is_recurrent(self.model) else None
         return made._replace(seconds=time.perf_counter() - began - spent, unrepeatable=unrepeatable, memory=memory)

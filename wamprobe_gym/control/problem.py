@@ -28,7 +28,7 @@ def policy_chunks(runner: ModelRunner, keys: Array, count: int, steps: int) -> A
     if chunks.shape[2] < steps:
         raise WamprobeError(
             f"policy {runner.capabilities.model_id!r} gives chunks of {chunks.shape[2]} steps, but {steps} are needed: "
-            "lower the horizon or the executed prefix"
+            "lower the horizon or the executed prefix, or under libero-suite take a protocol that replans sooner"
         )
     return clipped(chunks[:, :, :steps], runner.situations.action_space)
 

@@ -106,9 +106,10 @@ class Cause(DocumentPart):
 
 
 class Remedy(DocumentPart):
-    """A model's likeliest cause, where one was found."""
+    """A model's likeliest cause; or, if none was confirmed, what the episodes point to."""
 
     cause: CauseName
+    confirmed: bool = True
     evidence: str
     advice: str
 

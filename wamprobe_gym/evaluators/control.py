@@ -63,6 +63,7 @@ class EpisodeEvidence(NamedTuple):
     predicts_states: bool
     resolution: float  # of the state
     yardstick: Yardstick
+    is_control: bool = False  # one of ours that acts with no model
 
     def unless_diverged(self, values: Array) -> Array:
         return mean_terms(np.where(self.totals["diverged"], np.nan, values))
@@ -101,7 +102,7 @@ def steps_to_success(episodes: EpisodeEvidence) -> Array:
 
 @metric(USEFUL, "Model calls per episode", "–", "episodes", bounds=SIZE)
 def model_calls(episodes: EpisodeEvidence) -> Array:
-    return mean_terms(episodes.totals["calls"] * episodes.plans)
+    return mean_terms(episodes.totals["calls"] * (not episodes.is_control))
 
 
 @measures("optimism", "episodes", needs=[_PLANS, SAME_SCALE])

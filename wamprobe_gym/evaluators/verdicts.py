@@ -71,7 +71,10 @@ def closed_loop_answer(estimates: Estimates, skipped_because: Collection[str]) -
     outcome = "success" if "success_lead_kept" in estimates else "return"
     if (found := estimates.get(metric := f"{outcome}_lead_kept")) is None:
         metrics = "closed_loop_success or in " * (success is not None) + "closed_loop_return"
-        return Answer("inconclusive", f"{CANT_TELL} {NO_LEAD}, in {metrics}.") if NO_LEAD in skipped_because else None
+        reason = f"{CANT_TELL} {NO_LEAD}, in {metrics}. More steps or a stronger planner may give it one."
+        if (gap := estimates.get("planning_gap")) is not None and gap.lower > 0:
+            reason += f" Even so, the model's return is below the oracle's, by {gap.estimate:.3g}."
+        return Answer("inconclusive", reason) if NO_LEAD in skipped_because else None
     keeps = f"keeps {as_share(found)} of the oracle's lead in {outcome} over the best blind control"
     if found.upper < ENOUGH:
         return Answer("fails", f"It {keeps}, which is short of {ENOUGH:.0%}.")

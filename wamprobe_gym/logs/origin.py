@@ -34,6 +34,12 @@ class Origin(DocumentPart):
     variation: str = ""  # its changed physics and looks
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """What a run says of its env."""
+        quality = self.env_kwargs.get("render_quality", "stock")
+        return {"env": self.label} | ({} if quality == "stock" else {"frames": quality})
+
+    @property
     def label(self) -> str:
         details = [str(self.env_kwargs["task"])] if "task" in self.env_kwargs else []
         details += [self.variation] * bool(self.variation and self.env_id)

@@ -80,7 +80,8 @@ def _cause_and_advice(content: ReportContent, model: ModelFindings, verdict: Lin
     run, fault, controls = content.run, _main_fault(model), verdict.word
     mend = ADVICE[fault.word].text if fault.word in ADVICE else ""
     if remedy := run.remedies.get(model.model_id):
-        return Line(_CAUSE, remedy.cause, remedy.evidence, "bad"), remedy.advice
+        word, mood = (remedy.cause, "bad") if remedy.confirmed else (f"Perhaps {remedy.cause}", "unsure")
+        return Line(_CAUSE, word, remedy.evidence, mood), remedy.advice
     if any(each.model_id == model.model_id for each in run.causes):
         in_profile = f"Start with its main finding, {fault.word}. {mend}"
         advice = in_profile if mend else "Look at the changes that help most, below, and diagnose it on more episodes."
@@ -104,7 +105,7 @@ def _cause_and_advice(content: ReportContent, model: ModelFindings, verdict: Lin
 
 def _example(content: ReportContent, model: ModelFindings, cause: str) -> Example | None:
     """Its worst choice where its values are at fault, and else its worst prediction."""
-    kinds = ("choice", "worst") if cause == "value" or QUESTION_OF.get(cause) == USEFUL else ("worst", "choice")
+    kinds = ("choice", "worst") if cause.endswith("value") or QUESTION_OF.get(cause) == USEFUL else ("worst", "choice")
     own: dict[str, Example] = {
         each.kind: each for each in content.open_loop.examples if each.model_id == model.model_id
     }

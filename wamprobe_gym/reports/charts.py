@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from wamprobe_gym.core.run_summary import Number
 from wamprobe_gym.evaluators.findings import TRUSTED_ERROR
-from wamprobe_gym.evaluators.metric import ORACLE, PROBED, SHARE
+from wamprobe_gym.evaluators.metric import ORACLE, PROBE_FLOOR, PROBED, SHARE
 from wamprobe_gym.reports.content import MOST_SHOWN, ReportContent
 from wamprobe_gym.reports.leading import change_in
 from wamprobe_gym.reports.numbers import figure, with_interval
@@ -128,7 +128,10 @@ class Charts:
         content, rows = self._content, []
         for name, colour in self.colours.items():
             if (entry := content.headline_entry(name, metric)) and (value := _value(entry)):
-                rows.append(Row(name + f" ({PROBED})" * (content.column(entry.metric).output == PROBED), colour, value))
+                column = content.column(entry.metric)
+                rows.append(Row(name + f" ({PROBED})" * (column.output == PROBED), colour, value))
+                floor = column.output == PROBED and _value(content.intervals.get((name, column.on(PROBE_FLOOR))))
+                rows += [Row(f"the probe's own, for {name}", GREY, floor)] if floor and colour != PALE else []
         return self._rows(metric, rows) if rows else None
 
     def profile(self, metrics: Sequence[str] = ()) -> list[Rows]:
@@ -149,7 +152,7 @@ class Charts:
         ]
 
     def _along_steps(self, metric: str) -> Curves | None:
-        content, series, steps = self._content, [], set()
+        content, series, steps, is_probed = self._content, [], set(), False
         for name, colour in self.colours.items():
             entry = content.headline_entry(name, metric)
             key, points = entry.metric if entry else metric, []
@@ -157,7 +160,11 @@ class Charts:
                 if value := Value.of(each.metrics.get(key), *each.intervals.get(key, ())):
                     points.append((Value(*[float(each.at)] * 3), value))
                     steps.add(float(each.at))
-            series += [Series(name + f" ({PROBED})" * key.endswith(PROBED), colour, points)] * bool(points)
+            # At the horizon it is the figure in the table, which has an interval of another kind.
+            if points and (final := _value(entry)) and math.isclose(final.estimate, points[-1][1].estimate):
+                points[-1] = points[-1][0], final
+            series += [Series(name, colour, points)] * bool(points)
+            is_probed |= bool(points) and content.column(key).output == PROBED
         if len(steps) < 2:
             return None
         column = content.column(metric)
@@ -166,7 +173,13 @@ class Charts:
             [y for each in series for _, y in each.points], [0.0, reference or 0.0], _LIMITS.get(column.metric.id)
         )
         return Curves(
-            column.label, "steps ahead", "", series, span, {step: figure(step) for step in sorted(steps)}, reference
+            column.label,
+            "steps ahead",
+            "with the probe's own error" * is_probed,
+            series,
+            span,
+            {step: figure(step) for step in sorted(steps)},
+            reference,
         )
 
     def horizon(self, metrics: Sequence[str] = ()) -> list[Curves]:

@@ -119,8 +119,9 @@ class ReportContent:
         unit += "s" * (count != 1) + " over all models" * bool(self.run.standings)
         profiled = f", {self.summary.profile.contexts:,} contexts" if self.summary.profile else ""
         suite = f"{listed(settings['suite'])} suite, " if "suite" in settings else ""
+        frames = f", {listed(settings['frames'])} frames" if "frames" in settings else ""
         whose = f"{name} on " if (name := settings.get("model", settings.get("world model"))) else ""
-        return f"{whose}{listed(settings.get('env', ''))}: {suite}{count:,} {unit}{profiled}"
+        return f"{whose}{listed(settings.get('env', ''))}: {suite}{count:,} {unit}{profiled}{frames}"
 
     @cached_property
     def findings(self) -> list[ModelFindings]:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _INK = "#1d232b"
-_PANEL_INCHES, _LABEL_CHARACTERS = 2.7, 34
+_PANEL_INCHES, _LABEL_CHARACTERS, _MOST_ACROSS = 2.7, 34, 3
 
 
 def _plain(text: str) -> str:
@@ -69,28 +69,42 @@ def _draw_curves(axes: Axes, chart: Curves) -> None:
     axes.set(ylim=_padded(chart.span), xlabel=chart.x_label, ylabel=chart.y_label)
 
 
-def figure_of(charts: Sequence[Chart], *, share_labels: bool = True) -> Figure:
+def _labels(chart: Chart) -> list[str]:
+    return list(dict.fromkeys(_row_labels(chart))) if isinstance(chart, Rows) else []
+
+
+def _bands(charts: Sequence[Chart]) -> list[list[Chart]]:
+    """Panels side by side share their labels."""
+    alike: dict[tuple[str, ...], list[Chart]] = {}
+    for chart in charts:
+        alike.setdefault(tuple(_labels(chart)), []).append(chart)
+    return [own[first : first + _MOST_ACROSS] for own in alike.values() for first in range(0, len(own), _MOST_ACROSS)]
+
+
+def _inches_high(chart: Chart) -> float:
+    lines = sum(0.5 + 0.5 * len(_plain(label).splitlines()) for label in _labels(chart))
+    return 0.26 * (lines + 0.5) if lines else 2.0
+
+
+def figure_of(charts: Sequence[Chart]) -> Figure:
     try:
         from matplotlib import pyplot
         from matplotlib.lines import Line2D
     except ImportError as error:
         raise MissingDependencyError("figures need matplotlib: in the checkout, run pip install '.[plot]'") from error
 
-    own = [list(dict.fromkeys(_row_labels(each))) if isinstance(each, Rows) else [] for each in charts]
-    labels = [list(dict.fromkeys(label for each in own for label in each))] * len(own) if share_labels else own
-    down = -(-len(charts) // (4 if share_labels else 2))
-    across, lines = (
-        -(-len(charts) // down),
-        max(sum(0.5 + 0.5 * len(_plain(x).splitlines()) for x in e) for e in labels),
-    )
-    size = (across * _PANEL_INCHES + 2 * (1 if share_labels else across), down * (0.9 + 0.26 * lines if lines else 2.8))
+    bands, legend = _bands(charts), dict[str, str]()
+    across, heights = max(map(len, bands)), [_inches_high(band[0]) for band in bands]
     style: Any = {"font.size": 9, "axes.titlesize": 9.5, "axes.spines.top": False, "axes.spines.right": False}
     with pyplot.rc_context(style):
-        figure, legend = pyplot.figure(figsize=size, layout="constrained"), dict[str, str]()
-        for place, chart in enumerate(charts):
-            axes = figure.add_subplot(down, across, place + 1, title=_plain(chart.title), axisbelow=True)
+        figure = pyplot.figure(
+            figsize=(across * _PANEL_INCHES + 2, sum(heights) + 0.8 * len(bands)), layout="constrained"
+        )
+        grid = figure.add_gridspec(len(bands), across, height_ratios=heights)
+        for down, place, chart in ((down, *each) for down, band in enumerate(bands) for each in enumerate(band)):
+            axes = figure.add_subplot(grid[down, place], title=_plain(chart.title), axisbelow=True)
             if isinstance(chart, Rows):
-                _draw_rows(axes, chart, labels[place], named=not (share_labels and place % across))
+                _draw_rows(axes, chart, _labels(chart), named=not place)
             else:
                 _draw_curves(axes, chart)
                 legend |= legend_of(chart)

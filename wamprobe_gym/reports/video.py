@@ -41,7 +41,10 @@ def _label(text: str, size: int, colour: Colour, width: int) -> pygame.Surface:
     font, line = pygame.font.Font(None, size), " ".join(text.replace("\0", "").split())[:_LONGEST_TEXT]
     while font.point_size > 12 and font.size(line)[0] > width:
         font.point_size -= 1
-    return font.render(line, True, colour)
+    label = font.render(line, True, colour)
+    if label.get_width() <= width:
+        return label
+    return pygame.transform.smoothscale_by(label, width / label.get_width())
 
 
 def _write(surface: pygame.Surface, text: str, size: int, colour: Colour, area: pygame.Rect) -> None:

@@ -47,4 +47,4 @@ def plot(summary: RunSummary, kind: str, metrics: Any, models: Any, methods: Any
     }
     if not (found := makers[kind]()):
         raise WamprobeError(f"there is nothing to plot: {kind!r} needs {_NEEDS[kind]}")
-    return figure_of(found, share_labels=kind != "causes")
+    return figure_of(found)

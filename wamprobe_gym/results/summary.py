@@ -50,7 +50,7 @@ def slice_of(model_id: str, at: int | str, contexts: int, sums: Terms) -> Slice:
 
 def _by_phase(run: Run) -> Iterator[Slice]:
     phases = np.unique(run.contexts.phases).tolist()
-    for model_id, terms in run.terms.items() if len(phases) > 1 else ():
+    for model_id, terms in run.terms.items() if len(phases) > 1 or run.record.kind == "libero_suite" else ():
         for phase in phases:
             within = run.contexts.phases == phase
             sums = {name: values[within].sum(axis=0) for name, values in terms.items()}

@@ -178,7 +178,7 @@ def evaluate_action_chunks(
         latency.append(latency_of(label, [timing for piece in pieces for timing in piece[label].timings], peak))
     run = RunRecord(
         kind="action_chunks",
-        settings={"env": origin.label, "suite": plan.suite, "suite_seed": options.seed}
+        settings={**origin.settings, "suite": plan.suite, "suite_seed": options.seed}
         | {"seeds": seeds, "prefixes": steps},
         libraries=origin.libraries,
         models=[

@@ -11,16 +11,18 @@ import numpy as np
 from wamprobe_gym.core.errors import WamprobeError, as_list, require_choice, require_count
 from wamprobe_gym.core.model import DEFAULT_SAMPLES
 from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.envs.libero.protocols import PROTOCOLS, protocol_name
 from wamprobe_gym.envs.libero.tasks import INIT_STATES, SUITE_SIZES
 from wamprobe_gym.envs.registry import LIBERO
 from wamprobe_gym.evaluators.catalog import column
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES
-from wamprobe_gym.models.checks import model_list, predicts_futures
+from wamprobe_gym.models.checks import model_list
 from wamprobe_gym.planners import Planner
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.results.rows import ContextTable, concatenate_terms
 from wamprobe_gym.results.run import Run
+from wamprobe_gym.results.summary import latency_of
 from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy, LoopOptions
 from wamprobe_gym.studies.env_handle import EnvHandle
@@ -62,6 +64,7 @@ class LiberoSuite:
         self._loop = replace(
             loop, episodes=episodes, execute_prefix=self._protocol.replan_every, steps=steps, controls=()
         )
+        self._timings: dict[str, list[Timing]] = {}
         self._fixed = {"starts": self._name, "max_episode_steps": steps, "terminate_on_success": True}
         if clashing := {"task", *self._fixed} & set(options.env_kwargs or ()):
             raise WamprobeError(f"the suite and the protocol decide {min(clashing)}, so env_kwargs can't")
@@ -75,16 +78,19 @@ class LiberoSuite:
             if loop.planner is None:
                 loop = replace(loop, horizon=max(self._protocol.replan_every, environment.simulator.task.horizon))
             study = ClosedLoopStudy(models, environment, loop, options)
-            run = study.summed_up(study.play(failures), failures, study.episodes)
+            run = study.summed_up(played := study.play(failures), failures, study.episodes)
+            for each, outcomes in played.entrants:
+                self._timings.setdefault(each.model_id, []).extend(outcomes.latencies)
             self._variation = environment.origin("", 0).variation
         return replace(run, contexts=run.contexts._replace(phases=np.full(study.episodes, name)))
 
     def _departures(self) -> list[str]:
         size, usual = SUITE_SIZES[self._suite], self._protocol.episodes
-        kwargs = self._options.env_kwargs or {}
+        kwargs, episodes = self._options.env_kwargs or {}, self._loop.episodes
         found = {
             f"{len(self._tasks)} of the suite's {size} tasks": len(self._tasks) < size,
-            f"{self._loop.episodes} episodes of each task in place of {usual}": self._loop.episodes != usual,
+            f"{self._loop.episodes} episode{'s' * (self._loop.episodes != 1)} of each task in place of {usual}": self._loop.episodes
+            != usual,
             self._variation: bool(self._variation),
             f"render_quality={kwargs.get('render_quality')}": kwargs.get("render_quality", "stock") != "stock",
         }
@@ -100,19 +106,18 @@ class LiberoSuite:
         but = f", but with {' and '.join(departures)}" if (departures := self._departures()) else ""
         last, settling = runs[-1].record, self._protocol.settling_steps
         settings = {"env": f"LIBERO's {self._suite}", "protocol": self._name + but, "settling steps": settling}
-        plans = any(predicts_futures(model.capabilities) for model in self._models)
-        usual = {name: value for name, value in last.settings.items() if plans or not name.startswith("plann")}
         record = last.model_copy(
             update={
                 "kind": "libero_suite",
-                "settings": usual | settings | {"success judged": "by LIBERO, which ends the episode"},
+                "settings": last.settings | settings | {"success judged": "by LIBERO, which ends the episode"},
                 "skipped": [
                     each for each in last.skipped if each.metric in _REPORTED and each.model_id in failures.errors
                 ],
                 "notes": [f"This follows the protocol of {self._name}{but}."],
             }
         )
-        result = Result(Run(record, ContextTable.concatenate([run.contexts for run in runs]), terms, runs[-1].latency))
+        latency = [latency_of(e.model_id, self._timings[e.model_id], e.peak_memory_bytes) for e in runs[-1].latency]
+        result = Result(Run(record, ContextTable.concatenate([run.contexts for run in runs]), terms, latency))
         failures.raise_with(result)
         return result
 

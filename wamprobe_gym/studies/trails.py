@@ -31,5 +31,5 @@ def trails_of(
 
 def goal_frames(situations: Situations, view: View) -> list[Array]:
     """The task done, if that can be drawn, so that framing keeps the goal in sight."""
-    has_one = situations.can_draw and (situations.task.solved is not None or situations.starts.target is not None)
+    has_one = situations.starts.target is not None or (situations.can_draw and situations.task.solved is not None)
     return [situations.goal_image(view)[0]] if has_one else []

@@ -157,13 +157,14 @@ def _prepared(
 def _settings(
     origin: Origin, plan: EpisodePlan, template: Controller, controls: Sequence[Controller]
 ) -> dict[str, Any]:
-    settings = {
-        "env": origin.label,
+    settings: dict[str, Any] = {
+        **origin.settings,
         "suite_seed": plan.seed,
         "steps": plan.steps,
-        "planner": _planner_name(template.planner),
     }
-    settings |= {"planning horizon": template.horizon, "executed prefix": template.prefix}
+    if any(each.plans for each in controls):
+        settings |= {"planner": _planner_name(template.planner), "planning horizon": template.horizon}
+    settings |= {"executed prefix": template.prefix}
     settings |= {"suite": plan.suite} if plan.suite else {}
     settings |= {"goals": origin.goals} if origin.goals else {}
     settings |= {"success judged": FIRST_SUCCESS if plan.stops_at_success else "at the end"}

@@ -203,6 +203,7 @@ def episode_terms(
         predicts_states,
         resolution,
         yardstick or Yardstick(),
+        not controller.plans and getattr(controller.model, "is_baseline", False),
     )
     terms, skipped = measure({"episodes": evidence})
     return concatenate_terms([terms]), skipped

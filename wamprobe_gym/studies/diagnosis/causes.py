@@ -18,6 +18,7 @@ from wamprobe_gym.studies.diagnosis.trials import Bench, Trial
 
 _MOST = 0.5
 _SOUND_SUCCESS = 0.85
+_MEND_BOTH = "Mend its rewards, scores or goal distance first, and then diagnose it again."
 _OUTCOMES = {"success": "success", "returns": "return"}
 _MOST_SPECIFIC_FIRST: tuple[str, ...] = get_args(CauseName)
 
@@ -154,7 +155,26 @@ class Inquiry:
         advice = change.advice * (found.estimate > _MOST and found.lower > 0)
         return " ".join(filter(None, (self._effect(change), advice, change.evidence)))
 
-    def remedy(self, likeliest: Change, preface: str) -> Remedy:
+    def _hint(self) -> Remedy | None:
+        """What the changes point to, where none was confirmed."""
+        best = min(self.changes, key=lambda each: self._specificity(each)[-1], default=None)
+        if best is not None and self.recovered(best).estimate > _MOST:
+            evidence = f"{self._effect(best)} These episodes are too few to confirm that."
+            return Remedy(
+                cause=best.cause,
+                confirmed=False,
+                evidence=evidence,
+                advice=f"Diagnose it on more episodes. {best.advice}",
+            )
+        futures = next((each for each in self.changes if each.cause == "dynamics" and each.is_broad), None)
+        if futures is None or not any(each.cause == "value" and each.explains for each in self.unavailable):
+            return None
+        evidence = f"{self._effect(futures)} That points to its value, though its futures are wrong in open loop too."
+        return Remedy(cause="value", confirmed=False, evidence=evidence, advice=_MEND_BOTH)
+
+    def remedy(self, likeliest: Change | None, preface: str) -> Remedy | None:
+        if likeliest is None:
+            return hint.model_copy(update={"evidence": preface + hint.evidence}) if (hint := self._hint()) else None
         advice = f"In your adapter, {likeliest.detail}." if likeliest.cause == "wiring" else likeliest.advice
         return Remedy(cause=likeliest.cause, evidence=preface + self._effect(likeliest), advice=advice)
 
@@ -164,7 +184,7 @@ class Inquiry:
         rows: list[Cause] = []
         for change in sorted(self.changes, key=lambda each: (each is not likeliest, self._specificity(each)[-1])):
             estimate, lower, upper, episodes = self.recovered(change)
-            opening = "No single cause was seen to recover most of the gap. " * (likeliest is None and not rows)
+            opening = "No single cause was confirmed. " * (likeliest is None and not rows)
             shares = {"recovered": number(estimate), "lower": number(lower), "upper": number(upper)}
             rows.append(
                 Cause(
@@ -182,6 +202,8 @@ class Inquiry:
         sentences = [rows[0].message if rows else "No single cause was found, since no change could be tried."]
         if likeliest is not None:
             sentences.insert(0, f"Likeliest cause: {likeliest.cause}.")
+        elif hint := self._hint():
+            sentences = [f"No single cause was confirmed, but it may be {hint.cause}.", hint.evidence, hint.advice]
         else:
             sentences += [f"Note that {each.reason}." for each in self.unavailable if each.explains]
         return " ".join(

@@ -106,8 +106,8 @@ class Diagnosis:
                 )
                 rows = inquiry.causes(likeliest := inquiry.likeliest(suspect))
                 conclusions[model_id] = about_planner + inquiry.conclusion(likeliest, rows)
-                if likeliest is not None:
-                    remedies[model_id] = inquiry.remedy(likeliest, about_planner)
+                if remedy := inquiry.remedy(likeliest, about_planner):
+                    remedies[model_id] = remedy
                 causes, skipped = causes + rows, skipped + inquiry.skips()
             elif not any(map(yardstick.has_lead, ("success", "returns"))):
                 conclusions[model_id] = "These episodes show no clear gap to the oracle, so no cause was looked for."

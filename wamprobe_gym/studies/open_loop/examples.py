@@ -40,7 +40,7 @@ class Exhibit:
     actions: Array  # [2, H, A] of that branch, and of the true one that can serve as the ghost
     states: Array  # [2, H, D]
     predicted: Array | None = None  # [its steps, D], which are the ghost where they can be drawn
-    frames: Array | None = None  # [3, height, width, 3] early on, at the true end, and of the ghost; if at hand
+    frames: Array | None = None  # [2, height, width, 3] of the true end and of the ghost, if they are at hand
     is_nearest: bool = False  # whether the second branch stands in for a prediction
     is_random: bool = False
     source: int = 0
@@ -108,7 +108,7 @@ class Picker:
         exhibit = Exhibit(example, log.starts[np.array([row])], log.actions[row, logged], states)
         exhibit.is_random = truth.situations.is_random
         if truth.has_frames(view) and {"frames", "latents"} & set(self.declared.outputs):
-            exhibit.frames = truth.frames(view)[row, [branches[0], *branches], [0, -1, -1]]
+            exhibit.frames = truth.frames(view)[row, list(branches), -1]
         return exhibit
 
     def _caption(self, row: int, branch: int, forecast: Forecast) -> str:
@@ -133,7 +133,7 @@ class Picker:
         exhibit = self._exhibit(row, (branch, int(forecast.nearest[branch])), metric, **shows)
         exhibit.is_nearest = forecast.frames is None or exhibit.frames is None
         if exhibit.frames is not None and forecast.frames is not None:
-            exhibit.frames[2] = forecast.frames[branch, -1]
+            exhibit.frames[1] = forecast.frames[branch, -1]
         elif forecast.states is not None:
             exhibit.predicted, exhibit.frames = forecast.states[branch].copy(), None
         return exhibit

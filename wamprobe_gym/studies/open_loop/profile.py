@@ -169,7 +169,7 @@ class _ScorePiece:
         return _ScoredPiece(
             ContextTable(log.ids, log.episodes, log.phases, content_digests(log)),
             {
-                "env": origin.label,
+                **origin.settings,
                 "suite": origin.suite,
                 "suite_seed": origin.seed,
                 **({"goals": origin.goals} if origin.goals else {}),

@@ -23,7 +23,7 @@ from wamprobe_gym.studies.open_loop.examples import Exhibit
 from wamprobe_gym.studies.recording.sources import LogSource, simulator_in_use
 from wamprobe_gym.studies.trails import goal_frames, trails_of
 
-_VIEW = View((448, 448))
+_VIEW, _NOTICEABLE = View((448, 448)), 0.01  # the latter as a share of the pixels
 _SIDES = {"shared": 200, "worst": 380, "choice": 380}
 _NEEDS_GL = "a MuJoCo scene is drawn only if the variable MUJOCO_GL is set, such as to egl, or a model uses frames"
 _PREDICTION = "The true future is solid, and the prediction is the ghost with a pink outline."
@@ -34,7 +34,7 @@ _ANOTHERS = "The pink ghost is the true future that the prediction lies nearest 
 class _Scene(NamedTuple):
     true: Array
     ghost: Array
-    others: Sequence[Array]  # frames that say where the action is
+    others: Sequence[Array] = ()  # frames that say where the action is; with none, the scene stays whole
     trails: Sequence[Trail] = ()
     caption: str = ""
 
@@ -45,8 +45,7 @@ def _whose(exhibit: Exhibit) -> str:
 
 def _from_frames(exhibit: Exhibit) -> _Scene:
     assert exhibit.frames is not None
-    early, true, ghost = exhibit.frames
-    return _Scene(true, ghost, [early], caption=_whose(exhibit))
+    return _Scene(exhibit.frames[0], exhibit.frames[1], caption=_whose(exhibit))
 
 
 def _drawn(exhibit: Exhibit, situations: Situations, source: LogSource) -> _Scene | None:
@@ -64,6 +63,8 @@ def _drawn(exhibit: Exhibit, situations: Situations, source: LogSource) -> _Scen
         return None  # the plot shows the error that this would hide
     else:
         ghost = last_frame(1)
+        if exhibit.predicted is not None and (ghost != last_frame(0)).any(axis=-1).mean() < _NOTICEABLE:
+            return None
     base, start = source.environment.env.unwrapped, exhibit.start.state
     true, others = last_frame(0), [situations.present_frames(_VIEW)[0], *goal_frames(situations, _VIEW)]
     trails = trails_of(base, situations, np.concatenate([start, exhibit.states[0]]))
@@ -83,7 +84,7 @@ def _finish(exhibits: Sequence[Exhibit], scenes: Sequence[_Scene | None]) -> Non
     """These exhibits are of one context, and share their framing."""
     found = [(exhibit, scene) for exhibit, scene in zip(exhibits, scenes, strict=True) if scene is not None]
     window = Window.around(
-        [[scene.true, scene.ghost, *scene.others] for _, scene in found],
+        [[scene.true, scene.ghost, *scene.others] for _, scene in found if scene.others],
         [trail.points for _, scene in found for trail in scene.trails],
     )
     for exhibit, scene in found:

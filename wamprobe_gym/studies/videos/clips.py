@@ -81,8 +81,10 @@ class Stage:
     def trails(self, path: Array, colour: Colour | None = None, width: int = 5) -> list[Trail]:
         return trails_of(self.base, self.situations, path, colour, width)
 
-    def frame_on(self, clips: Sequence[Clip]) -> None:
-        """On all that moves in these clips, and on the goal."""
+    def frame_on(self, clips: Sequence[Clip], *, needs_goal: bool = False) -> None:
+        """On all that moves in these clips, and on the goal. If that is needed and unknown, the whole scene stays."""
+        if needs_goal and not goal_frames(self.situations, self.view):
+            return
         count = 2 if self.situations.task.costly else _KEY_FRAMES
         keys = [[clip.frame_at(time) for time in np.linspace(0, clip.steps, count).tolist()] for clip in clips]
         goal = [
@@ -90,6 +92,11 @@ class Stage:
         ]
         paths = [trail.points for clip in clips if clip.path_to for trail in self.trails(clip.path_to(clip.steps))]
         self.window = Window.around([*keys, *goal], paths)
+
+    def goal_tiles(self) -> list[Tile]:
+        """A goal that is a later situation doesn't show in the scene."""
+        is_later = self.situations.starts.target is not None
+        return [self.tile(frame, "the goal") for frame in goal_frames(self.situations, self.view) if is_later]
 
     def tile(
         self,

@@ -10,7 +10,7 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.logs.recording import Recording, situations_of
-from wamprobe_gym.models.checks import capabilities_of
+from wamprobe_gym.models.checks import capabilities_of, predicts_futures
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.reports.framing import GHOST, Trail
 from wamprobe_gym.reports.numbers import apart
@@ -46,11 +46,13 @@ class _Fork:
     """One context, with a model's forecast if there is one."""
 
     def __init__(self, log: Recording, stage: Stage, model: Any) -> None:
-        self._stage, self._declared = stage, model and capabilities_of(model)
-        self._skip = self._declared.frame_skip if model else 1
+        self._stage = stage
+        self._declared: Any = None if model is None else capabilities_of(model)
+        predicts = self._declared and predicts_futures(self._declared)
+        self._skip = self._declared.frame_skip if self._declared else 1
         self._truth = TrueBranches(log, stage.situations, self._skip, StudyOptions(by_step=False))
-        self._forecast = forecast_of(score_model(model, self._truth), 0) if model else Forecast()
-        if model and self._forecast.nearest is None and self._forecast.frames is None:
+        self._forecast = forecast_of(score_model(model, self._truth), 0) if predicts else Forecast()
+        if self._declared and self._forecast.nearest is None and self._forecast.frames is None:
             raise WamprobeError(
                 f"model {self._declared.model_id!r} predicts no states or frames, nor latents of one certain future, "
                 "so there is nothing to show"
@@ -99,7 +101,7 @@ class _Fork:
         if forecast.values_are_returns:
             return "{}return {}, predicted {}".format(name, *apart(true, forecast.values[branch]))
         place = 1 + (forecast.values > forecast.values[branch]).sum()
-        return f"{name}return {apart(true, true)[0]}, ranked {place} of {len(forecast.values)}"
+        return f"{name}return {apart(true, true)[0]}, its rank {place} of {len(forecast.values)}"
 
     @property
     def _legend(self) -> str:
@@ -109,6 +111,13 @@ class _Fork:
             return "The truth is solid, and the prediction is the pink ghost."
         what = "Latents" if self._forecast.states is None else "Predicted states"
         return f"{what} can't be drawn here. The pink ghost is the true future that each prediction lies nearest to."
+
+    @property
+    def _about_values(self) -> list[str]:
+        only_ranks = self._forecast.values is not None and not self._forecast.values_are_returns
+        return [
+            "Each true return is beside the rank that the model gives that action, where 1 is its favourite."
+        ] * only_ranks
 
     def _trails(self, clip: Clip, time: float, *, ghost: bool = False) -> list[Trail]:
         if clip.path_to is None:
@@ -129,21 +138,25 @@ class _Fork:
         predicted = [self._predicted(branch) if self._declared else None for branch in branches]
         self._stage.frame_on([*true, *filter(None, predicted)])
         columns = list(zip(map(self._caption, branches), true, predicted, strict=True))
+        legend, goal = [self._legend, *self._about_values], self._stage.goal_tiles()
         for time in times(true[0].steps, _SECONDS):
-            rows = list(zip(*(self._column(time, *column) for column in columns), strict=True))
-            yield compose(f"{title}, step {int(time)}", rows, self._legend)
+            first, *others = zip(*(self._column(time, *column) for column in columns), strict=True)
+            yield compose(f"{title}, step {int(time)}", [[*first, *goal], *others], *legend)
 
 
-def fork_frames(environment: EnvHandle, model: Any, seed: int, side: int) -> Iterator[Array]:
+def fork_frames(environment: EnvHandle, model: Any, seed: int, horizon: int | None, side: int) -> Iterator[Array]:
     """Of the few contexts in which the choice matters most, one after another."""
     models, is_costly = [model] * (model is not None), environment.simulator.task.costly
-    horizon = profile_horizon(models, environment) if model and capabilities_of(model).frame_skip > 1 else None
-    plan = plan_for(models, environment, None, _TO_PICK_FROM_IF_COSTLY if is_costly else _TO_PICK_FROM, seed, horizon)
+    if horizon is None and any(capabilities_of(each).frame_skip > 1 for each in models):
+        horizon = profile_horizon(models, environment)
+    contexts = _TO_PICK_FROM_IF_COSTLY if is_costly else _TO_PICK_FROM
+    contexts = contexts if environment.goals is None else min(contexts, len(environment.goals.pairs))
+    plan = plan_for(models, environment, None, contexts, seed, horizon)
     with closing(plan.environment):
         log = replace(plan, watches_noise=False).record(plan.pieces()[0])
         for context_id in shared_contexts(log)[: 1 if is_costly else None]:
             context = log[log.ids.tolist().index(context_id)]
             stage = Stage(plan.environment.env.unwrapped, situations_of(context, plan.environment.simulator), side)
-            whose = f"{model.capabilities.model_id} on " if model else ""
+            whose = f"{model.capabilities.model_id} on " if models else ""
             title = f"{whose}{log.origin.label.removeprefix('wamprobe/')}: {context.phases[0]}"
             yield from lingering(_Fork(context, stage, model).frames(title))
