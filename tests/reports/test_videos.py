@@ -118,7 +118,7 @@ def test_with_no_success_test_a_failure_is_a_lower_return(sheets):
             return np.zeros((len(states), *size, 3), np.uint8)
 
     assert "same start" in sheets(Drawn(), "failure", pushing(-1), steps=4)[0][0]
-    assert "no better on any of 3 starts" in sheets(Drawn(), "failure", wp.baselines(Drawn())[0], steps=4)[0][0]
+    assert "not clearly worse on any of 3 starts" in sheets(Drawn(), "failure", wp.baselines(Drawn())[0], steps=4)[0][0]
 
 
 @pytest.mark.parametrize("kind", ["prediction", "planning", "failure"])

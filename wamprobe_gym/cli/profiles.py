@@ -219,7 +219,7 @@ def gallery(
     output: Annotated[Path | None, typer.Option(help="Also write the run to this folder.")] = None,
 ) -> None:
     """Print which findings catch which broken models, as a Markdown table."""
-    from wamprobe_gym.reports.content import findings_matrix
+    from wamprobe_gym.reports.tables import findings_matrix
     from wamprobe_gym.results.folder import require_room_for_run
     from wamprobe_gym.results.result import summary_of
     from wamprobe_gym.studies.benchmarks import profile_gallery

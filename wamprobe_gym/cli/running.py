@@ -115,7 +115,8 @@ def working(flags: Mapping[str, Any]) -> Iterator[StudyOptions]:
 
 
 def _publish(result: Result, folder: Path) -> None:
-    from wamprobe_gym.reports.content import MOST_SHOWN, latency_table
+    from wamprobe_gym.reports.content import MOST_SHOWN
+    from wamprobe_gym.reports.tables import latency_table
     from wamprobe_gym.reports.terminal import table_text
     from wamprobe_gym.results.result import run_of
 

@@ -9,7 +9,8 @@ from wamprobe_gym.evaluators.advice import ADVICE
 from wamprobe_gym.evaluators.findings import QUESTION_OF
 from wamprobe_gym.evaluators.metric import CORRECT, MATTERS, USEFUL
 from wamprobe_gym.evaluators.verdicts import CANT_TELL
-from wamprobe_gym.reports.content import ANSWERS, ModelFindings, ReportContent
+from wamprobe_gym.reports.content import ReportContent
+from wamprobe_gym.reports.findings import ANSWERS, ModelFindings
 from wamprobe_gym.reports.numbers import with_interval
 
 _CONTROLS, _CAUSE, _FAULT, _TRY = "Does it control?", "Likeliest cause", "Main fault", "What to try"
@@ -81,7 +82,8 @@ def _cause_and_advice(content: ReportContent, model: ModelFindings, verdict: Lin
     mend = ADVICE[fault.word].text if fault.word in ADVICE else ""
     if remedy := run.remedies.get(model.model_id):
         word, mood = (remedy.cause, "bad") if remedy.confirmed else (f"Perhaps {remedy.cause}", "unsure")
-        return Line(_CAUSE, word, remedy.evidence, mood), remedy.advice
+        also = f" Its main finding in open loop is {fault.word}." * bool(mend)
+        return Line(_CAUSE, word, remedy.evidence + also, mood), remedy.advice
     if any(each.model_id == model.model_id for each in run.causes):
         in_profile = f"Start with its main finding, {fault.word}. {mend}"
         advice = in_profile if mend else "Look at the changes that help most, below, and diagnose it on more episodes."
@@ -138,11 +140,12 @@ class Answers:
         """The one that stands for most of the failures; or, of variations, the most harmful."""
         if self._content.run.kind == "robustness":
             return next(iter(self.cards[1:]), None)
-        return max(
-            self.cards,
-            key=lambda c: (c.controls.word == "No", c.controls.word != "Yes", self._faults[c.fault]),
-            default=None,
-        )
+        return max(self.cards, key=self._gravity, default=None)
+
+    def _gravity(self, card: Card) -> tuple[bool, bool, int, float]:
+        gap = self._content.intervals.get((card.model_id, "planning_gap"))
+        word, company = card.controls.word, max(self._faults[card.fault], 1 if gap else 0)
+        return word == "No", word != "Yes", company, (gap.estimate or 0.0) if gap else 0.0
 
     def _of_several(self) -> str:
         content, count = self._content, len(self.cards)

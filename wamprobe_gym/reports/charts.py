@@ -131,7 +131,7 @@ class Charts:
                 column = content.column(entry.metric)
                 rows.append(Row(name + f" ({PROBED})" * (column.output == PROBED), colour, value))
                 floor = column.output == PROBED and _value(content.intervals.get((name, column.on(PROBE_FLOOR))))
-                rows += [Row(f"the probe's own, for {name}", GREY, floor)] if floor and colour != PALE else []
+                rows += [Row(f"probe's own ({name})", GREY, floor)] if floor and colour != PALE else []
         return self._rows(metric, rows) if rows else None
 
     def profile(self, metrics: Sequence[str] = ()) -> list[Rows]:

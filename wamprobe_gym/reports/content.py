@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
 
-from wamprobe_gym.core.run_summary import Example, FindingEntry, Interval, Latency, RunSummary, TrustHorizon
-from wamprobe_gym.evaluators.advice import by_lead
+from wamprobe_gym.core.run_summary import Example, Interval, Latency, RunSummary, TrustHorizon
 from wamprobe_gym.evaluators.catalog import in_catalog_order, stored_column
-from wamprobe_gym.evaluators.findings import DIVERGES, POOR_RANKING, RULES
-from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, QUESTIONS, USEFUL, WITHOUT_FLAGS, Column
+from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, QUESTIONS, WITHOUT_FLAGS, Column
+from wamprobe_gym.reports.findings import ModelFindings, model_findings
 from wamprobe_gym.reports.numbers import figure, listed, rough, with_interval
+from wamprobe_gym.reports.tables import Cell, Table, latency_table
 
 _TITLES = {
     "open_loop": "World model profile",
@@ -23,7 +22,6 @@ _TITLES = {
     "policies": "Policy ranking",
     "libero_suite": "Closed-loop control",
 }
-ANSWERS = {"fails": "No", "no fault found": "Yes", "inconclusive": "Inconclusive", "partly tested": "Partly tested"}
 _HEADLINE_GROUPS = 3
 MOST_SHOWN = 10
 _SIGN_OF_BAD = {
@@ -62,36 +60,6 @@ _DIAGNOSTICS = {
 }
 
 
-class Cell(NamedTuple):
-    text: str
-    detail: str = ""
-
-
-class Table(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-
-
-class ModelFindings(NamedTuple):
-    model_id: str
-    baseline: bool
-    verdicts: dict[str, str]
-    findings: list[tuple[str, str]]  # each finding once, with its sentence
-    reasons: dict[str, str]  # by question
-    lead: list[str]  # what closed loop says, which goes before all else
-    followers: dict[str, list[str]]  # by each finding that stands by itself, the gravest first
-
-    @property
-    def leading(self) -> list[tuple[str, str]]:
-        """Those that stand by themselves, each with its sentences."""
-        return [(lead, " ".join(text for name, text in self.findings if name == lead)) for lead in self.followers]
-
-    @property
-    def explained(self) -> list[str]:
-        return [f"{asked} {ANSWERS[self.verdicts[asked]]}. {reason}" for asked, reason in self.reasons.items()]
-
-
 def _rounded(entry: Interval) -> str:
     return with_interval(entry.estimate, entry.lower, entry.upper)[0]
 
@@ -125,39 +93,7 @@ class ReportContent:
 
     @cached_property
     def findings(self) -> list[ModelFindings]:
-        """Your models first. A finding that holds for several parts of the state is said once."""
-        result = []
-        judged = (model for model in self.run.models if model.model_id in self.summary.verdicts)
-        if self.steers and not all(model.baseline for model in self.run.models):
-            judged = (model for model in judged if not model.baseline)
-        for model in sorted(judged, key=lambda model: model.baseline):
-            own = [entry for entry in self.summary.findings if entry.model_id == model.model_id]
-            sentences = []
-            for name in dict.fromkeys(entry.finding for entry in own):
-                first, *others = (entry for entry in own if entry.finding == name)
-                columns = [self.column(entry.metric) for entry in others]
-                alike = [each for each in columns if each.metric is self.column(first.metric).metric]
-                suffixes = (each.group or each.output * (each.output != PROBED) for each in alike)
-                parts = ["the whole state" if part in ("", WITHOUT_FLAGS) else f"the {part}" for part in suffixes]
-                sentences.append((name, first.message + (f" Likewise for {' and '.join(parts)}." if parts else "")))
-                sentences += [
-                    (name, entry.message) for entry, each in zip(others, columns, strict=True) if each not in alike
-                ]
-            verdicts: dict[str, str] = dict(self.summary.verdicts[model.model_id])
-            reasons, lead = dict(self.summary.reasons.get(model.model_id, {})), []
-            if self.steers and USEFUL in reasons:
-                lead.append(f"{USEFUL} {ANSWERS[verdicts[USEFUL]]}. {reasons.pop(USEFUL)}")
-            lead += filter(None, [self.run.conclusions.get(model.model_id)])
-            followers = self._followers(model.model_id, own)
-            result.append(ModelFindings(model.model_id, model.baseline, verdicts, sentences, reasons, lead, followers))
-        return result
-
-    def _followers(self, model_id: str, findings: Iterable[FindingEntry]) -> dict[str, list[str]]:
-        groups: dict[str, set[str]] = {}
-        for entry in findings:
-            groups.setdefault(entry.finding, set()).update({self.column(entry.metric).group} - {"", WITHOUT_FLAGS})
-        cost = self.intervals.get((model_id, "true_future_ranking"))
-        return by_lead(groups, cost_is_poor=cost is not None and (cost.upper or 1.0) < POOR_RANKING)
+        return model_findings(self.summary, steers=self.steers)
 
     @cached_property
     def own_models(self) -> list[str]:
@@ -396,33 +332,3 @@ class ReportContent:
             if value is not None
         ]
         return Table("Versions and seeds", ["Setting", "Value"], rows)
-
-
-def findings_matrix(summary: RunSummary) -> Table:
-    raised = {(entry.model_id, entry.finding) for entry in summary.findings}
-    # The gallery has no faulty encoder, head or ensemble.
-    others = ("blind_encoder", "wrong_reward", "wrong_termination", "overconfident")
-    names = [rule.finding for rule in RULES if "states" in rule.spaces and rule.finding not in others] + [DIVERGES]
-    rows = [
-        [Cell(model.model_id), *(Cell("x" if (model.model_id, name) in raised else " ") for name in names)]
-        for model in summary.run.models
-    ]
-    return Table("", ["model", *(name.replace("_", " ") for name in names)], rows)
-
-
-def latency_table(latency: Sequence[Latency]) -> Table:
-    rows = []
-    for entry in latency:
-        times = (entry.mean_seconds, entry.median_seconds, entry.p95_seconds)
-        memory = "not reported" if entry.peak_memory_bytes is None else figure(entry.peak_memory_bytes / 2**30)
-        cells = [
-            entry.model_id,
-            str(entry.calls),
-            figure(entry.mean_batch_size),
-            *(figure(seconds and 1000 * seconds) for seconds in times),
-            memory,
-        ]
-        rows.append([Cell(text) for text in cells])
-    return Table(
-        "Latency per batch", ["model", "timed", "batch size", "mean ms", "median ms", "95% ms", "peak GiB"], rows
-    )

@@ -6,8 +6,9 @@ from wamprobe_gym.core.run_summary import Agreement, Change
 from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS
 from wamprobe_gym.evaluators.metric import ORACLE
 from wamprobe_gym.evaluators.statistics import wilson_interval
-from wamprobe_gym.reports.content import Cell, ReportContent, Table
+from wamprobe_gym.reports.content import ReportContent
 from wamprobe_gym.reports.numbers import with_interval
+from wamprobe_gym.reports.tables import Cell, Table
 
 
 def _with_interval(entry: Change | Agreement, sign: str = "") -> Cell:

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from wamprobe_gym.core.run_summary import RunSummary
 from wamprobe_gym.evaluators.advice import ADVICE
 from wamprobe_gym.reports.answers import Answers, Card
-from wamprobe_gym.reports.content import Cell, ModelFindings, ReportContent, Table
+from wamprobe_gym.reports.content import ReportContent
+from wamprobe_gym.reports.findings import ModelFindings
 from wamprobe_gym.reports.leading import leading_tables
 from wamprobe_gym.reports.numbers import some_of
+from wamprobe_gym.reports.tables import Cell, Table
 
 _WIDTH, _WIDEST_TABLE, _MOST_LINES = 100, 120, 60
 _ANY = sys.maxsize

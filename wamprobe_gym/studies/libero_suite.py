@@ -89,8 +89,7 @@ class LiberoSuite:
         kwargs, episodes = self._options.env_kwargs or {}, self._loop.episodes
         found = {
             f"{len(self._tasks)} of the suite's {size} tasks": len(self._tasks) < size,
-            f"{self._loop.episodes} episode{'s' * (self._loop.episodes != 1)} of each task in place of {usual}": self._loop.episodes
-            != usual,
+            f"{episodes} episode{'s' * (episodes != 1)} of each task in place of {usual}": episodes != usual,
             self._variation: bool(self._variation),
             f"render_quality={kwargs.get('render_quality')}": kwargs.get("render_quality", "stock") != "stock",
         }

@@ -78,9 +78,8 @@ class Diagnosis:
         ceiling, about_planner = oracle, ""
         if (stronger := stronger_oracle(bench, oracle, self._usual, yardstick)) and stronger.after.outcomes:
             ceiling, yardstick = stronger.after, yardstick._replace(oracle=stronger.after.outcomes.totals)
-            about_planner = (
-                f"The oracle fails under this planner too, so the gap is to the oracle with {stronger.detail}. "
-            )
+            does = "fails under" if oracle.values("success").mean() < 1 else "is held back by"
+            about_planner = f"The oracle {does} this planner too, so the gap is to the oracle with {stronger.detail}. "
         own, log = {each.model_id for each in tournament.controllers}, cache(self._log)
         causes: list[Cause] = []
         skipped, conclusions, remedies, summary = [*run.record.skipped], {}, {}, summary_of(profiled)

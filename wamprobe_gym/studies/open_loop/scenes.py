@@ -21,7 +21,7 @@ from wamprobe_gym.reports.video import Tile, picture_of
 from wamprobe_gym.storage.cache import Cache
 from wamprobe_gym.studies.open_loop.examples import Exhibit
 from wamprobe_gym.studies.recording.sources import LogSource, simulator_in_use
-from wamprobe_gym.studies.trails import goal_frames, trails_of
+from wamprobe_gym.studies.trails import can_place, goal_frames, trails_of
 
 _VIEW, _NOTICEABLE = View((448, 448)), 0.01  # the latter as a share of the pixels
 _SIDES = {"shared": 200, "worst": 380, "choice": 380}
@@ -66,6 +66,8 @@ def _drawn(exhibit: Exhibit, situations: Situations, source: LogSource) -> _Scen
         if exhibit.predicted is not None and (ghost != last_frame(0)).any(axis=-1).mean() < _NOTICEABLE:
             return None
     base, start = source.environment.env.unwrapped, exhibit.start.state
+    if not can_place(base, situations):
+        return _Scene(last_frame(0), ghost, caption=caption)
     true, others = last_frame(0), [situations.present_frames(_VIEW)[0], *goal_frames(situations, _VIEW)]
     trails = trails_of(base, situations, np.concatenate([start, exhibit.states[0]]))
     trails += trails_of(base, situations, np.concatenate([start, ghost_path]), GHOST, 3)

@@ -82,8 +82,8 @@ class Stage:
         return trails_of(self.base, self.situations, path, colour, width)
 
     def frame_on(self, clips: Sequence[Clip], *, needs_goal: bool = False) -> None:
-        """On all that moves in these clips, and on the goal. If that is needed and unknown, the whole scene stays."""
-        if needs_goal and not goal_frames(self.situations, self.view):
+        """On all that moves in these clips, and on the goal. Where a cut might lose the task, the scene stays whole."""
+        if not self.can_place or (needs_goal and not goal_frames(self.situations, self.view)):
             return
         count = 2 if self.situations.task.costly else _KEY_FRAMES
         keys = [[clip.frame_at(time) for time in np.linspace(0, clip.steps, count).tolist()] for clip in clips]

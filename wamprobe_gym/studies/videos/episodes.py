@@ -13,6 +13,7 @@ from wamprobe_gym.studies.videos.clips import Clip, Stage, times
 from wamprobe_gym.studies.videos.player import Episode, Player
 
 _STARTS_TO_TRY, _STARTS_TO_TRY_IF_SLOW = 10, 3
+_CLEAR_LEAD = 0.1  # of the oracle's return
 
 
 def _from_above(stage: Stage, paths: Array) -> Tile:
@@ -86,9 +87,10 @@ def _telling_pair(player: Player, seed: int) -> tuple[Episode, Episode, str]:
         if (ours := player.play(player.model, start)).solved[-1] == 1:
             continue
         theirs, has_test = player.play(player.oracle, start), ours.solved[-1] == 0
-        if theirs.solved[-1] == 1 if has_test else theirs.returns[-1] > ours.returns[-1]:
+        lead = theirs.returns[-1] - ours.returns[-1]
+        if theirs.solved[-1] == 1 if has_test else lead > _CLEAR_LEAD * abs(theirs.returns[-1]):
             return ours, theirs, f"the same start, from seed {start}"
-        remark = "the oracle fails here too" if has_test else f"the oracle did no better on any of {tries} starts"
+        remark = "the oracle fails here too" if has_test else f"it was not clearly worse on any of {tries} starts"
         fallback = fallback or (ours, theirs, remark)
     return fallback or (ours, player.play(player.oracle, start), f"it failed on none of {tries} starts")
 
