@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 from typing import NamedTuple, get_args
 
-from wamprobe_gym.core.run_summary import CauseName, Example
+from wamprobe_gym.core.run_summary import Agreement, CauseName, Example, Interval
 from wamprobe_gym.evaluators.advice import ADVICE
 from wamprobe_gym.evaluators.findings import QUESTION_OF
 from wamprobe_gym.evaluators.metric import CORRECT, MATTERS, USEFUL
@@ -120,6 +120,11 @@ def _card(content: ReportContent, model: ModelFindings) -> Card:
     return Card(model.model_id, controls, cause, Line(_TRY, "", advice.strip()), _example(content, model, cause.word))
 
 
+def _stated(entry: Agreement | Interval) -> str:
+    estimate, interval = with_interval(entry.estimate, entry.lower, entry.upper)
+    return f"{estimate} ({interval})" if interval else estimate
+
+
 def _counted(names: list[str], one: str, several: str) -> str:
     who = " and ".join(filter(None, (", ".join(names[:-1]), names[-1]))) if len(names) <= _MOST_NAMED else len(names)
     return f"{who} {one if len(names) == 1 else several}"
@@ -170,10 +175,9 @@ class Answers:
         ]
         if not found:
             return "The model's ranking of these policies can't be set against the true one."
-        estimate, interval = with_interval(found[0].estimate, found[0].lower, found[0].upper)
         return (
             f"The model's ranking of {len(self._content.models)} policies by {found[0].outcome} has a correlation of "
-            f"{estimate}{f' ({interval})' * bool(interval)} with the true one, where 1 is the same order."
+            f"{_stated(found[0])} with the true one, where 1 is the same order."
         )
 
     def _of_the_best(self) -> str:
@@ -182,9 +186,8 @@ class Answers:
             entries = [e for name in content.own_models if (e := content.intervals.get((name, metric)))]
             if entries := [each for each in entries if each.estimate is not None]:
                 best = max(entries, key=lambda each: each.estimate or 0.0)
-                estimate, interval = with_interval(best.estimate, best.lower, best.upper)
                 most = f", the highest of {len(entries)}" * (len(entries) > 1)
-                return f"{best.model_id} has {says} of {estimate}{f' ({interval})' * bool(interval)}{most}."
+                return f"{best.model_id} has {says} of {_stated(best)}{most}."
         return ""
 
     @cached_property

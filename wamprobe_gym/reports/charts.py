@@ -115,14 +115,16 @@ class Charts:
         if not models:
             self.colours |= dict.fromkeys(own[MOST_SHOWN:], PALE) | dict.fromkeys(content.baselines, GREY)
 
-    def _rows(self, metric: str, rows: list[Row], title: str = "") -> Rows:
+    def _rows(self, metric: str, rows: list[Row]) -> Rows:
         column = self._content.column(metric)
         ideal, bounds = _ideal(column.metric.ideal), column.metric.bounds
         anchors = [*SHARE] if bounds == SHARE else [] if ideal is None else [0.0, ideal]
         span = span_of([row.value for row in rows], anchors, _LIMITS.get(column.metric.id))
-        return Rows(
-            title or column.label, f"ideal: {column.metric.ideal}" * (column.metric.ideal != "–"), rows, span, ideal
-        )
+        return Rows(column.label, f"ideal: {column.metric.ideal}" * (column.metric.ideal != "–"), rows, span, ideal)
+
+    def _differences(self, metric: str, hint: str, rows: list[Row]) -> Rows:
+        span = span_of([row.value for row in rows], [0.0], (-math.inf, math.inf))
+        return Rows(self._content.title_of(metric), hint, rows, span, 0.0)
 
     def _metric(self, metric: str) -> Rows | None:
         content, rows = self._content, []
@@ -225,8 +227,7 @@ class Charts:
             if rows := [
                 Row(name, self.colours[name].replace(PALE, PALETTE[0]), value) for name, value in changes if value
             ]:
-                span = span_of([row.value for row in rows], [0.0], (-math.inf, math.inf))
-                charts.append(Rows(content.title_of(metric), "change from the unchanged env", rows, span, 0.0))
+                charts.append(self._differences(metric, "change from the unchanged env", rows))
         return charts
 
     def imagined(self) -> list[Curves]:
@@ -257,8 +258,7 @@ class Charts:
                 if (value := _value(row))
             ]
             if rows and is_lead:
-                span = span_of([row.value for row in rows], [0.0], (-math.inf, math.inf))
-                charts.append(Rows(content.title_of(metric), "difference between methods", rows, span, 0.0))
+                charts.append(self._differences(metric, "difference between methods", rows))
             elif rows:
                 charts.append(self._rows(metric, rows))
         return charts

@@ -12,6 +12,7 @@ import numpy as np
 
 from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError, one_line, require_choice
 from wamprobe_gym.core.simulator import Simulator
+from wamprobe_gym.core.situations import FrameCache
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.core.versions import library_versions
 from wamprobe_gym.envs.families import (
@@ -32,7 +33,7 @@ from wamprobe_gym.simulation.forking import is_random, simulator_for
 from wamprobe_gym.simulation.stepping import SteppingSimulator
 from wamprobe_gym.snapshots.check import check_episodes
 from wamprobe_gym.snapshots.layers import Env, layers_of
-from wamprobe_gym.storage.cache import cache_key
+from wamprobe_gym.storage.cache import Cache, cache_key
 from wamprobe_gym.storage.packing import NotPlainData
 from wamprobe_gym.studies.goals.suite import goal_task
 
@@ -143,6 +144,9 @@ class EnvHandle:
             return cache_key(self.given, kwargs, library_versions(libraries_of(base)), goals)
         except NotPlainData:
             return None
+
+    def frame_cache(self, cache: Cache | None) -> FrameCache | None:
+        return FrameCache(cache, key) if cache and (key := self.drawing_key()) else None
 
     def close(self) -> None:
         """Close the env if it was made here. It is made again on the next use."""

@@ -21,7 +21,6 @@ from typing import Any, NamedTuple
 from wamprobe_gym.core.cores import usable_cores
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.model import ModelCapabilities
-from wamprobe_gym.core.situations import FrameCache
 from wamprobe_gym.logs.recording import situations_of
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.runner import uses_frames
@@ -52,12 +51,11 @@ class _Prepare:
         source, cache = self.sources[located.source], located.truth_cache
         for other in (each for each in self.sources if each is not source):
             other.close()
-        log, key = source.read(located.piece, cache), source.environment.drawing_key()
-        assert cache is not None
-        assert key is not None
+        log, frames = source.read(located.piece, cache), source.environment.frame_cache(cache)
+        assert frames is not None
         for context in (log[row : row + 1] for row in range(len(log))):
             situations = situations_of(context, source.environment.simulator)
-            situations = replace(situations, frame_cache=FrameCache(cache, key))
+            situations = replace(situations, frame_cache=frames)
             for declared in self.wanted:
                 view, skip = view_of(declared), declared.frame_skip
                 truth = TrueBranches(context, situations, skip, StudyOptions(by_step=self.by_step))

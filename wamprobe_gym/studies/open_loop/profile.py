@@ -141,9 +141,7 @@ class _ScorePiece:
                     simulator = stack.enter_context(simulator_in_use(source))
                 except MissingDependencyError as error:
                     absence = f"it needs the simulator: {error}"
-            frames = None
-            if simulator is not None and cache and (key := source.environment.drawing_key()):
-                frames = FrameCache(cache, key)
+            frames = None if simulator is None else source.environment.frame_cache(cache)
             runnable = []
             for model in self.models:
                 tally = tallies[model.capabilities.model_id]

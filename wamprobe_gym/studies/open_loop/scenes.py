@@ -4,7 +4,6 @@ import base64
 import io
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, one_line
 from wamprobe_gym.core.run_summary import Example
 from wamprobe_gym.core.simulator import View
-from wamprobe_gym.core.situations import FrameCache, Situations
+from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.reports.framing import GHOST, Trail, Window, ghosted, resized
 from wamprobe_gym.reports.video import Tile, picture_of
 from wamprobe_gym.storage.cache import Cache
@@ -106,11 +105,10 @@ def _by_context(exhibits: Sequence[Exhibit]) -> list[list[Exhibit]]:
 
 def _draw_all(exhibits: Sequence[Exhibit], source: LogSource, cache: Cache | None) -> None:
     with simulator_in_use(source) as simulator:
-        key = cache and source.environment.drawing_key()
+        frames = source.environment.frame_cache(cache)
         for group in _by_context(exhibits):
             start, ids = group[0].start, np.array([group[0].example.context_id])
-            situations = Situations(start, ids, simulator.task, simulator.action_space, simulator)
-            situations = replace(situations, frame_cache=FrameCache(cache, key) if cache and key else None)
+            situations = Situations(start, ids, simulator.task, simulator.action_space, simulator, frame_cache=frames)
             _finish(group, [_drawn(each, situations, source) for each in group])
 
 
