@@ -21,6 +21,7 @@ Env: TypeAlias = gym.Env[Any, Any]
 FILMING = (wrappers.RecordVideo, wrappers.HumanRendering)
 # What these remember concerns checking or output, not the episode: a restore leaves them alone.
 _BYSTANDERS = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, *FILMING)
+_UNNAMED = (*_BYSTANDERS, ReplayJournal)
 FROM_MAKE = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)
 # Wrappers that change neither actions, observations nor rewards.
 _TRANSPARENT = (*FROM_MAKE, wrappers.RecordEpisodeStatistics, wrappers.RenderCollection)
@@ -35,14 +36,14 @@ def layers_of(env: Env) -> list[Env]:
     if not isinstance(env, gym.Env):
         raise WamprobeError(f"expected a single Gymnasium env, not a {type(env).__name__}")
     layers = [env]
-    while isinstance(layers[-1], gym.Wrapper):
-        layers.append(layers[-1].env)
+    while isinstance(env, gym.Wrapper):
+        layers.append(env := env.env)
     return layers[::-1]
 
 
 def stateful_layers(env: Env) -> list[Any]:
     """The layers that a snapshot names. A journal is saved as part of the base env."""
-    return [layer for layer in layers_of(env) if not isinstance(layer, (*_BYSTANDERS, ReplayJournal))]
+    return [layer for layer in layers_of(env) if not isinstance(layer, _UNNAMED)]
 
 
 def is_setting(value: Any) -> bool:

@@ -9,10 +9,12 @@ from gymnasium import wrappers
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from wamprobe_gym.snapshots.base import base_observation, journal_of
-from wamprobe_gym.snapshots.layers import Env, layers_of
+from wamprobe_gym.snapshots.layers import FROM_MAKE, Env, layers_of
 
 
 def _through(layer: Any, inner: Any) -> Any:
+    if type(layer) in FROM_MAKE:
+        return inner
     if callable(getattr(layer, "observe", None)):
         return layer.observe()
     if isinstance(layer, wrappers.FrameStackObservation):

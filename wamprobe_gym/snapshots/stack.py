@@ -74,10 +74,11 @@ def restore(env: Env, snapshot: Snapshot) -> Any:
     all the same. Under `CounterfactualWrapper` it is always there.
     """
     load_snapshot(env, snapshot)
-    family = family_of(env.unwrapped)
+    base, *stack = layers_of(env)
+    family = family_of(base)
     is_declared = family.observe is not UNKNOWN.observe and not family.is_gymnasiums
-    is_pure = is_declared or hasattr(env.unwrapped, "observe") or journal_of(env) is not None
-    if is_pure and not any(isinstance(layer, gym.ObservationWrapper) for layer in layers_of(env)):
+    is_pure = is_declared or hasattr(base, "observe") or journal_of(env) is not None
+    if is_pure and not any(isinstance(layer, gym.ObservationWrapper) for layer in stack):
         return present_observation(env)
     before, users = _data_of(env), global_state()
     observation = present_observation(env)

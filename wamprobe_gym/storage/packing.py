@@ -29,7 +29,7 @@ def _array_parts(array: Any) -> list[Any]:
 
 def _array(parts: list[Any]) -> Any:
     dtype, shape, data = parts
-    if np.dtype(dtype).kind not in _NUMERIC_KINDS:
+    if (dtype := np.dtype(dtype)).kind not in _NUMERIC_KINDS:
         raise ValueError(f"arrays of dtype {dtype} are not allowed")
     return np.frombuffer(data, dtype).reshape(shape).copy()
 
@@ -62,12 +62,16 @@ _EXTENSIONS: tuple[tuple[type, Callable[[Any], Any], Callable[[Any], Any]], ...]
 )
 
 
+_TAGS = {kind: tag for tag, (kind, _, _) in enumerate(_EXTENSIONS)}
+
+
 def _to_extension(value: Any) -> Any:
-    for tag, (kind, split, _) in enumerate(_EXTENSIONS):
-        # A subclass (a named tuple, an enum) would come back as another type.
-        if type(value) is kind or (kind is np.generic and isinstance(value, kind)):
-            return msgpack.ExtType(tag, pack(split(value)))
-    raise NotPlainData(f"a {type(value).__module__}.{type(value).__qualname__}")
+    # By exact type, since a subclass (a named tuple, an enum) would come back as another.
+    tag = _TAGS.get(np.generic if isinstance(value, np.generic) else type(value))
+    if tag is None:
+        raise NotPlainData(f"a {type(value).__module__}.{type(value).__qualname__}")
+    # ExtType's constructor checks its arguments, which takes as long as packing them.
+    return tuple.__new__(msgpack.ExtType, (tag, pack(_EXTENSIONS[tag][1](value))))
 
 
 def _from_extension(tag: int, data: bytes) -> Any:
@@ -80,7 +84,8 @@ def _unpack(data: bytes) -> Any:
 
 def pack(value: Any) -> bytes:
     """Raises `NotPlainData`, naming the offending type, for anything but plain data."""
-    return bytes(msgpack.Packer(default=_to_extension, strict_types=True, buf_size=1024).pack(value))
+    packed: bytes = msgpack.Packer(default=_to_extension, strict_types=True, buf_size=1024).pack(value)
+    return packed
 
 
 def unpack(data: bytes) -> Any:

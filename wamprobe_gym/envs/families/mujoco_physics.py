@@ -1,7 +1,8 @@
 """Saving a MuJoCo simulation: its state, the fields derived from that, and edits to its model."""
 
 import zlib
-from itertools import accumulate, pairwise
+from io import BytesIO
+from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -22,6 +23,7 @@ _DERIVED = (
 _ASSETS = ("mesh_", "tex_", "hfield_", "skin_", "flex", "bvh_", "oct_", "key_")
 _SWITCHES = ("geom_contype", "geom_conaffinity", "geom_condim", "geom_group", "geom_matid", "eq_active0")
 _OPTIONS = ("timestep", "density", "viscosity", "impratio", "disableflags", "enableflags", "integrator", "iterations")
+_options_of = attrgetter(*_OPTIONS)
 
 
 def _parameters(model: Any) -> dict[str, Array]:
@@ -41,13 +43,13 @@ class Physics:
     def __init__(self, model: Any, data: Any) -> None:
         import mujoco
 
-        self.model, self.data, self._mujoco = model, data, mujoco
-        self._everything = mujoco.mjtState.mjSTATE_INTEGRATION
+        self.model, self.data, self._options, self._mujoco = model, data, model.opt, mujoco
+        self._everything = int(mujoco.mjtState.mjSTATE_INTEGRATION)
         self._size = mujoco.mj_stateSize(model, self._everything)
         self._parameters = _parameters(model)
         self._parameter_memory = [view.data.cast("B") for view in self._parameters.values()]
         self._derived = [memoryview(view).cast("B") for name in _DERIVED if (view := getattr(data, name)).size]
-        self._places = [slice(*ends) for ends in pairwise(accumulate(map(len, self._derived), initial=0))]
+        self._derived_size = sum(map(len, self._derived))
         # The parameters when they were last looked at: as they lie in memory, and as a snapshot holds them.
         self._raw = self._stored = b""
 
@@ -60,13 +62,13 @@ class Physics:
     def save(self) -> dict[str, Any]:
         if not self._unchanged():
             self._note(zlib.compress(pack({name: view.tobytes() for name, view in self._parameters.items()}), 1))
-        state, options = np.empty(self._size), self.model.opt
+        state = np.empty(self._size)
         self._mujoco.mj_getState(self.model, self.data, state, self._everything)
         return {
-            "integration": state,
+            "integration": state.tobytes(),
             "derived": b"".join(self._derived),
             "model": self._stored,
-            "options": [getattr(options, name) + 0 for name in _OPTIONS],
+            "options": [value + 0 for value in _options_of(self._options)],
         }
 
     def _load_model(self, saved: dict[str, Any]) -> None:
@@ -75,28 +77,29 @@ class Physics:
                 if (view := self._parameters.get(name)) is not None:
                     view[:] = np.frombuffer(content, view.dtype)
             self._note(saved["model"])
-        options = self.model.opt
-        for name, value in zip(_OPTIONS, saved["options"], strict=True):
-            setattr(options, name, value)
+        if tuple(saved["options"]) != _options_of(self._options):
+            for name, value in zip(_OPTIONS, saved["options"], strict=True):
+                setattr(self._options, name, value)
 
     def load(self, saved: dict[str, Any]) -> None:
-        """Snapshots of 0.1.0 leave the model as it is, and hold the derived fields by name."""
+        """Snapshots of 0.1.0 leave the model as it is, hold the derived fields by name, and the state as an array."""
         mujoco, model, data = self._mujoco, self.model, self.data
-        derived = saved.get("derived")
-        if len(saved["integration"]) != self._size or (derived and len(derived) != self._places[-1].stop):
+        state, derived = np.frombuffer(saved["integration"]).copy(), saved.get("derived")
+        if len(state) != self._size or (derived and len(derived) != self._derived_size):
             raise SnapshotError("the snapshot is of another env: its MuJoCo model has other bodies or joints")
         if "model" in saved:
             self._load_model(saved)
-        mujoco.mj_setState(model, data, saved["integration"], self._everything)
+        mujoco.mj_setState(model, data, state, self._everything)
         mujoco.mj_forward(model, data)
         # The forward pass changed the solver's warm start.
-        mujoco.mj_setState(model, data, saved["integration"], self._everything)
+        mujoco.mj_setState(model, data, state, self._everything)
         if derived is None:
             for name in saved.keys() & _DERIVED:
                 getattr(data, name)[...] = saved[name]
         else:
-            for view, place in zip(self._derived, self._places, strict=True):
-                view[:] = derived[place]
+            fill = BytesIO(derived).readinto
+            for view in self._derived:
+                fill(view)
 
 
 _KNOWN: WeakKeyDictionary[Any, Physics] = WeakKeyDictionary()
