@@ -1,5 +1,6 @@
 """Run benchmarks against their peers. Each rewrites its rows in docs/performance.md; with no names, all run."""
 
+import compileall
 import importlib
 import json
 import os
@@ -25,6 +26,8 @@ def figure(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+# As pip did for the peers. Where Python may not write bytecode, a checkout would be compiled anew by every command.
+compileall.compile_dir(ROOT / "wamprobe_gym", quiet=1)
 page = ROOT / "docs/performance.md"
 table = re.search(r"(?m)(^\|.*\n)+", text := page.read_text())[0]
 lines = {line.split(" | ")[0]: line for line in table.splitlines()[: None if sys.argv[1:] else 2]}

@@ -1,5 +1,6 @@
 """What the benchmarks share: timing side by side, and the form of a row."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -37,6 +38,7 @@ def first_release():
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", "9aedeb8", "wamprobe_gym"], cwd=Path(__file__).parents[1])
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        compileall.compile_dir(folder, quiet=1)
         yield os.environ | {"PYTHONPATH": folder}
 
 
