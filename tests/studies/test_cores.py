@@ -35,7 +35,7 @@ def test_threads_run_at_once_and_keep_the_order(cores):
 def test_the_demo_writes_the_same_bytes_on_threads(cores, command):
     for count in (1, 3):
         cores(count)
-        assert command(f"demo --benchmark blockpush --contexts 1100 --output {count}")[0] == 0
+        assert command(f"demo --benchmark blockpush --contexts 2100 --output {count}")[0] == 0
     assert folder_bytes("1") == folder_bytes("3")
 
 

@@ -1,6 +1,7 @@
 """Array types, and helpers for nests of arrays such as Dict observations."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -77,6 +78,26 @@ def length(vectors: Array) -> Array:
 def batch_first(array: Array) -> Array:
     """The same array with its first axis contiguous. NumPy then reduces a short last axis many times faster."""
     return np.asfortranarray(array)
+
+
+def side_by_side(arrays: Sequence[Array], axis: int = -1) -> Array:
+    """`np.stack` that keeps `batch_first` arrays so."""
+    return np.stack([each.T for each in arrays], axis=-1 - axis).T
+
+
+def picked(array: Array, indices: Any, axis: int = -1) -> Array:
+    """`np.take` that keeps a `batch_first` array so. Neighbours on the last axis come as a view."""
+    if axis == -1 and len(indices) and list(indices) == list(range(indices[0], indices[-1] + 1)):
+        return array[..., indices[0] : indices[-1] + 1]
+    return np.asarray(array.T.take(indices, axis=-1 - axis).T)
+
+
+def running_sum(array: Array, axis: int = 1) -> Array:
+    """`cumsum`, several times faster along a short axis."""
+    sums = array.astype(float)
+    for before, now in pairwise(np.moveaxis(sums, axis, 0)):
+        now += before
+    return sums
 
 
 def batches(total: int, size: int) -> list[slice]:

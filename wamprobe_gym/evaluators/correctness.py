@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from wamprobe_gym.core.arrays import Array, length
+from wamprobe_gym.core.arrays import Array, batch_first, length, picked, running_sum
 from wamprobe_gym.core.task import whole_state
 from wamprobe_gym.evaluators.appearance import FRAME_RESOLUTION, FrameEvidence
 from wamprobe_gym.evaluators.metric import (
@@ -51,7 +51,7 @@ def _mean_over_actions(values: Array, is_noop: Array) -> Array:
 @metric(CORRECT, "Mean state error", "0", "states", bounds=SIZE)
 def state_ade(states: StateEvidence) -> dict[str, Array]:
     running = (np.arange(states.errors.shape[2]) < states.layout.lengths[..., None])[..., None]
-    average = (states.errors * running).sum(axis=1).cumsum(axis=1) / running.sum(axis=1).cumsum(axis=1)
+    average = running_sum((states.errors * batch_first(running)).sum(axis=1)) / running_sum(running.sum(axis=1))
     return states.parts.split(mean_terms(average))
 
 
@@ -113,7 +113,7 @@ def effect_gain(states: StateEvidence) -> dict[str, Array]:
 
 @shared
 def _motion_threshold(states: StateEvidence) -> Array:
-    sizes = length(states.true.effects[..., list(whole_state(states.task, flags=False))])
+    sizes = length(picked(states.true.effects, whole_state(states.task, flags=False)))
     typical = _mean_over_actions(sizes, states.layout.is_noop)
     return np.asarray(np.maximum(MOTION_SHARE * typical, states.task.resolution["object"])[:, None])
 
@@ -160,13 +160,13 @@ class _Timing:
         task, true = states.task, states.true
         part = "effector" if "effector" in task.groups else "state"
         fields = list(task.groups.get(part) or whole_state(task, flags=False) or whole_state(task))
-        self.predicted, self.true = states.predicted.effects[..., fields], true.effects[..., fields]
+        self.predicted, self.true = picked(states.predicted.effects, fields), picked(true.effects, fields)
         self.steps, self.resolution = np.arange(self.true.shape[2]), task.resolution[part]
         # In a random env the true effects are estimates, and a fit on them would mistake their noise for lag.
-        self._running = (self.steps < states.layout.effect_lengths[..., None]) & (true.count == 1)
+        self._running = batch_first((self.steps < states.layout.effect_lengths[..., None]) & (true.count == 1))
 
     def so_far(self, values: Array) -> Array:
-        return np.asarray((values * self._running).sum(axis=1).cumsum(axis=1))
+        return running_sum((values * self._running).sum(axis=1))
 
 
 _timing = shared(_Timing)
@@ -196,8 +196,11 @@ def steering_response(states: StateEvidence) -> Array:
     timing = _timing(states)
 
     def turning(effects: Array) -> Array:
-        turns = length(np.diff(effects, n=2, axis=2, prepend=np.zeros_like(effects[:, :, :1].repeat(2, axis=2))))
-        return timing.so_far(turns * (turns > timing.resolution) * (timing.steps > 0))
+        speeds = effects.copy("K")
+        speeds[:, :, 1:] -= effects[:, :, :-1]
+        turns = np.zeros_like(effects[..., 0])
+        turns[:, :, 1:] = length(np.diff(speeds, axis=2))
+        return timing.so_far(turns * (turns > timing.resolution))
 
     return pooled_terms(turning(timing.predicted), turning(timing.true))
 
@@ -207,10 +210,9 @@ def energy_score(states: StateEvidence) -> Array:
     """The mean distance from a sampled endpoint to the true one, less half that between samples."""
 
     def mean_distance(first: Array, second: Array, pairs: list[tuple[int, int]]) -> Array:
-        gaps = (first[one] - second[other] for one, other in pairs)
-        return np.asarray(sum(np.sqrt(np.einsum("d...,d...->...", gap, gap)) for gap in gaps) / len(pairs))
+        return np.asarray(sum(length(first[one] - second[other]) for one, other in pairs) / len(pairs))
 
-    ours, theirs = states.predicted.planes, states.true.planes
+    ours, theirs = states.predicted.ends, states.true.ends
     rounds, shifts = max(len(ours), len(theirs)), range(min(len(ours), len(theirs), _ENERGY_PAIRINGS))
     across = [(index % len(ours), (index + shift) % len(theirs)) for index in range(rounds) for shift in shifts]
     energy = mean_distance(ours, theirs, across)

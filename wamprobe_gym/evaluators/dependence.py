@@ -29,9 +29,7 @@ _SMALLEST_P_VALUE = 1e-4
 
 
 def _dependence(evidence: StateEvidence | AppearanceEvidence, resolution: Array | float) -> Array:
-    sides = evidence.predicted.pair_distances, evidence.true.pair_distances
-    # Many times faster than `mean` along a middle axis.
-    predicted, true = (np.einsum("np...->n...", side) / side.shape[1] for side in sides)
+    predicted, true = (side.pair_distances.mean(axis=1) for side in (evidence.predicted, evidence.true))
     return mean_terms(np.minimum(ratio(predicted, true, resolution), 1.0))
 
 
@@ -79,16 +77,15 @@ def _relabelled_products(ours: Array, theirs: Array, relabellings: Array) -> Arr
 def _permutation_test(states: StateEvidence) -> list[Array]:
     predicted, true = states.predicted.pair_distances[..., 0], states.true.pair_distances[..., 0]
     branches, resolution = states.layout.lengths.shape[1], float(states.parts.resolution[0])
-    shape = (len(true), true.shape[2])
     (ours, _), (theirs, defined) = (
-        _standardised(np.ascontiguousarray(side.swapaxes(0, 1)).reshape(side.shape[1], -1), resolution)
-        for side in (predicted, true)
+        _standardised(side.transpose(1, 2, 0).reshape(side.shape[1], -1), resolution) for side in (predicted, true)
     )
     observed = np.einsum("pm,pm->m", ours, theirs)
     null = _relabelled_products(ours, theirs, _relabelled_pairs(branches))
-    effect = np.nan_to_num(ratio(observed - null.mean(axis=0), null.std(axis=0), _CORRELATION_TIE))
     p_value = (1 + (null >= observed - _CORRELATION_TIE).sum(axis=0)) / (1 + len(null))
-    return [mean_terms(np.where(defined, values, np.nan).reshape(shape)) for values in (effect, p_value)]
+    null -= (expected := null.mean(axis=0))
+    effect = np.nan_to_num(ratio(observed - expected, length(null.T) / math.sqrt(len(null)), _CORRELATION_TIE))
+    return [mean_terms(np.where(defined, values, np.nan).reshape(-1, len(true)).T) for values in (effect, p_value)]
 
 
 @metric(MATTERS, "Permutation effect", "high", "states")
@@ -120,10 +117,13 @@ def action_alignment_p_value(states: StateEvidence) -> Array:
     """The centred inner product of predicted and true endpoints, and its moments when branches are relabelled."""
     lengths, sides = states.layout.lengths, (states.predicted, states.true)
     # Relabelling is fair only if no branch's prediction is read at a step that its true future chose.
-    common = np.arange(len(lengths))[:, None], np.minimum(states.layout.steps, lengths.min(axis=1, keepdims=True) - 1)
+    steps, branches = states.layout.steps, lengths.shape[1]
+    common = np.arange(len(lengths))[:, None], np.minimum(steps, lengths.min(axis=1, keepdims=True) - 1)
+    ends = (
+        side.whole[:, steps[0] :] if lengths.min() > steps[-1] else batch_first(side.whole[common]) for side in sides
+    )
     responds, matters = (np.asarray(side.pair_distances[..., 0].any(axis=1)) for side in sides)
-    (predicted, true), branches = (side.whole[common] for side in sides), lengths.shape[1]
-    products = batch_first((predicted - predicted[..., :1, :]) @ (true - true[..., :1, :]).swapaxes(-1, -2))
+    products = np.einsum("nhkd,nhld->nhkl", *(each - each[:, :, :1] for each in ends), order="F")
     # Centring the products along both axes is the same as centring the endpoints.
     products -= products.mean(axis=-1, keepdims=True)
     products -= products.mean(axis=-2, keepdims=True)

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.arrays import Array, side_by_side
 
 Evidence = TypeVar("Evidence")
 Outcome = TypeVar("Outcome")
@@ -49,11 +49,11 @@ def ratio(numerator: Array, denominator: Array, floor: Array | float = 0.0) -> A
 def mean_terms(values: Array) -> Array:
     """The terms of a metric that is averaged over the contexts where `values` isn't NaN."""
     defined = ~np.isnan(values)
-    return np.stack([np.where(defined, values, 0.0), defined], axis=-1)
+    return side_by_side([np.where(defined, values, 0.0), defined])
 
 
 def pooled_terms(*terms: Array) -> Array:
-    return np.stack(np.broadcast_arrays(*terms), axis=-1, dtype=np.float64)
+    return side_by_side(np.broadcast_arrays(*terms)).astype(np.float64, copy=False)
 
 
 def _quotient(sums: Array) -> Array:

@@ -1,10 +1,14 @@
-"""Branches through time, in the forms that the metrics compare."""
+"""Branches through time, in the forms that the metrics compare.
 
+States are kept `batch_first`. Their other axes are short, and NumPy is quick only along a long one.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from wamprobe_gym.core.arrays import Array, batch_first
+from wamprobe_gym.core.arrays import Array, batch_first, length, picked, side_by_side
 from wamprobe_gym.core.cores import cached
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.rotations import continuous, difference
@@ -27,12 +31,12 @@ class BranchLayout:
     def reference(self) -> Array:
         """`[N, K]` weights of the branch that effects are measured from: the no-op, or else all alike."""
         members = self.is_noop | ~self.is_noop.any(axis=1, keepdims=True)
-        return np.asarray(members / members.sum(axis=1, keepdims=True))
+        return batch_first(members / members.sum(axis=1, keepdims=True))
 
     @cached
     def effect_lengths(self) -> Array:
         reference_length = np.where(self.reference > 0, self.lengths, self.lengths.max()).min(axis=1, keepdims=True)
-        return np.asarray(np.minimum(self.lengths, reference_length))
+        return batch_first(np.minimum(self.lengths, reference_length))
 
     @cached
     def pairs(self) -> tuple[Array, Array]:
@@ -62,10 +66,10 @@ def held(sequence: Array, lengths: Array) -> Array:
     return np.take_along_axis(sequence, steps.reshape(len(steps), *[1] * (sequence.ndim - 4), *steps.shape[1:], 1), -2)
 
 
-def cross_distances(first: Array, second: Array, centre: Array | None = None) -> Array:
-    """`[..., K, K]` between the rows of two arrays `[..., K, D]`. `centre` is near most rows; by default, the first."""
+def cross_distances(first: Array, second: Array) -> Array:
+    """`[..., K, K]` between the long rows of two arrays `[..., K, D]`."""
     # Centring keeps the expanded square from cancelling. Frames are small whole numbers, so float32 will do.
-    centre = second[..., :1, :].astype(np.result_type(second, np.float32)) if centre is None else centre
+    centre = second[..., :1, :].astype(np.result_type(second, np.float32))
     theirs = second - centre
     ours = theirs if first is second else first - centre
     products = (ours @ theirs.swapaxes(-1, -2)).astype(np.float64, copy=False)
@@ -98,8 +102,8 @@ class StateParts:
         self.field_resolution = np.maximum((self._membership * self.resolution).max(axis=1), self.resolution.min())
 
     def total(self, by_field: Array) -> Array:
-        flat = by_field.reshape(-1, by_field.shape[-1]) @ self._membership
-        return np.asarray(flat.reshape(*by_field.shape[:-1], len(self.names)))
+        flat = by_field.reshape(-1, by_field.shape[-1], order="F")
+        return np.asarray((self._membership.T @ flat.T).T.reshape(*by_field.shape[:-1], -1, order="F"))
 
     def size(self, vectors: Array) -> Array:
         return np.asarray(np.sqrt(self.total(vectors * vectors)))
@@ -113,42 +117,45 @@ class BranchPaths:
     """Samples `[N, S, K, H, D]` of the branches: a model's across seeds, or the truth's across draws."""
 
     def __init__(self, samples: Array, start: Array, layout: BranchLayout, parts: StateParts) -> None:
-        self.start, self.layout, self.parts = start, layout, parts
+        self.start, self.layout, self.parts = batch_first(start), layout, parts
         self.count = samples.shape[1]
-        self._raw = samples = continuous(parts.task, samples, start)
+        self._raw = samples = batch_first(continuous(parts.task, samples, start))
         self._raw_mean = samples[:, 0] if self.count == 1 else samples.mean(axis=1)
 
     @cached
     def samples(self) -> Array:
-        return held(self._raw, self.layout.lengths)
+        return batch_first(held(self._raw, self.layout.lengths))
 
     @cached
     def mean(self) -> Array:
         """`[N, K, H, D]`."""
-        return held(self._raw_mean, self.layout.lengths)
+        return batch_first(held(self._raw_mean, self.layout.lengths))
 
     def _effects(self, states: Array) -> Array:
-        reference = np.einsum("nk,n...khd->n...hd", self.layout.reference, states)
-        return held(states - reference[..., None, :, :], self.layout.effect_lengths)
+        reference = np.einsum("nk,nkhd->nhd", self.layout.reference, states)
+        return batch_first(held(states - reference[:, None], self.layout.effect_lengths))
 
     @cached
     def effects(self) -> Array:
         """`[N, K, H, D]` each branch minus the reference branch, at the last step that both share."""
         return self._effects(self._raw_mean)
 
-    def _variance(self, samples: Array) -> Array:
+    def _variance(self, samples: Iterable[Array], mean: Array) -> Array:
         """The variance of one sample, summed over each part's fields."""
-        centred = samples - np.einsum("ns...->n...", samples)[:, None] / self.count
-        return self.parts.total(np.einsum("ns...,ns...->n...", centred, centred) / (self.count - 1))
+        return self.parts.total(np.asarray(sum(np.square(sample - mean) for sample in samples)) / (self.count - 1))
 
     @cached
     def variance(self) -> Array:
         """`[N, K, H, parts]`."""
-        return self._variance(self.samples) if self.count > 1 else np.zeros((1, 1, self._raw.shape[3], 1))
+        if self.count == 1:
+            return np.zeros((1, 1, self._raw.shape[3], 1))
+        return self._variance(self.samples.swapaxes(0, 1), self.mean)
 
     @cached
     def effect_variance(self) -> Array:
-        return self._variance(self._effects(self._raw)) if self.count > 1 else self.variance
+        if self.count == 1:
+            return self.variance
+        return self._variance(map(self._effects, self._raw.swapaxes(0, 1)), self.effects)
 
     def threshold(self, variance: Array) -> Array:
         """Below this size, a mean over the samples is no more than resolution or sampling noise."""
@@ -161,7 +168,7 @@ class BranchPaths:
     @cached
     def whole(self) -> Array:
         """`[N, H, K, fields of the whole state]`."""
-        return np.take(self.mean.swapaxes(1, 2), self.parts.whole, axis=-1)
+        return picked(self.mean.swapaxes(1, 2), self.parts.whole)
 
     @cached
     def identical(self) -> Array:
@@ -171,8 +178,7 @@ class BranchPaths:
     def distances_to(self, other: "BranchPaths") -> Array:
         """`[N, wanted steps, K, K]` from each endpoint to each of the other's."""
         ours, theirs = (side.whole[:, self.layout.steps[0] :] for side in (self, other))
-        # About the start, since any one branch may lie far off.
-        return cross_distances(ours, ours if other is self else theirs, self.start[:, None, None, self.parts.whole])
+        return side_by_side([length(ours - theirs[:, :, branch, None]) for branch in range(theirs.shape[2])])
 
     @cached
     def moves(self) -> Array:
@@ -184,10 +190,9 @@ class BranchPaths:
         return self.parts.size(self.moves)
 
     @cached
-    def planes(self) -> Array:
-        """`[S, fields of the whole state, N, K, wanted steps]`, in which a distance is a few long operations."""
-        wanted = self.samples[:, :, :, self.layout.steps[0] :]
-        return np.stack([wanted[..., index].swapaxes(0, 1) for index in self.parts.whole], axis=1)
+    def ends(self) -> Array:
+        """`[S, N, K, wanted steps, fields of the whole state]`."""
+        return picked(self.samples[:, :, :, self.layout.steps[0] :], self.parts.whole).swapaxes(0, 1)
 
     @cached
     def effect_sizes(self) -> Array:
@@ -197,21 +202,20 @@ class BranchPaths:
 
     def _pair_distances(self, step: int) -> Array:
         first, second = self.layout.pairs
-        ends = np.ascontiguousarray(self._raw_mean[:, :, step])
-        distances, variance = self.parts.size(ends.take(first, axis=1) - ends.take(second, axis=1)), np.zeros(1)
+        ends, variance = self._raw_mean[:, :, step], np.zeros(1)
+        distances = self.parts.size(picked(ends, first, 1) - picked(ends, second, 1))
         if self.count > 1:
-            deviations = batch_first(self._raw[:, :, :, step] - ends[:, None])
+            deviations = self._raw[:, :, :, step] - ends[:, None]
             gaps = (deviations[:, :, one] - deviations[:, :, other] for one, other in zip(first, second, strict=True))
-            variance = self.parts.total(np.stack([np.einsum("nsd,nsd->nd", gap, gap) for gap in gaps], axis=1)) / (
-                self.count - 1
-            )
+            squares = side_by_side([np.einsum("nsd,nsd->nd", gap, gap) for gap in gaps], 1)
+            variance = self.parts.total(squares) / (self.count - 1)
         return np.asarray(distances * (distances > self.threshold(variance)))
 
     @cached
     def pair_distances(self) -> Array:
         """`[N, pairs, wanted steps, parts]` between endpoints, at the last step that both branches share."""
         return self.layout.at_shared_steps(
-            np.stack([self._pair_distances(step) for step in self.layout.needed_steps], axis=2)
+            side_by_side([self._pair_distances(step) for step in self.layout.needed_steps], 2)
         )
 
 

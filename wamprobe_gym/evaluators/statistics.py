@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from wamprobe_gym.core.arrays import Array, batches
+from wamprobe_gym.core.arrays import Array, batch_first, batches, picked
 from wamprobe_gym.core.errors import require_count
 from wamprobe_gym.evaluators.metric import Column, Metric, Terms
 
@@ -23,7 +23,7 @@ _FEW_UNITS = 20
 _MANY_UNITS = 250
 # Past this, t lies between 1.96 and 2, which spares the same for the steps of a large run.
 _T_BELOW_TWO = 61
-_BLOCK_CELLS = 4_000_000
+_BLOCK_CELLS = 1_000_000
 
 
 class Estimate(NamedTuple):
@@ -115,8 +115,8 @@ class Resampler:
         self._resamples, self._seed = resamples, seed
 
     def _by_episode(self, terms: Array) -> Array:
-        ordered = np.take(terms, self._order, axis=0)
-        return ordered if len(self._edges) == len(ordered) else np.add.reduceat(ordered, self._edges, axis=0)
+        ordered = picked(terms, self._order, 0)
+        return ordered if len(self._edges) == len(ordered) else batch_first(np.add.reduceat(ordered, self._edges))
 
     def left_out(self, metric: Metric, terms: Array) -> tuple[float, Array]:
         """A metric's value, and its values without each episode in turn."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from wamprobe_gym.core.arrays import Array, batches
+from wamprobe_gym.core.arrays import Array, batch_first, batches
 from wamprobe_gym.core.errors import StorageError, WamprobeError
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.run_summary import ColumnEntry, ModelEntry, RunSummary
@@ -17,7 +17,7 @@ from wamprobe_gym.evaluators.metric import Terms, mean_terms
 from wamprobe_gym.evaluators.statistics import shown
 from wamprobe_gym.storage.documents import parse_json_line, read_lines
 
-_LINES_AT_ONCE = 2048
+_LINES_AT_ONCE = 1024
 
 
 class ContextTable(NamedTuple):
@@ -62,7 +62,7 @@ def concatenate_terms(parts: Sequence[Terms]) -> Terms:
     for name in in_catalog_order(name for part in parts for name in part):
         width = next(part[name].shape[1] for part in parts if name in part)
         blocks = [part[name] if name in part else np.zeros((len(next(iter(part.values()))), width)) for part in parts]
-        joined = np.concatenate(blocks, dtype=np.float64)
+        joined = batch_first(np.concatenate(blocks, dtype=np.float64))
         # A mean is taken of the very values that `results.jsonl` shows.
         terms[name] = joined if name.metric.pooled else shown(joined)
     return terms
@@ -86,15 +86,22 @@ def _row_by_row(columns: Mapping[str, Array], count: int) -> Iterator[dict[str, 
 
 def result_lines(contexts: ContextTable, tables: Mapping[str, Terms]) -> Iterator[bytes]:
     """Blocks of lines."""
-    keys = ("context_id", "episode", "phase", "content")
-    labels = [dict(zip(keys, label, strict=True)) for label in np.column_stack(contexts).tolist()]
     for model_id, terms in tables.items():
-        for rows in batches(len(labels), _LINES_AT_ONCE):
+        for rows in batches(len(contexts.ids), _LINES_AT_ONCE):
+            labels = [each[rows].tolist() for each in contexts]
             pooled = {str(name): values[rows] for name, values in terms.items() if name.metric.pooled}
-            parts = (_row_by_row(columns, len(labels[rows])) for columns in (row_values(terms, rows), pooled))
+            parts = (_row_by_row(columns, len(labels[0])) for columns in (row_values(terms, rows), pooled))
             lines = (
-                {"model_id": model_id, **label, "metrics": metrics, "pooled": sums}
-                for label, metrics, sums in zip(labels[rows], *parts, strict=True)
+                {
+                    "model_id": model_id,
+                    "context_id": context_id,
+                    "episode": episode,
+                    "phase": phase,
+                    "content": digest,
+                    "metrics": metrics,
+                    "pooled": sums,
+                }
+                for context_id, episode, phase, digest, metrics, sums in zip(*labels, *parts, strict=True)
             )
             yield b"".join([orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE) for line in lines])
 

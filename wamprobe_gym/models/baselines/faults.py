@@ -7,7 +7,7 @@ import numpy as np
 
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import branch_keys, clipped, extremes
-from wamprobe_gym.core.arrays import Array, length
+from wamprobe_gym.core.arrays import Array, batch_first, length, picked, running_sum
 from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.task import conceal, judge, position_groups, whole_state
@@ -44,15 +44,12 @@ class NoisyMoves:
         futures, task = situations.simulate(actions, seeds), situations.task
         states = futures.states.copy()
         parts = {name: task.groups[name] for name in position_groups(task)} or {"state": whole_state(task)}
-        before = np.concatenate(
-            [np.broadcast_to(situations.starts.state[:, None, None], states[:, :, :1].shape), states[:, :, :-1]], axis=2
-        )
-        moves = states - before
         for name, group in parts.items():
-            moving = np.sqrt(sum(moves[..., index] ** 2 for index in group)) > task.resolution[name]
+            paths = batch_first(picked(futures.states, group))
+            start = np.broadcast_to(situations.starts.state[:, None, None, list(group)], paths[:, :, :1].shape)
+            moving = length(np.diff(paths, axis=2, prepend=start)) > task.resolution[name]
             noise = self.deviation * seeding.normal(seeding.derive(seeds, name), 1, states.shape[2], len(group))
-            for column, index in enumerate(group):
-                states[..., index] += np.cumsum(noise[..., column] * moving, axis=2)
+            states[..., list(group)] = paths + running_sum(batch_first(noise) * moving[..., None], axis=2)
         return futures._replace(states=states)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.arrays import Array, batch_first
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.simulator import View
 from wamprobe_gym.evaluators.appearance import (
@@ -122,6 +122,8 @@ def score_model(model: Any, truth: TrueBranches, *, recheck: bool = False) -> Sc
     samples = samples_for(model, log.all_states.shape[1], options)
     seeds = seeding.seeds(seeding.derive(truth.id_keys, "model", options.seed), samples)
     outputs = {name: truth.sorted(array, 2) for name, array in runner.predict(log.actions, seeds).items()}
+    if "states" in outputs:
+        outputs["states"] = batch_first(outputs["states"])  # now, so that the metrics need no second copy
 
     declared, encoded = model.capabilities, EncodedTruth(runner, truth, outputs, seeds[:, 0])
     evidence: dict[str, Any] = dict.fromkeys(SPACES) | _head_evidence(outputs, truth)

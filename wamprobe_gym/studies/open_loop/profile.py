@@ -1,5 +1,6 @@
 """The open-loop study: stream the pieces of some sources past some models, and gather the terms."""
 
+import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.core import seeding
+from wamprobe_gym.core.arrays import map_nest
 from wamprobe_gym.core.cores import threaded
 from wamprobe_gym.core.errors import MissingDependencyError, ModelError, WamprobeError
 from wamprobe_gym.core.run_summary import ModelEntry, RunRecord, Skip
@@ -39,8 +41,8 @@ from wamprobe_gym.studies.workers import reported, run_pieces
 
 MAX_BRANCHES = 256
 _BATCH_BYTES = 48 * 2**20
-# A latent is held as a prediction, as an encoding, and in the differences that the metrics take.
-_LATENT_COPIES = 4
+# A state or a latent is held as a prediction, as the truth, and in the differences that the metrics take.
+_COPIES = 4
 _MOST_THREADS = 4
 
 
@@ -64,6 +66,11 @@ class _ModelTotals:
         self.skipped |= other.skipped
         self.unrepeatable |= other.unrepeatable
 
+    def joined_rows(self) -> Terms:
+        """This lets go of the batches, so that all rows are never held twice."""
+        self.rows = [concatenate_terms(self.rows)]
+        return self.rows[0]
+
 
 @dataclass
 class _ScoredPiece:
@@ -79,15 +86,14 @@ def _batch_size(model: Any, log: Recording, options: StudyOptions, width: int | 
     """Contexts whose predictions, and the arrays made from them, fit the memory budget."""
     _, draws, branches, horizon, size = log.all_states.shape
     capabilities, samples = model.capabilities, samples_for(model, draws, options)
-    per_context = (
-        8 * max(samples, draws) * branches * size * max(branches // 2, horizon) + 8 * draws * horizon * branches**2
-    )
+    numbers = max(samples, draws) * branches * size * max(branches // 2, horizon) + draws * horizon * branches**2
+    per_context = 8 * _COPIES * numbers
     if uses_frames(capabilities):
         per_context += (samples + 1) * branches * horizon * int(np.prod(view_of(capabilities).shape))
     if is_encoded(capabilities, options):
         if width is None:
             return 1
-        per_context += 8 * _LATENT_COPIES * (samples + 1) * branches * horizon * width
+        per_context += 8 * _COPIES * (samples + 1) * branches * horizon * width
     return max(_BATCH_BYTES // per_context, 1)
 
 
@@ -202,7 +208,8 @@ class _ScorePiece:
             ):
                 widths = (tallies[model.capabilities.model_id].width for model in alike)
                 size = min(_batch_size(model, log, self.options, next(widths)) for model in alike)
-                batch, done = log[done : min(done + size, len(log))], done + size
+                size = math.ceil((left := len(log) - done) / math.ceil(left / size))  # as many, but alike
+                batch, done = log[done : done + size], done + size
                 situations = replace(situations_of(batch, simulator), frame_cache=frames)
                 skips = {model.capabilities.frame_skip for model in alike}
                 truths = {skip: TrueBranches(batch, situations, skip, self.options) for skip in skips}
@@ -257,10 +264,13 @@ def _is_all_ours(models: Sequence[Any], sources: Sequence[LogSource], options: S
 def _scored_pieces(
     models: Sequence[Any], sources: Sequence[LogSource], options: StudyOptions
 ) -> Generator[_ScoredPiece, None, None]:
+    if is_all_ours := _is_all_ours(models, sources, options):
+        # Threads take turns between NumPy's calls, so they gain only where those are long.
+        sources = [replace(each, times_the_size=2) for each in sources if isinstance(each, PlannedSource)]
     job, pieces = _ScorePiece(models, sources, options), located_pieces(sources, options.cache)
     if options.executor is not None:
         yield from run_pieces(job, pieces, options.executor)
-    elif _is_all_ours(models, sources, options):
+    elif is_all_ours:
         yield from reported(threaded(job, pieces, min(len(pieces), _MOST_THREADS)), len(pieces))
     else:
         with closing(prepared_ahead(pieces, sources, models, options)) as ready:
@@ -286,7 +296,8 @@ def _profile(models: Sequence[Any], sources: Sequence[LogSource], options: Study
             for model_id, tally in scored.tallies.items():
                 if tally.unrepeatable:
                     warn_of_unrepeatable(model_id)
-                tallies[model_id].add(tally)
+                # Copied, since memory that a thread took goes back to that thread and can't serve this one later.
+                tallies[model_id].add(replace(tally, rows=[map_nest(np.copy, each) for each in tally.rows]))
         tallies = {model_id: tally for model_id, tally in tallies.items() if model_id not in failures.errors}
         has_drawn = any(uses_frames(model.capabilities) for model in models)
         exhibits, cache = (
@@ -300,7 +311,7 @@ def _profile(models: Sequence[Any], sources: Sequence[LogSource], options: Study
             source.close()
 
     table = ContextTable.concatenate(contexts)
-    terms = {model_id: concatenate_terms(tally.rows) for model_id, tally in tallies.items() if tally.rows}
+    terms = {model_id: tally.joined_rows() for model_id, tally in tallies.items() if tally.rows}
     if partial := [
         model_id for model_id, own in terms.items() if len(next(iter(own.values()), table.ids)) != len(table.ids)
     ]:

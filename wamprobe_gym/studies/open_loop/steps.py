@@ -27,9 +27,9 @@ class StepTotals:
     def of(cls, terms: Terms, kept: Array, episodes: Array, *, counted: bool = True) -> "StepTotals":
         """`terms[N, steps, m]` end at the last of the `kept` steps, which count from 0. `episodes[N]` are keys."""
         buckets = seeding.derive(episodes, "bucket") % _BUCKETS
-        members, steps = (buckets == np.arange(_BUCKETS)[:, None]) * 1.0, range(kept[0] + 1, kept[-1] + 2, kept[0] + 1)
+        members, steps = (buckets[:, None] == np.arange(_BUCKETS)) * 1.0, range(kept[0] + 1, kept[-1] + 2, kept[0] + 1)
         sums = {
-            (name, steps[-own.shape[1] :]): (members @ own.reshape(len(own), -1)).reshape(-1, *own.shape[1:])
+            (name, steps[-own.shape[1] :]): (own.T.reshape(-1, len(own)) @ members).reshape(*own.T.shape[:-1], -1).T
             for name, own in terms.items()
         }
         return cls(sums, Counter(dict.fromkeys(steps, len(episodes) * counted)))

@@ -1,5 +1,6 @@
 """A batch of true branches, in each form that some model is held against."""
 
+import math
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.arrays import Array, map_nest
+from wamprobe_gym.core.arrays import Array, batch_first, map_nest
 from wamprobe_gym.core.cores import cached
 from wamprobe_gym.core.simulator import View
 from wamprobe_gym.core.situations import Situations
@@ -46,10 +47,10 @@ class TrueBranches:
 
     def sorted(self, array: Array, axis: int = 1) -> Array:
         """Reorder the branches, which are on `axis` 1 or, after samples or draws, 2."""
-        rows = np.arange(len(self.log))[:, None]
-        if axis == 1:
-            return np.asarray(array[rows, self.order])
-        return np.asarray(array[rows[..., None], np.arange(array.shape[1])[:, None], self.order[:, None]])
+        lead = array.shape[: axis + 1]
+        firsts = np.arange(0, math.prod(lead), lead[-1]).reshape(*lead[:-1], 1)
+        places = firsts + (self.order if axis == 1 else self.order[:, None])
+        return array.reshape(math.prod(lead), *array.shape[axis + 1 :]).take(places, axis=0)
 
     @cached
     def digests(self) -> Array:
@@ -75,7 +76,8 @@ class TrueBranches:
             # The draws of a branch end at different steps, so an ended one counts as standing still.
             lengths[:] = horizon
         steps = np.arange(horizon) if self.options.by_step else np.array([horizon - 1])
-        return BranchLayout(self.sorted(lengths), self.sorted(self.situations.is_noop(log.actions)), steps)
+        lengths, is_noop = (batch_first(self.sorted(each)) for each in (lengths, self.situations.is_noop(log.actions)))
+        return BranchLayout(lengths, is_noop, steps)
 
     @cached
     def states(self) -> Array:

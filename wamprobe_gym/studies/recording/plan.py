@@ -116,12 +116,12 @@ class RecordingPlan:
                 stacklevel=4,
             )
 
-    def pieces(self) -> list[PlanPiece]:
+    def pieces(self, times_the_size: int = 1) -> list[PlanPiece]:
         return [
             PlanPiece(
                 rows, self.points and ForkPoints(**{name: each[rows] for name, each in vars(self.points).items()})
             )
-            for rows in batches(self.contexts, self.piece_size)
+            for rows in batches(self.contexts, times_the_size * self.piece_size)
         ]
 
     def along(self, policy: Any, fork_every: int | None) -> RecordingPlan:

@@ -32,13 +32,14 @@ from wamprobe_gym.studies.recording.plan import RecordingPlan
 @dataclass
 class PlannedSource:
     plan: RecordingPlan
+    times_the_size: int = 1  # of its pieces
 
     @property
     def environment(self) -> EnvHandle:
         return self.plan.environment
 
     def pieces(self) -> list[Any]:
-        return self.plan.pieces()
+        return self.plan.pieces(self.times_the_size)
 
     def read(self, piece: Any, cache: Cache | None) -> Recording:
         return self.plan.record(piece, cache)
