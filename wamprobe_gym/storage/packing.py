@@ -6,6 +6,7 @@ sets, deques and dicts of those. Types survive the round trip; unpacking never r
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import msgpack
@@ -65,17 +66,29 @@ _EXTENSIONS: tuple[tuple[type, Callable[[Any], Any], Callable[[Any], Any]], ...]
 _TAGS = {kind: tag for tag, (kind, _, _) in enumerate(_EXTENSIONS)}
 
 
+def _extension(tag: int, value: Any) -> Any:
+    # ExtType's constructor checks its arguments, which takes as long as packing them.
+    return tuple.__new__(msgpack.ExtType, (tag, pack(_EXTENSIONS[tag][1](value))))
+
+
+def _value(tag: int, data: bytes) -> Any:
+    return _EXTENSIONS[tag][2](_unpack(data))
+
+
+# The long integers of a generator's state seldom change from one snapshot to the next.
+_int_extension, _int_value = lru_cache(16)(_extension), lru_cache(16)(_value)
+
+
 def _to_extension(value: Any) -> Any:
     # By exact type, since a subclass (a named tuple, an enum) would come back as another.
     tag = _TAGS.get(np.generic if isinstance(value, np.generic) else type(value))
     if tag is None:
         raise NotPlainData(f"a {type(value).__module__}.{type(value).__qualname__}")
-    # ExtType's constructor checks its arguments, which takes as long as packing them.
-    return tuple.__new__(msgpack.ExtType, (tag, pack(_EXTENSIONS[tag][1](value))))
+    return (_int_extension if tag == _TAGS[int] else _extension)(tag, value)
 
 
 def _from_extension(tag: int, data: bytes) -> Any:
-    return _EXTENSIONS[tag][2](_unpack(data))
+    return (_int_value if tag == _TAGS[int] else _value)(tag, data)
 
 
 def _unpack(data: bytes) -> Any:
