@@ -53,6 +53,21 @@ def test_every_kind_of_run_is_covered():
     assert {result_of(name).kind for name in STUDIES} | {libero_suite().kind} == set(get_args(RunKind))
 
 
+def test_a_suite_has_a_row_for_each_task_and_a_column_for_each_model(browser, tmp_path):
+    libero_suite().save(tmp_path)
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.goto((tmp_path / "report.html").as_uri())
+    rows = page.locator("table").first.locator("tbody tr")
+    assert rows.count() == 3
+    cells = rows.first.locator("td")
+    assert [text.splitlines()[0] for text in cells.all_inner_texts()[:4]] == [
+        "libero_goal/0",
+        "0 of 4",
+        *["4 of 4"] * 2,
+    ]
+    assert cells.last.bounding_box()["x"] < 1200
+
+
 def test_it_prints_in_sixty_lines_and_is_not_cut_off(saved):
     assert len(repr(saved[0]).splitlines()) <= 60
     assert "The report has the rest" not in repr(saved[0])

@@ -64,3 +64,9 @@ def test_an_env_that_cannot_be_drawn_gets_plots_and_a_reason():
     assert example.panels
     assert example.scene_jpeg is None
     assert "has no frames" in reason
+
+
+@pytest.mark.parametrize(("speed", "is_said"), [(0.1, False), (5.0, True)])
+def test_a_ghost_beyond_the_edge_is_said_to_be_there(speed, is_said):
+    examples = run_of(wp.evaluate(gliding(speed), POINTMASS, contexts=12)).record.examples
+    assert ["beyond the edge" in each.caption for each in examples if each.kind == "worst"] == [is_said]

@@ -41,6 +41,18 @@ def _changes(content: ReportContent, title: str, metrics: Mapping[str, str]) -> 
     return Table(title, ["variation", *columns], rows)
 
 
+def _successes(content: ReportContent) -> Table:
+    cells = {
+        (str(each.at), each.model_id): _share_of(each.metrics["closed_loop_success"] or 0.0, each.contexts)
+        for each in content.summary.by_phase
+        if content.run.kind == "libero_suite"
+    }
+    tasks = sorted({task for task, _ in cells}, key=lambda task: (len(task), task))
+    models = list(dict.fromkeys(model for _, model in cells))
+    rows = [[Cell(task), *(cells[task, model] for model in models)] for task in tasks]
+    return Table("Success in each task", ["task", *models], rows)
+
+
 def leading_tables(content: ReportContent) -> list[Table]:
     control = {"closed_loop_success": "success", "closed_loop_return": "return"}
     control[f"closed_loop_success_{ORACLE}"] = "the oracle's success"
@@ -56,19 +68,10 @@ def leading_tables(content: ReportContent) -> list[Table]:
         ]
         for each in content.run.agreement
     ]
-    successes = [
-        [
-            Cell(str(each.at)),
-            Cell(each.model_id),
-            _share_of(each.metrics["closed_loop_success"] or 0.0, each.contexts),
-        ]
-        for each in sorted(content.summary.by_phase, key=lambda each: (len(str(each.at)), each.at))
-        if content.run.kind == "libero_suite"
-    ]
     tables = [
         _changes(content, "The change in control, the most harmful first", control),
         _changes(content, "The change in the profile", profiled),
         Table("How well the model agrees with the truth", ["measure", "estimate"], measures),
-        Table("Success in each task", ["task", "model", "success"], successes),
+        _successes(content),
     ]
     return [table for table in tables if table.rows]

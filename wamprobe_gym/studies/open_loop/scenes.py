@@ -26,6 +26,7 @@ _VIEW, _NOTICEABLE = View((448, 448)), 0.01  # the latter as a share of the pixe
 _SIDES = {"shared": 200, "worst": 380, "choice": 380}
 _NEEDS_GL = "a MuJoCo scene is drawn only if the variable MUJOCO_GL is set, such as to egl, or a model uses frames"
 _PREDICTION = "The true future is solid, and the prediction is the ghost with a pink outline."
+_OUT_OF_VIEW = "The prediction ends beyond the edge of the scene."
 _OWN = "The prediction lies nearest to this true future, which is its own."
 _ANOTHERS = "The pink ghost is the true future that the prediction lies nearest to, which is another action's."
 
@@ -36,6 +37,7 @@ class _Scene(NamedTuple):
     others: Sequence[Array] = ()  # frames that say where the action is; with none, the scene stays whole
     trails: Sequence[Trail] = ()
     caption: str = ""
+    is_out_of_view: bool = False
 
 
 def _whose(exhibit: Exhibit) -> str:
@@ -69,8 +71,9 @@ def _drawn(exhibit: Exhibit, situations: Situations, source: LogSource) -> _Scen
         return _Scene(last_frame(0), ghost, caption=caption)
     true, others = last_frame(0), [situations.present_frames(_VIEW)[0], *goal_frames(situations, _VIEW)]
     trails = trails_of(base, situations, np.concatenate([start, exhibit.states[0]]))
-    trails += trails_of(base, situations, np.concatenate([start, ghost_path]), GHOST, 3)
-    return _Scene(true, ghost, others, trails, caption)
+    ghostly = trails_of(base, situations, np.concatenate([start, ghost_path]), GHOST, 3)
+    has_left = any(np.abs(trail.points[-1] - 0.5).max() > 0.5 for trail in ghostly)
+    return _Scene(true, ghost, others, trails + ghostly, caption, has_left and not caption)
 
 
 def _jpeg(scene: _Scene, window: Window, side: int) -> str:
@@ -90,7 +93,7 @@ def _finish(exhibits: Sequence[Exhibit], scenes: Sequence[_Scene | None]) -> Non
     )
     for exhibit, scene in found:
         about_ghost = scene.caption or _PREDICTION * (exhibit.example.kind == "worst")
-        caption = " ".join(filter(None, (about_ghost, exhibit.example.caption)))
+        caption = " ".join(filter(None, (about_ghost, _OUT_OF_VIEW * scene.is_out_of_view, exhibit.example.caption)))
         drawn = {"scene_jpeg": _jpeg(scene, window, _SIDES[exhibit.example.kind]), "caption": caption}
         exhibit.example = exhibit.example.model_copy(update=drawn)
 
