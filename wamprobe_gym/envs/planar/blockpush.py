@@ -63,14 +63,13 @@ class BlockPush(CalibratedRules):
         physics, (dx, dy) = self.physics, to_object(state)
         move_x, move_y = physics.speed * action[0], physics.speed * action[1]
         contact = 1.0 * ((maths.length(dx, dy) <= physics.contact_radius) & (dx * move_x + dy * move_y > 1e-15))
-        carried = contact * physics.push
-        return Manipulation(
-            maths.clip(state.effector_x + move_x, physics.arena),
-            maths.clip(state.effector_y + move_y, physics.arena),
-            maths.clip(state.object_x + carried * move_x, physics.arena),
-            maths.clip(state.object_y + carried * move_y, physics.arena),
-            in_contact=contact,
+        carried, clip, arena = contact * physics.push, maths.clip, physics.arena
+        x, y = clip(state.effector_x + move_x, arena), clip(state.effector_y + move_y, arena)
+        object_x, object_y = (
+            clip(state.object_x + carried * move_x, arena),
+            clip(state.object_y + carried * move_y, arena),
         )
+        return Manipulation(x, y, object_x, object_y, 0.0, 0.0, contact)
 
     def score(self, maths: Maths, state: Manipulation, goal: Point) -> Any:
         return -maths.length(state.object_x - goal.x, state.object_y - goal.y)

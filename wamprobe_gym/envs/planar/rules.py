@@ -26,25 +26,28 @@ if TYPE_CHECKING:
 Columns = Any  # a sequence of floats, or of arrays that broadcast together
 
 
-class Maths(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Maths:
     """The few operations that floats and arrays spell differently."""
 
-    sqrt: Callable[[Any], Any]
+    length: Callable[[Any, Any], Any]
     maximum: Callable[[Any, Any], Any]
     clip: Callable[[Any, float], Any]  # to ± the bound
     where: Callable[[Any, Any, Any], Any]
 
-    def length(self, x: Any, y: Any) -> Any:
-        return self.sqrt(x * x + y * y)
-
 
 FLOATS = Maths(
-    math.sqrt,
-    max,
+    lambda x, y: math.sqrt(x * x + y * y),
+    lambda first, second: second if second > first else first,
     lambda value, bound: bound if value > bound else -bound if value < -bound else value,
     lambda condition, yes, no: yes if condition else no,
 )
-ARRAYS = Maths(np.sqrt, np.maximum, lambda value, bound: np.asarray(value).clip(-bound, bound), np.where)
+ARRAYS = Maths(
+    lambda x, y: np.sqrt(x * x + y * y),
+    np.maximum,
+    lambda value, bound: np.asarray(value).clip(-bound, bound),
+    np.where,
+)
 
 
 @dataclass(frozen=True)
