@@ -155,7 +155,7 @@ def closed_loop_study(
     with working(locals()) as options, loaded_models(model) as models, loaded_models(policy) as policies:
         chosen, counts = flag.planner_named(planner, policies), flag.numbers("--budgets", budgets)
         loop = LoopOptions(chosen, contexts, execute_prefix, steps=control_steps, suite=suite, budgets=counts)
-        options.by_step = False
+        options.by_step = options.draws_examples = False
         publish(output, steer_against_offline(models, study_environments(benchmark, task), loop, options))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,13 @@ def mix(bits: Array) -> Array:
     return mixed
 
 
+@lru_cache(4096)  # closed loop asks about the same episodes at every decision
+def _digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(), digest_size=8).digest()
+
+
 def text_keys(texts: Iterable[str]) -> Array:
-    digests = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
-    return np.frombuffer(digests, "<u8")
+    return np.frombuffer(b"".join(map(_digest, texts.tolist() if isinstance(texts, np.ndarray) else texts)), "<u8")
 
 
 def derive(keys: Array, *labels: object) -> Array:

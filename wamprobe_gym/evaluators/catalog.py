@@ -60,8 +60,11 @@ def column(metric: str, group: str = "", output: str = "", prefix: int = 0) -> C
 
 def stored_column(name: str, described: Mapping[str, ColumnEntry]) -> Column:
     """A column of a stored run. Where the file doesn't say what an id stands for, as in version 1, the id has to."""
-    if name in described:
-        return column(**vars(described[name]))
+    return column(**vars(described[name])) if name in described else _column_from_id(name)
+
+
+@cache
+def _column_from_id(name: str) -> Column:
     metric = max((each for each in METRICS if f"{name}_".startswith(f"{each}_")), key=len, default=name)
     if (part := name[len(metric) + 1 :]) in SPACES:
         return column(metric, output=part)

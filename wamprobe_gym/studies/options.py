@@ -33,6 +33,7 @@ class StudyOptions:
     non_finite: str = "raise"
     cache_dir: StrPath | None = None
     executor: Executor | None = None
+    draws_examples: bool = True  # no argument: false for a profile that gets no report
     cache: Cache | None = field(init=False)
 
     def __post_init__(self) -> None:

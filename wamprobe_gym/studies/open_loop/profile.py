@@ -118,7 +118,8 @@ class _ScorePiece:
 
     def _tally(self, model: Any, truth: TrueBranches, shared: list[str], *, recheck: bool) -> _ModelTotals:
         scored = score_model(model, truth, recheck=recheck)
-        exhibits = Picker(model.capabilities, truth, scored, self._worst).exhibits(shared)
+        picker = Picker(model.capabilities, truth, scored, self._worst)
+        exhibits = picker.exhibits(shared) if self.options.draws_examples else []
         return _ModelTotals(
             [{name: np.array(values[:, -1]) for name, values in scored.terms.items()}],
             StepTotals.of(scored.terms, truth.kept, truth.episode_keys) if self.options.by_step else StepTotals(),
