@@ -3,8 +3,9 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -25,15 +26,17 @@ def threaded(function: Callable[[Item], Outcome], items: Iterable[Item], most: i
     if (threads := min(usable_cores(), most)) < 2:
         yield from map(function, items)
         return
-    running: deque[Future[Outcome]] = deque()
+    waiting: deque[Callable[[], Outcome]] = deque()
     # The linear algebra library's own threads would only get in the way.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
-        for item in items:
-            running.append(pool.submit(copy_context().run, function, item))
-            if len(running) > threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads - 1) as pool:
+        for place, item in enumerate(items):
+            # The caller takes its turn too, since it can't reuse the memory that another thread is done with.
+            work = partial(copy_context().run, function, item)
+            waiting.append(pool.submit(work).result if place % threads else work)
+            if len(waiting) >= 2 * threads:
+                yield waiting.popleft()()
+        while waiting:
+            yield waiting.popleft()()
 
 
 class cached(Generic[Outcome]):

@@ -206,8 +206,8 @@ class BranchPaths:
         distances = self.parts.size(picked(ends, first, 1) - picked(ends, second, 1))
         if self.count > 1:
             deviations = self._raw[:, :, :, step] - ends[:, None]
-            gaps = (deviations[:, :, one] - deviations[:, :, other] for one, other in zip(first, second, strict=True))
-            squares = side_by_side([np.einsum("nsd,nsd->nd", gap, gap) for gap in gaps], 1)
+            gaps = (deviations[:, :, one + 1 :] - deviations[:, :, one, None] for one in range(ends.shape[1] - 1))
+            squares = np.concatenate([np.einsum("nskd,nskd->nkd", gap, gap).T for gap in gaps], axis=1).T
             variance = self.parts.total(squares) / (self.count - 1)
         return np.asarray(distances * (distances > self.threshold(variance)))
 

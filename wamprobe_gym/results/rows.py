@@ -1,6 +1,7 @@
 """A run's rows: its contexts, each model's terms on them, and their form as lines of `results.jsonl`."""
 
 import hashlib
+import io
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -103,7 +104,10 @@ def result_lines(contexts: ContextTable, tables: Mapping[str, Terms]) -> Iterato
                 }
                 for context_id, episode, phase, digest, metrics, sums in zip(*labels, *parts, strict=True)
             )
-            yield b"".join([orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE) for line in lines])
+            # One by one, since each comes in a buffer of several times its size.
+            block = io.BytesIO()
+            block.writelines(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE) for line in lines)
+            yield block.getvalue()
 
 
 def read_rows(path: Path, summary: RunSummary | None) -> tuple[ContextTable, dict[str, Terms]]:

@@ -40,7 +40,7 @@ from wamprobe_gym.studies.recording.sources import LogSource, PlannedSource, sim
 from wamprobe_gym.studies.workers import reported, run_pieces
 
 MAX_BRANCHES = 256
-_BATCH_BYTES = 48 * 2**20
+_BATCH_BYTES = 40 * 2**20
 # A state or a latent is held as a prediction, as the truth, and in the differences that the metrics take.
 _COPIES = 4
 _MOST_THREADS = 4
