@@ -11,16 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from wamprobe_gym import __version__
-from wamprobe_gym.cli import control, doctor, logs, papers, profiles, release, runs, scorecard, serve, videos
 from wamprobe_gym.core.errors import WamprobeError
-
-_COMMANDS = (
-    *control.COMMANDS,
-    *profiles.COMMANDS,
-    *papers.COMMANDS,
-    *(logs.record, videos.render, runs.report, runs.compare, logs.dataset_export, logs.dataset_validate),
-    *(scorecard.scorecard, serve.serve, doctor.doctor, release.release_audit),
-)
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,9 +29,19 @@ def _root(
 
 
 def build_app() -> typer.Typer:
+    # Only now, when `main` has calmed the garbage collector.
+    from wamprobe_gym.cli import control, doctor, logs, papers, profiles, release, runs, scorecard, serve, videos
+
+    commands = (
+        *control.COMMANDS,
+        *profiles.COMMANDS,
+        *papers.COMMANDS,
+        *(logs.record, videos.render, runs.report, runs.compare, logs.dataset_export, logs.dataset_validate),
+        *(scorecard.scorecard, serve.serve, doctor.doctor, release.release_audit),
+    )
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
-    for command in _COMMANDS:
+    for command in commands:
         app.command()(command)
     return app
 

@@ -85,29 +85,24 @@ def _row_by_row(columns: Mapping[str, Array], count: int) -> Iterator[dict[str, 
         yield row
 
 
+def _block_of_lines(contexts: ContextTable, model_id: str, terms: Terms, rows: slice) -> bytes:
+    labels = [each[rows].tolist() for each in contexts]
+    pooled = {str(name): values[rows] for name, values in terms.items() if name.metric.pooled}
+    parts = (_row_by_row(columns, len(labels[0])) for columns in (row_values(terms, rows), pooled))
+    # Line by line, since each comes in a buffer of several times its size.
+    block = io.BytesIO()
+    for context_id, episode, phase, digest, metrics, sums in zip(*labels, *parts, strict=True):
+        line = {"model_id": model_id, "context_id": context_id, "episode": episode, "phase": phase, "content": digest}
+        line["metrics"], line["pooled"] = metrics, sums
+        block.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
+    return block.getvalue()
+
+
 def result_lines(contexts: ContextTable, tables: Mapping[str, Terms]) -> Iterator[bytes]:
     """Blocks of lines."""
     for model_id, terms in tables.items():
         for rows in batches(len(contexts.ids), _LINES_AT_ONCE):
-            labels = [each[rows].tolist() for each in contexts]
-            pooled = {str(name): values[rows] for name, values in terms.items() if name.metric.pooled}
-            parts = (_row_by_row(columns, len(labels[0])) for columns in (row_values(terms, rows), pooled))
-            lines = (
-                {
-                    "model_id": model_id,
-                    "context_id": context_id,
-                    "episode": episode,
-                    "phase": phase,
-                    "content": digest,
-                    "metrics": metrics,
-                    "pooled": sums,
-                }
-                for context_id, episode, phase, digest, metrics, sums in zip(*labels, *parts, strict=True)
-            )
-            # One by one, since each comes in a buffer of several times its size.
-            block = io.BytesIO()
-            block.writelines(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE) for line in lines)
-            yield block.getvalue()
+            yield _block_of_lines(contexts, model_id, terms, rows)
 
 
 def read_rows(path: Path, summary: RunSummary | None) -> tuple[ContextTable, dict[str, Terms]]:

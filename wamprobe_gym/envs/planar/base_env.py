@@ -127,7 +127,9 @@ class PlanarEnv(DrawnEnv):
         if self._conditions is not None:
             values = self._conditions.executed(np.array([values]), self.np_random)[0].tolist()
         if getattr(self.dynamics, "__func__", None) is _OWN["dynamics"]:
-            state = self._state = rules.step(FLOATS, self._state, values)
+            # Most actions need no clipping, which would take a tenth of the step.
+            advance = rules.move if min(values) >= -1.0 and max(values) <= 1.0 else rules.step
+            state = self._state = advance(FLOATS, self._state, values)
         else:
             state = self._state = self._overridden_step(values)
         if self.render_mode == "human":
