@@ -56,6 +56,7 @@ class PlanarEnv(DrawnEnv):
         self._observer = Observer(self._rules, obs_type, image_size)
         self.observation_space = self._observer.space
         self.action_space = self._action_box = action_space_of(self._rules)
+        self._action_shape = self._action_box.shape
         self.task_spec = task_spec_of(self._rules, entry_of(self))
         self._snapshot_settings = {"arena": self._rules.physics.arena, **self._variation.settings}
         self._state: Columns = None
@@ -119,17 +120,22 @@ class PlanarEnv(DrawnEnv):
         return self.observe(), {"is_success": self._rules.success(FLOATS, self._state, self._goal)}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self._require_reset()
-        rules, goal = self._rules, self._goal
-        usual = type(action) is np.ndarray and action.shape == (rules.action_size,) and action.dtype.kind == "f"
-        if not (usual and math.isfinite(sum(values := action.tolist()))):
-            values = checked_actions(action, self._action_box, "").tolist()
+        rules, state, goal = self._rules, self._state, self._goal
+        if state is None:
+            self._require_reset()
+        usual = type(action) is np.ndarray and action.shape == self._action_shape and action.dtype.kind == "f"
+        values = action.tolist() if usual else checked_actions(action, self._action_box, "").tolist()
+        # Most actions are finite and need no clipping. Making sure of both would take a fifth of the step.
+        advance = rules.move
+        for value in values:
+            if not -1.0 <= value <= 1.0:
+                advance = rules.step
+                if not math.isfinite(value):
+                    checked_actions(action, self._action_box, "")
         if self._conditions is not None:
-            values = self._conditions.executed(np.array([values]), self.np_random)[0].tolist()
+            values, advance = self._conditions.executed(np.array([values]), self.np_random)[0].tolist(), rules.step
         if getattr(self.dynamics, "__func__", None) is _OWN["dynamics"]:
-            # Most actions need no clipping, which would take a tenth of the step.
-            advance = rules.move if min(values) >= -1.0 and max(values) <= 1.0 else rules.step
-            state = self._state = advance(FLOATS, self._state, values)
+            state = self._state = advance(FLOATS, state, values)
         else:
             state = self._state = self._overridden_step(values)
         if self.render_mode == "human":

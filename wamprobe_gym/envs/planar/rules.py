@@ -215,8 +215,8 @@ class Rules(ABC):
     def observe(self, maths: Maths, state: Columns, goal: Columns) -> Columns:
         """The flat observation: the state as it can be seen, then the goal."""
         if (visible := self.visible(state)) is not None:
-            state = [maths.where(seen, value, 0.0) for seen, value in zip(visible, state, strict=True)]
-        return (*state, *goal)
+            state = tuple(maths.where(seen, value, 0.0) for seen, value in zip(visible, state, strict=True))
+        return state + goal  # joins the two tuples, which is faster than unpacking them
 
     def random_starts(self, uniform: Array) -> tuple[Array, Array]:
         """States `[N, D]` and goals `[N, G]` from `uniform[N, layout_draws]`."""
