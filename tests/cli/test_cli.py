@@ -15,6 +15,8 @@ raises = wp.from_step(lambda states, actions: 1 / 0, "raises")
 twin = wp.from_step(lambda states, actions: states, "copy-last-frame")
 planner_shy = wp.from_step(lambda states, actions: states if len(states) == 16 * 10 else 1 / 0, "shy")
 def step(states, actions): ...
+class OpenpiPolicy:
+    def infer(self, observation): ...
 """
 EVALUATE = "evaluate --benchmark pointmass --contexts 10 --output out --model"
 COMPARE = "compare RUN RUN --output out --left-model glide --right-model"
@@ -36,6 +38,7 @@ COMPARE = "compare RUN RUN --output out --left-model glide --right-model"
         (f"{EVALUATE} models.py:twin", "duplicate model id"),
         (f"{EVALUATE} models.py:absent", "defines no 'absent'"),
         (f"{EVALUATE} models.py:step", "wp.from_step"),
+        ("serve --model models.py:OpenpiPolicy", "server.py models.py:OpenpiPolicy"),
         (f"{EVALUATE} models.py", "FILE.py:NAME"),
         (f"{EVALUATE} absent.py:model", "no model file"),
         (f"{EVALUATE} absent_module:model", "No module named"),
