@@ -52,7 +52,9 @@ def test_the_command_has_a_row_for_each_task(command, tmp_path):
         "libero-suite --suite libero_goal --protocol StarWAM --model mine.py:idle --tasks 0,7 --episodes 1"
     )
     assert status == 0
-    assert all(f"libero_goal/{number}  policy  0 of 1" in out for number in (0, 7))
+    header, *rows = (line.split() for line in out.split("Success in each task\n")[1].splitlines()[:3])
+    assert header == ["task", "policy"]
+    assert [row[:4] for row in rows] == [[f"libero_goal/{number}", "0", "of", "1"] for number in (0, 7)]
     assert wp.Result.load("runs/libero-suite").by_phase.phase.nunique() == 2
 
 
