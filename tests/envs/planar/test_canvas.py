@@ -12,7 +12,7 @@ from wamprobe_gym.envs.planar.canvas import Canvas
 def drawn_whole(env, state, size):
     canvas = Canvas(env._rules, size)
     env._rules.paint(canvas, *env._rules.named_floats(state.tolist(), env.goal.tolist()))
-    return canvas._still(canvas._shapes)[1]
+    return canvas._still(canvas._placed).shrunk
 
 
 @given(

@@ -2,8 +2,10 @@
 
 import os
 import threading
-from collections.abc import Hashable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,8 +21,37 @@ _SCENERY = {"ground": (222, 218, 207), "screen": (96, 102, 114)}
 _USUAL_GOAL_FILL = (204, 233, 219)
 _MARGIN = 1.08
 _TILE_BYTES = 8 * 2**20
-_Shape: TypeAlias = tuple[str, int, int, int, int, int | None]
-"""A part, its left and top edges, its width and height, and the radius of its corners or None for a disc."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class _Shape:
+    """A part as it looks anywhere, in the pixels of the large drawing."""
+
+    part: str
+    width: int
+    height: int
+    corner: int | None = None
+    """None for a disc."""
+    filling: int = 0
+    """The radius of a goal's pale middle."""
+
+
+_Placed: TypeAlias = tuple[_Shape, int, int]
+"""A shape and its centre."""
+
+
+class _Backdrop(NamedTuple):
+    """What every frame has behind all else. Two areas of `large` are alike if their `rows` and `columns` are."""
+
+    large: Array
+    shrunk: Array
+    rows: Sequence[int]
+    columns: Sequence[int]
+
+
+def _surface_on(pixels: Array) -> pygame.Surface:
+    """Pixels are kept in arrays, since NumPy copies a small area ten times as fast as a surface does."""
+    return pygame.image.frombuffer(pixels.data, pixels.shape[::-1], "RGBX")
 
 
 def pixels_per_unit(arena: float, size: tuple[int, int]) -> float:
@@ -32,6 +63,23 @@ def _palette(looks: Appearance) -> dict[str, Sequence[int]]:
     fill = _USUAL_GOAL_FILL if is_usual else [round(0.22 * level + 0.78 * 255) for level in looks.goal_colour]
     parts = {"effector": looks.effector_colour, "object": looks.object_colour, "goal": looks.goal_colour}
     return {**_SCENERY, **parts, "goal fill": fill, "background": looks.background}
+
+
+def _shape_makers(sizes: Mapping[str, float], scale: float) -> tuple[Callable[..., _Shape], Callable[..., _Shape]]:
+    """For discs and for boxes. Each gives the same object for the same part, which makes it cheap to compare."""
+
+    def pixels(part: str, radius: float) -> int:
+        return max(round(radius * sizes[part] * scale), 2)
+
+    def disc(part: str, radius: float) -> _Shape:
+        side = 2 * pixels(part, radius)
+        return _Shape(part, side, side, filling=pixels(part, radius * 0.82) if part == "goal" else 0)
+
+    def box(part: str, half_width: float, half_height: float, corner: float) -> _Shape:
+        own = sizes[part] * scale
+        return _Shape(part, round(2 * half_width * own), round(2 * half_height * own), round(corner * own))
+
+    return cache(disc), cache(box)
 
 
 class Canvas:
@@ -46,95 +94,100 @@ class Canvas:
         self._rules, self._colours, self._size = rules, _palette(looks), size
         self._factor = factor = 4 if min(size) <= 128 else 2
         self._scale = pixels_per_unit(arena, size) * factor
-        self._scales = dict.fromkeys(_SCENERY, 1.0) | {"effector": looks.effector_size, "object": looks.object_size}
-        self._scales |= dict.fromkeys(("goal", "goal fill"), looks.goal_size)
-        self._centre = (size[1] * factor / 2, size[0] * factor / 2)
-        self._shapes: list[_Shape] = []
+        sizes = {"effector": looks.effector_size, "object": looks.object_size, "goal": looks.goal_size}
+        self._disc, self._box = _shape_makers(dict.fromkeys(_SCENERY, 1.0) | sizes, self._scale)
+        self._across, self._down = size[1] * factor / 2, size[0] * factor / 2
+        self._placed: list[_Placed] = []
         self._tiles: dict[Hashable, Array] = {}
-        self._backdrop: tuple[pygame.Surface, Array] | None = None
-
-    def _at(self, x: float, y: float) -> tuple[int, int]:
-        return round(self._centre[0] + x * self._scale), round(self._centre[1] - y * self._scale)
+        self._backdrop: _Backdrop | None = None
 
     def disc(self, part: str, x: float, y: float, *, radius: float) -> None:
-        (x, y), pixels = self._at(x, y), max(round(radius * self._scales[part] * self._scale), 2)
-        self._shapes.append((part, x - pixels, y - pixels, 2 * pixels, 2 * pixels, None))
+        shape, scale = self._disc(part, radius), self._scale
+        self._placed.append((shape, round(self._across + x * scale), round(self._down - y * scale)))
 
     def goal(self, x: float, y: float, *, radius: float) -> None:
         self.disc("goal", x, y, radius=radius)
-        self.disc("goal fill", x, y, radius=radius * 0.82)
 
     def box(self, part: str, x: float, y: float, half_width: float, half_height: float, corner: float = 0) -> None:
-        scale, (across, down) = self._scales[part] * self._scale, self._centre
-        width, height = round(2 * half_width * scale), round(2 * half_height * scale)
-        left, top = round(across + x * self._scale) - width // 2, round(down - y * self._scale) - height // 2
-        self._shapes.append((part, left, top, width, height, round(corner * scale)))
+        shape, scale = self._box(part, half_width, half_height, corner), self._scale
+        self._placed.append((shape, round(self._across + x * scale), round(self._down - y * scale)))
 
-    def _shrunk(self, surface: pygame.Surface, shapes: Sequence[_Shape]) -> Array:
-        for part, x, y, width, height, corner in shapes:
-            if corner is None:
-                centre = x + width // 2, y + height // 2
-                pygame.draw.circle(surface, self._colours[part], centre, width // 2)
+    def _shrunk(self, large: Array, placed: Sequence[_Placed]) -> Array:
+        surface = _surface_on(large)
+        for shape, x, y in placed:
+            colour, width, height = self._colours[shape.part], shape.width, shape.height
+            if shape.corner is None:
+                pygame.draw.circle(surface, colour, (x, y), width // 2)
             else:
-                pygame.draw.rect(surface, self._colours[part], (x, y, width, height), border_radius=corner)
-        width, height = (side // self._factor for side in surface.get_size())
+                pygame.draw.rect(surface, colour, (x - width // 2, y - height // 2, width, height), 0, shape.corner)
+            if shape.filling:
+                pygame.draw.circle(surface, self._colours["goal fill"], (x, y), shape.filling)
+        height, width = len(large) // self._factor, large.shape[1] // self._factor
         small = pygame.transform.smoothscale(surface, (width, height))
-        return np.frombuffer(pygame.image.tobytes(small, "RGB"), np.uint8).reshape(height, width, 3)
+        return np.ndarray((height, width, 3), np.uint8, pygame.image.tobytes(small, "RGB"))
 
-    def _still(self, scenery: Sequence[_Shape]) -> tuple[pygame.Surface, Array]:
-        """What every frame has behind all else, large and shrunk."""
-        large = pygame.Surface((self._size[1] * self._factor, self._size[0] * self._factor), depth=32)
-        large.fill(self._colours["background"])
+    def _still(self, scenery: Sequence[_Placed]) -> _Backdrop:
+        large = np.empty((self._size[0] * self._factor, self._size[1] * self._factor), np.uint32)
+        (surface := _surface_on(large)).fill(self._colours["background"])
         arena, looks = self._rules.physics.arena, self._rules.appearance
         keys = seeding.derive(np.array([looks.clutter]), "clutter")
         for x, y, size, *colour in seeding.uniform(keys, looks.distractors, 6)[0].tolist():
-            centre, radius = self._at(arena * (2 * x - 1), arena * (2 * y - 1)), arena * (0.04 + 0.06 * size)
-            pygame.draw.circle(large, [int(256 * level) for level in colour], centre, radius * self._scale)
-        return large, self._shrunk(large, scenery)
+            x, y, radius = (arena * share * self._scale for share in (2 * x - 1, 2 * y - 1, 0.04 + 0.06 * size))
+            centre = round(self._across + x), round(self._down - y)
+            pygame.draw.circle(surface, [int(256 * level) for level in colour], centre, radius)
+        shrunk = self._shrunk(large, scenery)
+        if looks.distractors:
+            return _Backdrop(large, shrunk, *map(range, large.shape))
+        # Lines differ only in whether they cross the scenery, which is one rectangle.
+        shape, x, y = scenery[0] if scenery else (_Shape("", 0, 0), 0, 0)
+        down, across = np.arange(len(large)) - y + shape.height // 2, np.arange(large.shape[1]) - x + shape.width // 2
+        rows, columns = (down >= 0) & (down < shape.height), (across >= 0) & (across < shape.width)
+        return _Backdrop(large, shrunk, rows.tobytes(), columns.tobytes())
 
-    def _clusters(self, shapes: Sequence[_Shape]) -> list[tuple[int, int, int, int, list[int]]]:
+    def _clusters(self, placed: Sequence[_Placed]) -> list[tuple[int, int, int, int, list[int]]]:
         """The edges, in the frame's pixels, of each set of shapes that shares none with another; and its members."""
         found: list[tuple[int, int, int, int, list[int]]] = []
         factor = self._factor
-        for place, (_, x, y, width, height, _) in enumerate(shapes):
-            left, top, members, at = x // factor, y // factor, [place], 0
-            right, bottom = (x + width) // factor + 1, (y + height) // factor + 1
-            while at < len(found):
+        for place, (shape, x, y) in enumerate(placed):
+            x, y = x - shape.width // 2, y - shape.height // 2
+            left, top, members, at = x // factor, y // factor, [place], len(found)
+            right, bottom = (x + shape.width) // factor + 1, (y + shape.height) // factor + 1
+            while at:
+                at -= 1
                 a, b, c, d, others = found[at]
                 if a < right and left < c and b < bottom and top < d:
                     del found[at]
                     # Several times quicker than `min` and `max`.
                     left, top = a if a < left else left, b if b < top else top
                     right, bottom = c if c > right else right, d if d > bottom else bottom
-                    members, at = sorted(others + members), 0
-                else:
-                    at += 1
+                    members, at = others + members, len(found)
+            members.sort()
             found.append((left, top, right, bottom, members))
         return found
 
     def paint(self, frame: Array, state: list[float], goal: list[float]) -> None:
-        (shapes := self._shapes).clear()
+        (placed := self._placed).clear()
         self._rules.paint(self, *self._rules.named_floats(state, goal))
-        scenery = [shapes.pop(0)] if shapes[0][0] in _SCENERY else []
+        scenery = [placed.pop(0)] if placed[0][0].part in _SCENERY else []
         if self._backdrop is None:
             self._backdrop = self._still(scenery)
-        (large, frame[:]), (height, width), factor = self._backdrop, self._size, self._factor
-        is_plain = not self._rules.appearance.distractors
-        for left, top, right, bottom, members in self._clusters(shapes):
+        (large, frame[:], rows, columns), (height, width), factor = self._backdrop, self._size, self._factor
+        for left, top, right, bottom, members in self._clusters(placed):
             if left < 0 or top < 0 or right > width or bottom > height:
                 left, top, right, bottom = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
-            if left >= right or top >= bottom:
-                continue
-            x, y, window = left * factor, top * factor, frame[top:bottom, left:right]
-            own = [shapes[place] for place in members]
-            relative = [(part, a - x, b - y, c, d, corner) for part, a, b, c, d, corner in own]
-            key = *relative, right - left, window.tobytes() if is_plain else (left, top, bottom)
+                if left >= right or top >= bottom:
+                    continue
+            x, y, relative = left * factor, top * factor, []
+            for place in members:
+                shape, across, down = placed[place]
+                relative.append((shape, across - x, down - y))
+            key = rows[y : bottom * factor], columns[x : right * factor], *relative
             if (tile := self._tiles.get(key)) is None:
-                if len(self._tiles) * window.size > _TILE_BYTES:
+                tile = self._shrunk(large[y : bottom * factor, x : right * factor].copy(), relative)
+                if len(self._tiles) * tile.size > _TILE_BYTES:
                     self._tiles.clear()
-                behind = large.subsurface(x, y, (right - left) * factor, (bottom - top) * factor).copy()
-                tile = self._tiles[key] = self._shrunk(behind, relative)
-            window[:] = tile
+                self._tiles[key] = tile
+            frame[top:bottom, left:right] = tile
 
 
 _LAST_CANVAS = threading.local()
