@@ -1,5 +1,7 @@
 """The model protocol: what a model sees, what it may return, and which metrics follow."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from support import POINTMASS, Model, findings, glide, gliding, homing, reasons
@@ -124,6 +126,7 @@ def test_a_bad_answer_names_the_model_the_context_and_the_cause(model, row, caus
     [
         (lambda: [gliding(), gliding()], "duplicate model id 'glide'"),
         (lambda: [glide], "wp.from_step"),
+        (lambda: SimpleNamespace(infer=glide), r"openpi policy.*server\.py FILE\.py:NAME"),
         (list, "no models"),
         (lambda: Model(glide, outputs="state"), "did you mean 'states'"),
         (lambda: Model(glide, outputs="latents"), "no encode method"),

@@ -73,14 +73,7 @@ def load_model(spec: str) -> Any:
         return connect(spec)
     model, place = _loaded(spec, "--model takes FILE.py:NAME, MODULE:NAME or ws://HOST:PORT", "model", _built)
     model = from_wamprobe(model) if is_wamprobe_adapter(model) else model
-    if hasattr(model, "infer") and not hasattr(model, "capabilities"):
-        from wamprobe_gym.models.remote import server
-
-        raise WamprobeError(
-            f"{spec} has `infer` but no `capabilities`. If it is an openpi policy for LIBERO, "
-            f"serve it with `python {server.__file__} {spec}`, and pass --model ws://127.0.0.1:8000"
-        )
-    capabilities_of(model)
+    capabilities_of(model, spec)
     return model if isinstance(model, PrivilegedModel) else _Reloadable(model, place)
 
 

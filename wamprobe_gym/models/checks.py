@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,8 +24,14 @@ ENDING_ODDS = "ending_odds"
 """Beside `terminated`: the probabilities that it was made from."""
 
 
-def capabilities_of(model: Any) -> ModelCapabilities:
+def capabilities_of(model: Any, loaded_from: str = "FILE.py:NAME") -> ModelCapabilities:
     capabilities = getattr(model, "capabilities", None)
+    if capabilities is None and hasattr(model, "infer"):
+        server = Path(__file__).parent / "remote" / "server.py"
+        raise WamprobeError(
+            f"a {type(model).__name__} has `infer` but no `capabilities`. If it is an openpi policy for LIBERO, serve "
+            f"it with `python {server} {loaded_from}`, and give ws://127.0.0.1:8000 to --model or `connect`"
+        )
     if not isinstance(capabilities, ModelCapabilities):
         raise WamprobeError(
             f"a {type(model).__name__} is not a model: it needs a `capabilities` attribute that is a "
