@@ -131,7 +131,7 @@ class PlanarEnv(DrawnEnv):
             if not -1.0 <= value <= 1.0:
                 advance = rules.step
                 if not math.isfinite(value):
-                    checked_actions(action, self._action_box, "")
+                    checked_actions(action, self._action_box, "")  # Raises the error that every env gives.
         if self._conditions is not None:
             values, advance = self._conditions.executed(np.array([values]), self.np_random)[0].tolist(), rules.step
         if getattr(self.dynamics, "__func__", None) is _OWN["dynamics"]:
