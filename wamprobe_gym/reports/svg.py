@@ -102,7 +102,8 @@ def panel_plot(panel: Panel) -> Plot:
         for path, colour, kind in ((true, _INK, "true"), (predicted, _GHOST, "curve")):
             axes.line(path, colour, kind)
             axes.dot(path[-1], colour, hollow=kind == "true")
-    legend = [("true", _INK), ("predicted", _GHOST)]
+    # As see-through as the style sheet makes a true line.
+    legend = [("true", f"{_INK}4d"), ("predicted", _GHOST)]
     return Plot(panel.title, axes.svg(f"The true and the predicted path of the {panel.title}"), legend)
 
 
