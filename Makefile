@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 HEAVY := .venv-heavy/bin
 CORE_TESTS ?= -n 2
+# The tests start many processes, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test coverage lint docs docs-assets test-heavy test-libero test-farama test-control test-peers test-versions dist test-dist bench bench-families
 
@@ -48,7 +50,7 @@ test-farama test-control: test-%: .venv-%/.ready
 test-peers: .venv/.test .venv-openpi/.ready
 	OPENPI_PYTHON=$(abspath .venv-openpi/bin/python) $(BIN)/python -m pytest tests/peers/test_openpi_client.py
 
-# The core tests on each supported Python, and on the lowest versions that pyproject.toml allows.
+# The core tests on the newer Pythons, and on the lowest versions that pyproject.toml allows.
 test-versions: .venv/.lint
 	.ci/versions
 
