@@ -19,6 +19,8 @@ np.empty(30 * 2**20, dtype=np.uint8)
 
 def map_nest(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
     """Apply `function` to the corresponding leaves of nests of one shape. None stays None."""
+    if isinstance(nest, np.ndarray):
+        return function(nest, *others)
     if nest is None:
         return None
     if isinstance(nest, Mapping):

@@ -1,6 +1,6 @@
 """What a model is allowed to know."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Self
 
 from wamprobe_gym.core.arrays import Array, Nest, Rows, lent, map_nest
@@ -37,15 +37,14 @@ class Context:
     goal_image: Array | None = None
 
     def __post_init__(self) -> None:
-        for entry in fields(self):
-            object.__setattr__(self, entry.name, map_nest(lent, getattr(self, entry.name)))
+        vars(self).update(map_nest(lent, vars(self)))
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: Rows) -> Self:
         """The situations at a slice or an array of indices."""
-        return replace(self, **map_nest(lambda array: array[rows], vars(self)))
+        return type(self)(**map_nest(lambda array: array[rows], vars(self)))
 
     @property
     def state(self) -> Array:

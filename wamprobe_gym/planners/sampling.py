@@ -68,7 +68,7 @@ class _Sampler:
         smoothing = _smoothing(*mean.shape[1:], next(self._rounds))
         if self._knots is None:
             self._knots = self._draw_knots(len(smoothing))
-        scaled = smoothing * np.broadcast_to(deviation, mean.shape).reshape(len(mean), 1, -1)
+        scaled = smoothing * np.full(mean.shape, deviation).reshape(len(mean), 1, -1)
         weights = np.concatenate([scaled, mean.reshape(len(mean), 1, -1)], axis=1)
         candidates = np.empty((len(mean), self._count, *mean.shape[1:]))
         np.matmul(self._knots, weights, out=candidates.reshape(len(mean), self._count, -1))
@@ -158,10 +158,13 @@ class CEM(_Sampling):
         if not isinstance(space, spaces.Box):
             candidates = sampler.categorical(space, _even_odds(space, problem), problem.previous)
         else:
-            candidates = sampler.around(space, problem.previous, 0.7 * _half_range(space), problem.previous)
+            reach = _half_range(space)
+            candidates = sampler.around(space, problem.previous, 0.7 * reach, problem.previous)
         for _ in range(self.iterations - 1):
             scores = problem.score(candidates, guided=True)
-            elites = candidates[rows, np.argpartition(-scores, keep - 1, axis=1)[:, :keep]]
+            places = rows * self.samples + np.argpartition(-scores, keep - 1, axis=1)[:, :keep]
+            # Several times quicker than indexing two axes.
+            elites = candidates.reshape(-1, *candidates.shape[2:]).take(places, axis=0)
             best = candidates[rows[:, 0], scores.argmax(axis=1)]
             # Freed now, its memory serves the next round while it is still in the processor's cache.
             del candidates
@@ -173,7 +176,7 @@ class CEM(_Sampling):
             else:
                 mean = np.einsum("beha->bha", elites) / keep
                 elites -= mean[:, None]
-                deviation = np.sqrt(np.einsum("beha,beha->bha", elites, elites) / keep) + 0.05 * _half_range(space)
+                deviation = np.sqrt(np.einsum("beha,beha->bha", elites, elites) / keep) + 0.05 * reach
                 candidates = sampler.around(space, mean, deviation, best)
         return _last_round(problem, candidates)
 
