@@ -19,6 +19,7 @@ np.empty(30 * 2**20, dtype=np.uint8)
 
 def map_nest(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
     """Apply `function` to the corresponding leaves of nests of one shape. None stays None."""
+    # The usual leaf comes first, since the test for a Mapping is slow.
     if isinstance(nest, np.ndarray):
         return function(nest, *others)
     if nest is None:

@@ -71,9 +71,9 @@ def _shape_makers(sizes: Mapping[str, float], scale: float) -> tuple[Callable[..
     def pixels(part: str, radius: float) -> int:
         return max(round(radius * sizes[part] * scale), 2)
 
-    def disc(part: str, radius: float) -> _Shape:
+    def disc(part: str, radius: float, filling: float) -> _Shape:
         side = 2 * pixels(part, radius)
-        return _Shape(part, side, side, filling=pixels(part, radius * 0.82) if part == "goal" else 0)
+        return _Shape(part, side, side, filling=pixels(part, filling) if filling else 0)
 
     def box(part: str, half_width: float, half_height: float, corner: float) -> _Shape:
         own = sizes[part] * scale
@@ -101,12 +101,13 @@ class Canvas:
         self._tiles: dict[Hashable, Array] = {}
         self._backdrop: _Backdrop | None = None
 
-    def disc(self, part: str, x: float, y: float, *, radius: float) -> None:
-        shape, scale = self._disc(part, radius), self._scale
+    def disc(self, part: str, x: float, y: float, *, radius: float, filling: float = 0) -> None:
+        # Written out here and in `box`, since a shared method slows a frame by nearly a tenth.
+        shape, scale = self._disc(part, radius, filling), self._scale
         self._placed.append((shape, round(self._across + x * scale), round(self._down - y * scale)))
 
     def goal(self, x: float, y: float, *, radius: float) -> None:
-        self.disc("goal", x, y, radius=radius)
+        self.disc("goal", x, y, radius=radius, filling=radius * 0.82)
 
     def box(self, part: str, x: float, y: float, half_width: float, half_height: float, corner: float = 0) -> None:
         shape, scale = self._box(part, half_width, half_height, corner), self._scale
