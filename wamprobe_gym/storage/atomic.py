@@ -4,10 +4,11 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from wamprobe_gym.storage.errors import StorageError, explained
-from wamprobe_gym.storage.locking import locked
+from wamprobe_gym.storage.locking import locked, retried
 
 Content = bytes | Iterable[bytes]
 StrPath = str | os.PathLike[str]
@@ -43,7 +44,7 @@ def staged(*targets: Path, shared: bool = False) -> Iterator[list[Path]]:
         try:
             for target in targets:
                 require_writable_file(target)
-                target.parent.mkdir(parents=True, exist_ok=True)
+                retried(partial(target.parent.mkdir, parents=True, exist_ok=True))
             yield scratch
             for source, target in zip(scratch, targets, strict=True):
                 source.replace(target)

@@ -2,23 +2,44 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO, TypeVar
 
 from wamprobe_gym.storage.errors import StorageError, explained
 
 _WAIT_SECONDS = 60
+_RETRIES = 100
 _held: set[tuple[int, int, Path]] = set()
+T = TypeVar("T")
+
+
+def retried(create: Callable[[], T]) -> T:
+    """Create a folder or a file while other writers may remove the empty folders above it.
+
+    `mkdir` raises FileExistsError if the folder that it met is gone when it looks again.
+    """
+    for _ in range(_RETRIES):
+        with suppress(FileNotFoundError, FileExistsError):
+            return create()
+    return create()
+
+
+def _opened(lock_file: Path) -> BinaryIO:
+    # If a file stands in the way, `open` has the clearer error.
+    with suppress(FileExistsError):
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
+    return lock_file.open("ab")
 
 
 def _acquire(lock_file: Path, stack: ExitStack, seconds: float) -> bool:
     """False if the last holder removed the file meanwhile, since a lock on a removed file keeps nobody out."""
     from filelock import FileLock
 
-    with ExitStack() as attempt, suppress(FileNotFoundError):
-        lock_file.parent.mkdir(parents=True, exist_ok=True)
-        pinned = attempt.enter_context(lock_file.open("ab"))
+    pinned = retried(lambda: _opened(lock_file))
+    with ExitStack() as attempt, suppress(FileNotFoundError, FileExistsError):
+        attempt.enter_context(pinned)
         attempt.enter_context(FileLock(lock_file, timeout=seconds))
         if os.path.samestat(os.fstat(pinned.fileno()), lock_file.stat()):
             stack.enter_context(attempt.pop_all())
@@ -38,15 +59,17 @@ def locked(output: Path, *, wait: bool = True) -> Iterator[None]:
 
     Work that takes long doesn't `wait`: the second of two such runs would only replace the first.
     """
-    target = output.resolve()
+    with explained("write", output):
+        # Unlike `resolve`, this leaves a loop of links to be reported as any other fault of the path.
+        target = Path(os.path.realpath(output))
     if (holder := (os.getpid(), threading.get_ident(), target)) in _held:
         yield
         return
-    inside = target.is_dir() and not (target.name and os.access(target.parent, os.W_OK))
-    lock_file = target / ".lock" if inside else target.with_name(f".{target.name}.lock")
     with ExitStack() as stack:
-        stack.callback(_remove_if_empty, [folder for folder in lock_file.parents if not folder.exists()])
         with explained("write", output):
+            inside = target.is_dir() and not (target.name and os.access(target.parent, os.W_OK))
+            lock_file = target / ".lock" if inside else target.with_name(f".{target.name}.lock")
+            stack.callback(_remove_if_empty, [folder for folder in lock_file.parents if not folder.exists()])
             try:
                 while not _acquire(lock_file, stack, _WAIT_SECONDS * wait):
                     pass
