@@ -123,6 +123,41 @@ def test_a_users_planner_gets_the_warm_start_and_is_clipped():
     assert Ramp.warm_starts == [[0, 0, 0], [0.2, 1, 0]]
 
 
+class WildCEM(CEM):
+    def plan(self, problem):
+        candidates = np.zeros((1, self.samples, problem.horizon, 2))
+        candidates[:, -2:] = np.array([-9.0, 9.0])[:, None, None]
+        return Plan(candidates)
+
+
+@pytest.mark.parametrize("noop", [0.0, 3.0])
+@pytest.mark.parametrize("planner", [RandomShooting, CEM, MPPI, WildCEM])
+def test_a_model_is_asked_only_about_actions_in_the_space(planner, noop):
+    asked = []
+
+    def predict(context, actions, seeds):
+        asked.append(actions.ravel())
+        return {"states": glide(context, actions)}
+
+    env = gym.make(POINTMASS)
+    task = replace(env.unwrapped.task_spec, noop=np.full(2, noop))
+    env = ClosedLoopWrapper(env, Model(predict), planner(), task=task)
+    env.reset(seed=0)
+    env.cycle()
+    assert (np.concatenate(asked).min(), np.concatenate(asked).max()) == (-1, 1)
+
+
+def test_flat_discrete_candidates_are_refused_by_their_shape():
+    class Flat:
+        def plan(self, problem):
+            return Plan(np.zeros(4))
+
+    env = ClosedLoopWrapper(gym.make("CartPole-v1"), Model(None, outputs=("scores",)), Flat())
+    env.reset(seed=0)
+    with pytest.raises(wp.WamprobeError, match=r"must have shape \[B, K, H\], not \[4\]"):
+        env.plan()
+
+
 def test_ties_go_to_the_no_op_or_else_to_a_draw_that_ignores_order():
     def chosen(candidates, seed):
         env = ClosedLoopWrapper(gym.make(POINTMASS), gliding(0.0), FixedCandidates(np.array(candidates)[:, None]))

@@ -28,6 +28,7 @@ from wamprobe_gym.models.valuation import (
     values_are_returns,
 )
 from wamprobe_gym.planners import CEM, Plan, Planner, PolicyProposals
+from wamprobe_gym.planners.sampling import unclipped
 
 NO_POLICY = "this task has no policy of its own, so name one to propose chunks, or another planner"
 
@@ -176,7 +177,8 @@ class Controller:
             previous[:, : leftover.shape[1]] = leftover[:, :horizon]
         are_returns = values_are_returns(runner.capabilities, self.task, self.task.score is not None)
         resolution = self.task.resolution["returns"] if are_returns else 0.0
-        problem = ModelProblem(runner, keys, previous, self.valuation, resolution, self.samples)
+        doubted = unclipped(self.planner)
+        problem = ModelProblem(runner, keys, previous, self.valuation, resolution, self.samples, doubted)
         plan = self.planner.plan(problem)
         if not isinstance(plan, Plan):
             raise WamprobeError(f"a planner returns a Plan, not a {type(plan).__name__}")

@@ -34,7 +34,10 @@ def policy_chunks(runner: ModelRunner, keys: Array, count: int, steps: int) -> A
 
 
 class ModelProblem:
-    """A `PlanningProblem` over one model and one scene. Values within `resolution` tie."""
+    """A `PlanningProblem` over one model and one scene. Values within `resolution` tie.
+
+    `doubted` selects the candidates that may lie outside the action space.
+    """
 
     def __init__(
         self,
@@ -44,6 +47,7 @@ class ModelProblem:
         valuation: Valuation,
         resolution: float,
         samples: int,
+        doubted: slice,
     ) -> None:
         self._runner, situations = runner, runner.situations
         self.task, self.action_space = situations.task, situations.action_space
@@ -55,7 +59,7 @@ class ModelProblem:
         self.calls, self.diverged = 0, np.zeros(len(situations), dtype=bool)
         self._last: tuple[weakref.ref[Array], Array, Outputs] | None = None
         self._our_copy: Array | None = None
-        self._portions = Portions(runner)
+        self._portions, self._doubted = Portions(runner), doubted
 
     @property
     def context(self) -> Context:
@@ -64,7 +68,10 @@ class ModelProblem:
     def _checked(self, candidates: Any) -> Array:
         space = self.action_space
         usual = (
-            isinstance(candidates, np.ndarray) and candidates.shape[3:] == space.shape and is_within(candidates, space)
+            isinstance(candidates, np.ndarray)
+            and candidates.ndim >= 3
+            and candidates.shape[3:] == space.shape
+            and is_within(candidates[:, self._doubted], space)
         )
         actions = (
             sealed_copy(candidates) if usual else seal(clipped(checked_actions(candidates, space, "BKH").copy(), space))

@@ -141,7 +141,9 @@ def is_noop(actions: Array, task: TaskSpec, space: ActionSpace, state: Array) ->
         return np.zeros(actions.shape[:2], dtype=bool)
     flat, noops = actions.reshape(*actions.shape[:2], -1), resting_actions(task, space, state)
     found = flat[..., 0] == noops.reshape(len(noops), -1)[:, :1]
-    found[found] = (actions[found] == noops[found.nonzero()[0], None]).reshape(-1, flat.shape[-1]).all(axis=-1)
+    # Several times quicker than a mask on two axes.
+    places = np.divmod(np.flatnonzero(found), found.shape[1])
+    found[places] = (actions[places] == noops[places[0], None]).reshape(-1, flat.shape[-1]).all(axis=-1)
     return np.asarray(found)
 
 

@@ -14,7 +14,7 @@ from wamprobe_gym.core.actions import Countable, bounds, choices, clipped, neutr
 from wamprobe_gym.core.arrays import Array, seal
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.task import MAX_HORIZON
-from wamprobe_gym.planners.protocol import Plan, PlanningProblem
+from wamprobe_gym.planners.protocol import Plan, Planner, PlanningProblem
 
 MAX_SAMPLES = 100_000
 _STEPS_PER_KNOT = 4
@@ -219,3 +219,9 @@ class MPPI(_Sampling):
             weights[(spread[:, 0] == 0) & in_reach[:, 0], 1:] = 0.0
             mean = np.einsum("bk,bkha->bha", weights / weights.sum(axis=1, keepdims=True), candidates)
         return Plan(np.concatenate([candidates, mean[:, None]], axis=1), np.full(len(mean), self.samples))
+
+
+def unclipped(planner: Planner) -> slice:
+    """Which of its candidates a planner may leave outside the space, so that the rest needn't be checked."""
+    # These clip all but the no-op and the warm start. MPPI adds an unclipped mean, and a subclass may add anything.
+    return slice(2) if type(planner) in (RandomShooting, CEM) else slice(None)
