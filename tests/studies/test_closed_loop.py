@@ -147,6 +147,17 @@ def test_a_model_is_asked_only_about_actions_in_the_space(planner, noop):
     assert (np.concatenate(asked).min(), np.concatenate(asked).max()) == (-1, 1)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("planner", [RandomShooting, CEM])
+def test_draws_that_overflow_are_not_blamed_on_the_model(planner):
+    env, most = gym.make("Pendulum-v1").unwrapped, np.finfo(float).max
+    env.action_space = gym.spaces.Box(-most, most, (1,), np.float64)
+    env = ClosedLoopWrapper(env, Model(lambda c, a, s: {"scores": a[:, :, 0, 0]}, outputs=("scores",)), planner())
+    env.reset(seed=0)
+    with pytest.raises(wp.WamprobeError, match="actions must be finite"):
+        env.plan()
+
+
 def test_flat_discrete_candidates_are_refused_by_their_shape():
     class Flat:
         def plan(self, problem):

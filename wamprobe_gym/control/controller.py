@@ -177,7 +177,7 @@ class Controller:
             previous[:, : leftover.shape[1]] = leftover[:, :horizon]
         are_returns = values_are_returns(runner.capabilities, self.task, self.task.score is not None)
         resolution = self.task.resolution["returns"] if are_returns else 0.0
-        doubted = unclipped(self.planner)
+        doubted = unclipped(self.planner, situations.action_space)
         problem = ModelProblem(runner, keys, previous, self.valuation, resolution, self.samples, doubted)
         plan = self.planner.plan(problem)
         if not isinstance(plan, Plan):

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from gymnasium import spaces
 
-from wamprobe_gym.core.actions import Countable, bounds, choices, clipped, neutral_action, resting_actions
+from wamprobe_gym.core.actions import ActionSpace, Countable, bounds, choices, clipped, neutral_action, resting_actions
 from wamprobe_gym.core.arrays import Array, seal
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.task import MAX_HORIZON
@@ -221,7 +221,9 @@ class MPPI(_Sampling):
         return Plan(np.concatenate([candidates, mean[:, None]], axis=1), np.full(len(mean), self.samples))
 
 
-def unclipped(planner: Planner) -> slice:
+def unclipped(planner: Planner, space: ActionSpace) -> slice:
     """Which of its candidates a planner may leave outside the space, so that the rest needn't be checked."""
     # These clip all but the no-op and the warm start. MPPI adds an unclipped mean, and a subclass may add anything.
-    return slice(2) if type(planner) in (RandomShooting, CEM) else slice(None)
+    clips = type(planner) in (RandomShooting, CEM)
+    # Draws from a float64 range can overflow to NaN, which clipping keeps.
+    return slice(2) if clips and space.dtype == np.float32 else slice(None)
