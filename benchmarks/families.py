@@ -37,9 +37,9 @@ def seconds(work, repeats):
 def snapshot_cost(case):
     """A snapshot and a restore at step 200, in steps from there on. The median of several pairs of timings."""
     import gymnasium as gym
+    from wamprobe_gym.snapshots.base import reset_restorably
 
     from wamprobe_gym import restore, snapshot
-    from wamprobe_gym.snapshots.base import reset_restorably
 
     holder = gym.Wrapper(case.make(max_episode_steps=-1))
     reset_restorably(holder, 0, None)

@@ -92,7 +92,8 @@ def _lazy_names(package: str, homes: dict[str, list[str]], subpackages: tuple[st
             return import_module(f"{package}.{name}")
         for module, names in homes.items():
             if name in names:
-                return getattr(import_module(f"{__name__}.{module}"), name)
+                found = vars(sys.modules[package])[name] = getattr(import_module(f"{__name__}.{module}"), name)
+                return found
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return find

@@ -29,6 +29,7 @@ def test_a_model_sees_the_past_read_only_and_nothing_else(challenge):
         "instruction",
         "frames",
         "goal_image",
+        "action_mask",
     }
     assert context.frames is None
     assert context.goal_image is None

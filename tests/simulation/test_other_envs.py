@@ -19,7 +19,7 @@ def test_forks_are_bit_exact_and_leave_no_trace(env_id):
     candidates = np.array(sampled(env, 12), dtype=float).reshape(3, 4, *env.action_space.shape)
     env.reset(seed=3)
     branches = env.fork(candidates)
-    for branch, actions in enumerate(candidates if env.action_space.shape else candidates.astype(int)):
+    for branch, actions in enumerate(candidates.astype(env.action_space.dtype)):
         stock.reset(seed=3)
         for step, action in enumerate(actions):
             observation, reward, terminated, _, _ = stock.step(action)
@@ -61,7 +61,9 @@ def test_a_profile_with_discrete_actions_and_early_termination():
     assert "no group named 'object'" in reasons(result, "equations")["phantom_motion"]
 
 
-@pytest.mark.parametrize("planner", [CEM(samples=32, horizon=30, iterations=2), RandomShooting(horizon=30)])
+@pytest.mark.parametrize(
+    "planner", [CEM(samples=32, horizon=30, iterations=2), RandomShooting(horizon=30), MPPI(horizon=30)]
+)
 def test_planning_on_cartpole_from_predicted_rewards(planner):
     result = wp.evaluate_closed_loop(CARTPOLE, "CartPole-v1", planner, 4, steps=100, controls=["random", "no-op"])
     assert result.table.closed_loop_return["equations"] >= 95
@@ -74,13 +76,6 @@ def test_figures_from_few_contexts_are_marked():
     text = repr(wp.evaluate(CARTPOLE, "CartPole-v1", contexts=40))
     assert "Not tested: Is the future useful?" in text
     assert all(part in text for part in ("1*", "* defined on fewer than half"))
-
-
-def test_mppi_refuses_discrete_actions():
-    env = ClosedLoopWrapper(gym.make("CartPole-v1"), CARTPOLE, MPPI())
-    env.reset(seed=0)
-    with pytest.raises(wp.WamprobeError, match="use CEM"):
-        env.plan()
 
 
 def test_the_planning_oracle_never_foresees_the_noise():

@@ -31,7 +31,7 @@ def walker(context, actions, seeds):
 def test_without_the_oracle_nothing_is_replayed_and_the_episodes_are_the_same():
     model, planner, Opaque.steps_taken = Model(walker, outputs="rewards"), RandomShooting(samples=4, horizon=2), 0
     live = wp.evaluate_closed_loop(model, Opaque(), planner, 3, steps=20, controls=[])
-    assert Opaque.steps_taken == 60
+    assert Opaque.steps_taken == 60 + 2  # two try whether zero holds still
     assert "never forked" in reasons(live, "model")["optimism"]
     assert live.table.optimism.isna().all()
     forked = wp.evaluate_closed_loop(model, Opaque(), planner, 3, steps=20, controls=["oracle"])
@@ -66,12 +66,12 @@ def test_long_work_shows_progress_and_short_work_none(monkeypatch, capsys):
     assert capsys.readouterr().err.splitlines()[0] == "wamprobe-gym: 1 of 3 pieces done, about 0:00:40 left"
 
 
-def test_starts_that_one_seed_does_not_repeat_are_warned_of():
+def test_starts_that_one_seed_does_not_repeat_are_refused():
     class Careless(Walk):
         def reset(self, *, seed=None, options=None):
             super().reset(seed=seed)
             self.x = np.random.default_rng().normal()
             return np.array([self.x]), {}
 
-    with pytest.warns(UserWarning, match="two different starts"):
+    with pytest.raises(wp.SnapshotError, match="two different starts, since Careless's attribute 'x'"):
         wp.evaluate_closed_loop([], Careless(), episodes=2, steps=2, controls=["random"])

@@ -1,5 +1,6 @@
 """Envs that keep state or draw noise in awkward places. Each is restored exactly, or refused with the cause."""
 
+import ctypes
 import random
 
 import gymnasium as gym
@@ -17,6 +18,9 @@ MOVES = np.array([1.0, -1.0])[:, None, None].repeat(3, axis=1)
 
 class Engine:
     """Makes its env impossible to copy, so that it is restored by replay."""
+
+    def __init__(self):
+        self.steps = ctypes.pointer(ctypes.c_int())
 
 
 class Line(gym.Env):
@@ -132,11 +136,10 @@ class Wearing(Line):
 
     def __init__(self, lasts):
         self.engine, self.lasts = Engine(), lasts
-        self.engine.steps = 0
 
     def noise(self):
-        self.engine.steps += 1
-        return 1e-9 * self.engine.steps * (self.engine.steps > self.lasts)
+        self.engine.steps[0] += 1
+        return 1e-9 * self.engine.steps[0] * (self.engine.steps[0] > self.lasts)
 
 
 def test_every_replay_is_checked_and_not_only_the_first():
@@ -152,15 +155,16 @@ def test_every_replay_is_checked_and_not_only_the_first():
 
 
 class Carried(Line):
-    """Only a seed renews its engine's own generator."""
+    """Only a seed renews its engine's own count."""
 
     def reset(self, *, seed=None, options=None):
         if seed is not None:
-            self.engine = random.Random(seed)
+            self.engine.steps[0] = seed % 1000
         return super().reset(seed=seed)
 
     def start(self):
-        return self.engine.random()
+        self.engine.steps[0] += 1
+        return random.Random(self.engine.steps[0]).random()
 
 
 def test_an_unseeded_episode_that_cannot_be_replayed_is_refused_and_a_study_still_runs():

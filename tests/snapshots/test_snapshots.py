@@ -68,6 +68,9 @@ class Forgetful(PointMassEnv):
         self.wind += 0.01
         return super().step(np.asarray(action) * 0.1 + self.wind)
 
+    def snapshot_state(self):
+        return super().snapshot_state()
+
 
 class Counter(gym.Env):
     observation_space, action_space = (

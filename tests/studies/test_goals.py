@@ -191,9 +191,11 @@ def test_options_that_the_env_ignores_are_refused_and_those_that_it_reads_are_us
     assert wp.record(POINTMASS, goals).context.goal.tolist() == [[0.75, 0]]
 
 
-def test_a_normaliser_that_still_learns_is_named():
-    with pytest.raises(wp.WamprobeError, match="update_running_mean"):
-        wp.Goals.collect(gym.wrappers.NormalizeObservation(Walk()), pairs=1)
+def test_goals_are_played_again_under_a_normaliser_that_still_learns():
+    env = gym.wrappers.NormalizeObservation(Walk())
+    goals = wp.Goals.collect(env, pairs=2)
+    assert np.array_equal(wp.record(env, goals).context.goal, wp.record(env, goals).context.goal)
+    assert env.update_running_mean
 
 
 def test_actions_on_another_scale_are_warned_of():

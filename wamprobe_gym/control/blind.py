@@ -1,6 +1,5 @@
 """Controllers that use no model: what a planner must beat."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -9,11 +8,12 @@ import numpy as np
 from gymnasium import spaces
 
 from wamprobe_gym import __version__
-from wamprobe_gym.core.actions import ActionSpace, bounds, constant_actions, random_actions
+from wamprobe_gym.core.actions import ActionSpace, MixedBox, bounds, constant_actions, holding_actions, random_actions
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.seeding import derive
+from wamprobe_gym.core.task import TaskSpec
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class FixedAction:
     model_id: str
     action: Array | None  # None for the no-op of a task where that depends on the state
     steps: int
-    holding: Sequence[int] = ()
+    task: TaskSpec | None = None
     is_baseline = True
 
     @property
@@ -31,7 +31,8 @@ class FixedAction:
 
     def predict_action(self, context: Context, *, seeds: Array) -> Array:
         if self.action is None:
-            return context.state[:, None, list(self.holding)].repeat(self.steps, axis=1)
+            assert self.task is not None
+            return holding_actions(self.task, context.state)[:, None].repeat(self.steps, axis=1)
         return np.broadcast_to(self.action, (len(context), self.steps, *self.action.shape))
 
 
@@ -48,7 +49,7 @@ class RandomActions:
 
 def fixed_action_choices(space: ActionSpace, noop: Array | None) -> Array:
     """Every mix of lowest, middle and highest for up to three numbers; beyond that, one axis at a time."""
-    if not isinstance(space, spaces.Box) or space.shape[0] > 3:
+    if not isinstance(space, spaces.Box) or isinstance(space, MixedBox) or space.shape[0] > 3:
         return constant_actions(space, noop)
     return np.array(list(product(*([(low + high) / 2, low, high] for low, high in zip(*bounds(space), strict=True)))))
 

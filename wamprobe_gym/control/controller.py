@@ -142,6 +142,10 @@ class Controller:
         return predicts_futures(self.model.capabilities)
 
     @property
+    def keeps_to_mask(self) -> bool:
+        return self.plans or getattr(self.model, "is_baseline", False)
+
+    @property
     def values_are_returns(self) -> bool:
         return values_are_returns(self.model.capabilities, self.task, self.task.score is not None)
 

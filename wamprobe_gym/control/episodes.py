@@ -10,6 +10,7 @@ from wamprobe_gym.control.controller import Controller, Decisions, decision_ids
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.choice import blown_up
+from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.rotations import difference
 from wamprobe_gym.core.simulator import Simulator, SuiteRequest, Transition
 from wamprobe_gym.core.situations import Situations
@@ -38,6 +39,7 @@ class EpisodePlan:
     stops_at_success: bool = False
     keeps_trajectories: bool = False
     forks: bool = True  # False where the env is only ever stepped on
+    is_open_ended: bool = False  # the env ends its episodes itself, and `steps` only bounds the wait for that
 
     def latest_start(self, simulator: Simulator) -> int:
         return 0 if self.suite is None else all_suites(simulator.task)[self.suite].latest_start
@@ -71,6 +73,11 @@ class Step(NamedTuple):
 class Decider(Protocol):
     @property
     def prefix(self) -> int: ...
+
+    @property
+    def keeps_to_mask(self) -> bool:
+        """Whether an illegal action is replaced. A policy under test answers for its own."""
+        ...
 
     def decide(
         self, situations: Situations, steps_left: int | None, leftover: Array | None, *, recheck: bool = False
@@ -114,7 +121,9 @@ class EpisodeLoop:
         chosen, running = decisions.chosen(decisions.candidates), np.arange(len(self._rows))
         decided, starts = self.situations, self.situations.starts
         for offset in range(min(self.controller.prefix, chosen.shape[1])):
-            transition = advance(starts, actions := chosen[running, offset])
+            actions = chosen[running, offset]
+            actions = starts.legal(actions, decided.action_space) if self.controller.keeps_to_mask else actions
+            transition = advance(starts, actions)
             self.taken += 1
             yield Step(self._rows, self.taken, decided, decisions, running, offset, starts, actions, transition)
             goes_on = ~(transition.terminated | transition.truncated) & (self.taken != self.steps)
@@ -180,6 +189,14 @@ def run_episodes(
     loop = EpisodeLoop.begin(simulator, controller, starts, seeds, plan.steps, plan.is_random)
     for step in replace(loop, stops_at_success=plan.stops_at_success).play(recheck=recheck):
         rows, made, (now, rewards, _, _, success) = step.rows, step.decisions, step.transition
+        if (
+            plan.is_open_ended
+            and step.number == plan.steps
+            and not (step.transition.terminated | step.transition.truncated).all()
+        ):
+            raise WamprobeError(
+                f"the env has no time limit, and an episode ran past {plan.steps:,} steps: give the number of steps"
+            )
         if plan.keeps_trajectories:
             for name, values in (
                 ("states", now.state),
@@ -202,7 +219,7 @@ def run_episodes(
         totals["returns"][rows] = (
             totals["returns"][rows] + rewards if task.score is None else judge(task.score, now.state, now.goal)
         )
-        totals["success"][rows] = success
+        totals["success"][rows] = np.maximum(totals["success"][rows], success) if simulator.any_step_counts else success
         totals["first_success"][rows] = np.fmin(
             totals["first_success"][rows], np.where(success == 1, step.number, np.nan)
         )

@@ -101,6 +101,7 @@ class Imagination:
     def _as_imagined(self, starts: StateBatch) -> StateBatch:
         return replace(
             starts,
+            mask=None,
             states=starts.states if self.has_states else _unknown(starts.states),
             observations=starts.observations if self.observes else map_nest(_unknown, starts.observations),
         )

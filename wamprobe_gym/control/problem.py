@@ -4,9 +4,10 @@ import weakref
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import branch_keys, checked_actions, clipped, is_within
+from wamprobe_gym.core.actions import MixedBox, branch_keys, checked_actions, clipped, is_within
 from wamprobe_gym.core.arrays import Array, seal, sealed_copy
 from wamprobe_gym.core.choice import favourites
 from wamprobe_gym.core.context import Context
@@ -65,6 +66,9 @@ class ModelProblem:
     def context(self) -> Context:
         return self._runner.context[:]
 
+    def flat_actions(self, actions: Any, axes: str) -> Array:
+        return self._situations.flat_actions(actions, axes)
+
     def _checked(self, candidates: Any) -> Array:
         space = self.action_space
         usual = (
@@ -73,15 +77,19 @@ class ModelProblem:
             and candidates.shape[3:] == space.shape
             and is_within(candidates[:, self._doubted], space)
         )
+        # A planner may treat whole and one-hot numbers as any others.
+        loose = spaces.Box(space.low, space.high, dtype=np.float64) if isinstance(space, MixedBox) else space
         actions = (
-            sealed_copy(candidates) if usual else seal(clipped(checked_actions(candidates, space, "BKH").copy(), space))
+            sealed_copy(candidates) if usual else seal(clipped(checked_actions(candidates, loose, "BKH").copy(), space))
         )
         if (len(actions), actions.shape[2]) != (len(self.seeds), self.horizon):
             raise WamprobeError(
                 f"the planner's candidates have shape {list(actions.shape)}; expected [{len(self.seeds)}, K, "
                 f"{self.horizon}, ...] for {len(self.seeds)} episodes and the horizon {self.horizon}"
             )
-        return actions
+        if (starts := self._situations.starts).mask is None:
+            return actions
+        return seal(np.concatenate([starts.legal(actions[:, :, :1], space), actions[:, :, 1:]], axis=2))
 
     def _answer(self, runner: ModelRunner, actions: Array, seeds: Array) -> Outputs:
         outputs = runner.predict(actions, seeds)

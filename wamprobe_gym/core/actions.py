@@ -1,5 +1,6 @@
-"""Checking and sampling actions, for Box, Discrete and MultiDiscrete spaces alike."""
+"""Checking and sampling flat actions, for Box, Discrete and MultiDiscrete spaces alike."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,12 +17,19 @@ ActionSpace: TypeAlias = spaces.Box | Countable
 """A Discrete action has no trailing axis: where Box actions are `[K, H, A]`, Discrete ones are `[K, H]`."""
 
 
-def require_supported(space: spaces.Space[Any]) -> ActionSpace:
-    if isinstance(space, spaces.Discrete) or (
-        isinstance(space, spaces.Box | spaces.MultiDiscrete) and len(space.shape) == 1
-    ):
-        return space
-    raise WamprobeError(f"actions must be Discrete, or a one-dimensional Box or MultiDiscrete, not {space}")
+class MixedBox(spaces.Box):
+    """Flat actions of which some numbers are `whole`, and some runs `[start, end)` are `one_hot` choices."""
+
+    def __init__(self, low: Array, high: Array, whole: Sequence[int], one_hot: Sequence[tuple[int, int]]) -> None:
+        super().__init__(low, high, dtype=np.float64)
+        self.whole, self.one_hot = list(whole), list(one_hot)
+
+    def snapped(self, actions: Array) -> Array:
+        """The nearest that the env takes, in place."""
+        actions[..., self.whole] = np.round(actions[..., self.whole]) + 0.0
+        for start, end in self.one_hot:
+            actions[..., start:end] = actions[..., start:end].argmax(axis=-1)[..., None] == np.arange(end - start)
+        return actions
 
 
 def choices(space: Countable) -> tuple[Array, Array]:
@@ -57,6 +65,10 @@ def checked_actions(actions: Any, space: ActionSpace, axes: str) -> Array:
     if not np.isfinite(array).all():
         where = np.argwhere(~np.isfinite(array))[0].tolist()
         raise WamprobeError(f"actions must be finite, but hold {array[tuple(where)]} at index {where}")
+    if isinstance(space, MixedBox) and not np.array_equal(space.snapped(array.copy()), array):
+        wanted = [f"one-hot from {start} to {end - 1}" for start, end in space.one_hot]
+        wanted += [f"whole numbers at {space.whole}"] * bool(space.whole)
+        raise WamprobeError(f"actions must be {' and '.join(wanted)}")
     if isinstance(space, spaces.Box):
         return array
     low, high = extremes(space)
@@ -73,17 +85,23 @@ def bounds(space: spaces.Box) -> tuple[Array, Array]:
 
 
 def clipped(actions: Array, space: ActionSpace) -> Array:
-    """Clip `actions` to the space, in place."""
+    """Bring `actions` into the space, in place."""
     if not isinstance(space, spaces.Box):
         return actions
     # Plain numbers are much faster than short arrays that must be broadcast.
     low, high = (float(side[0]) if (side == side[0]).all() else side for side in (space.low, space.high))
-    return np.asarray(actions.clip(low, high, out=actions))
+    actions.clip(low, high, out=actions)
+    return space.snapped(actions) if isinstance(space, MixedBox) else actions
 
 
 def is_within(actions: Array, space: ActionSpace) -> bool:
     """A quick test that float actions are finite and need no clipping. It may say no to some that are fine."""
-    if not isinstance(space, spaces.Box) or actions.dtype != np.float64 or not actions.size:
+    if (
+        not isinstance(space, spaces.Box)
+        or isinstance(space, MixedBox)
+        or actions.dtype != np.float64
+        or not actions.size
+    ):
         return False
     return bool(space.low.max() <= actions.min() and actions.max() <= space.high.min() and space.is_bounded())
 
@@ -95,8 +113,13 @@ def constant_actions(space: ActionSpace, noop: Array | None) -> Array:
     neutral = neutral_action(space, noop)
     pushed = [np.where(axis, side, neutral) for axis in np.eye(len(neutral), dtype=bool) for side in extremes(space)]
     actions = np.stack([neutral, *pushed])
+    if isinstance(space, MixedBox):
+        # An option that is pushed wins over the neutral one.
+        actions = clipped(space.snapped(actions + 0.25 * (actions - neutral)), space)
+    elif isinstance(space, spaces.Box):
+        return actions
     # The first choices are both the neutral action and a bound.
-    return actions if isinstance(space, spaces.Box) else actions[np.sort(np.unique(actions, True, axis=0)[1])]
+    return np.asarray(actions[np.sort(np.unique(actions, True, axis=0)[1])])
 
 
 def default_candidates(task: TaskSpec, space: ActionSpace, horizon: int, noop: Array | None = None) -> Array:
@@ -110,17 +133,23 @@ def neutral_action(space: ActionSpace, noop: Array | None) -> Array:
     """The no-op, or else the middle of a Box or the first of the choices."""
     if noop is not None:
         return noop
-    return sum(bounds(space)) / np.array(2.0) if isinstance(space, spaces.Box) else choices(space)[0]
+    return clipped(sum(bounds(space)) / np.array(2.0), space) if isinstance(space, spaces.Box) else choices(space)[0]
 
 
 def has_noop(task: TaskSpec) -> bool:
     return task.noop is not None or bool(task.holding)
 
 
+def holding_actions(task: TaskSpec, state: Array) -> Array:
+    if (units := task.units) is None:
+        return state[:, list(task.holding)]
+    return units.wrapped_actions(units.own_states(state)[:, list(task.holding)])
+
+
 def resting_actions(task: TaskSpec, space: ActionSpace, state: Array) -> Array:
     """`[B, A]`: what holds each of `state[B, D]` still, or else the neutral action. It pads histories and plans."""
     if task.holding:
-        return clipped(state[:, list(task.holding)], space)
+        return clipped(holding_actions(task, state), space)
     neutral = neutral_action(space, task.noop)
     return np.broadcast_to(neutral, (len(state), *neutral.shape))
 
@@ -131,8 +160,12 @@ def random_actions(space: ActionSpace, keys: Array, *shape: int) -> Array:
         first, counts = choices(space)
         return np.asarray(first + seeding.uniform(keys, *shape, *counts.shape) * counts // 1, dtype=np.int64)
     low, high = bounds(space)
+    if isinstance(space, MixedBox):
+        # So that rounding gives the ends their share.
+        low[space.whole] -= 0.5
+        high[space.whole] += 0.5
     actions: Array = low + (high - low) * seeding.uniform(keys, *shape, len(low))
-    return actions
+    return clipped(actions, space) if isinstance(space, MixedBox) else actions
 
 
 def is_noop(actions: Array, task: TaskSpec, space: ActionSpace, state: Array) -> Array:

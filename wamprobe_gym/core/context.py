@@ -21,9 +21,10 @@ class Context:
         actions: `[B, T − 1, A]`, or `[B, T − 1]` for Discrete actions.
         elapsed: `[B]` steps since each episode's start.
         goal: `[B, G]`; G is 0 where the task has no goal vector.
-        instruction: `[B]` strings.
+        instruction: `[B]` strings: the task's, or else each episode's own mission.
         frames: `[B, T, height, width, 3]` if the model asks for `"frames"`, in its declared layout.
         goal_image: `[B, height, width, 3]` if the model asks for `"goal_image"`.
+        action_mask: `[B, options]`, true for each move that is legal now, if the env gives a mask.
     """
 
     ids: Array
@@ -35,6 +36,7 @@ class Context:
     instruction: Array
     frames: Array | None = None
     goal_image: Array | None = None
+    action_mask: Array | None = None
 
     def __post_init__(self) -> None:
         vars(self).update(map_nest(lent, vars(self)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.rotations import difference
-from wamprobe_gym.core.task import TaskSpec, named_fields
+from wamprobe_gym.core.task import TaskSpec, in_units, named_fields
 
 
 class Target(NamedTuple):
@@ -50,7 +50,7 @@ def reaching(task: TaskSpec, targets: Sequence[Target]) -> TaskSpec:
 def reaching_a_state(task: TaskSpec) -> TaskSpec:
     """The task whose goal is a whole state, to be reached within the task's tolerances."""
     parts = ((named_fields(task, name), within) for name, within in task.tolerance.items())
-    return reaching(task, [Target(fields, fields, within) for fields, within in parts])
+    return in_units(reaching(task, [Target(fields, fields, within) for fields, within in parts]), goal_is_a_state=True)
 
 
 def reaching_a_place(task: TaskSpec, part: str, within: float) -> TaskSpec:

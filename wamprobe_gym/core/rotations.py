@@ -1,5 +1,7 @@
 """Angles and quaternions, which spell one rotation in several ways."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
@@ -19,6 +21,8 @@ def continuous(task: TaskSpec, paths: Array, start: Array) -> Array:
     """
     if not (task.angles or task.quaternions):
         return paths
+    if (units := task.units) is not None:
+        return units.wrapped_states(continuous(replace(task, units=None), *map(units.own_states, (paths, start))))
     first = np.broadcast_to(start.reshape(len(start), *[1] * (paths.ndim - 2), -1), paths[..., :1, :].shape)
     whole = np.concatenate([first, paths], axis=-2)
     whole[..., list(task.angles)] = np.unwrap(whole[..., list(task.angles)], axis=-2)
@@ -31,6 +35,9 @@ def continuous(task: TaskSpec, paths: Array, start: Array) -> Array:
 
 def difference(task: TaskSpec, first: Array, second: Array) -> Array:
     """`first - second` for states `[..., D]`, with each rotation taken the short way round."""
+    if (units := task.units) is not None and units.state_scale and (task.angles or task.quaternions):
+        own = difference(replace(task, units=None), units.own_states(first), units.own_states(second))
+        return np.asarray(own * units.state_scale)
     gap: Array = first - second
     if angles := list(task.angles):
         gap[..., angles] -= 2 * np.pi * np.round(gap[..., angles] / (2 * np.pi))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from gymnasium import Space
 
 from wamprobe_gym.core.actions import ActionSpace
 from wamprobe_gym.core.arrays import Array, Nest
@@ -38,7 +39,7 @@ class Futures(NamedTuple):
     rewards: Array  # [B, K, H]
     terminated: Array  # [B, K, H], true from the terminating step on
     observations: Nest = None  # [B, K, H, ...], on request
-    actions: Array | None = None  # [B, K, H, A] that led there, where a baseline may want them filmed
+    actions: Array | None = None  # [B, K, H, A] that led there, with any illegal one replaced
 
     def returns(self, task: TaskSpec, goal: Array) -> Array:
         if task.score is None:
@@ -74,10 +75,16 @@ class Camera(Protocol):
 
 class Simulator(Protocol):
     task: TaskSpec
-    action_space: ActionSpace
+    action_space: ActionSpace  # flat
+    env_action_space: Space[Any]
     time_limit: int | None
     vectorised: bool
     """True where all rows advance together as arrays, and the state and goal decide the future."""
+
+    @property
+    def any_step_counts(self) -> bool:
+        """Whether an episode is a success if it ever was one, and not only if it ends as one."""
+        ...
 
     @property
     def replays(self) -> bool:

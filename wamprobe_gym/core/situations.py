@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from gymnasium import Space
 
 from wamprobe_gym.core.actions import ActionSpace, is_noop, resting_actions
 from wamprobe_gym.core.arrays import Array, Nest, Rows
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import SnapshotError, WamprobeError
+from wamprobe_gym.core.native_actions import flat_actions
 from wamprobe_gym.core.simulator import Camera, Futures, Simulator, View
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec
@@ -57,6 +59,7 @@ class Situations:
     is_random: bool = False
     memory: Memory | None = None  # of the one model that steers through them
     frame_cache: FrameCache | None = None
+    env_action_space: Space[Any] | None = None  # where there is no simulator to ask
     _drawn: dict[tuple[View, int], dict[bytes, Array]] = field(default_factory=dict, init=False)
     _recent: dict[bytes, Futures] = field(default_factory=dict, init=False)
 
@@ -75,6 +78,15 @@ class Situations:
     @property
     def resting_actions(self) -> Array:
         return resting_actions(self.task, self.action_space, self.starts.state)
+
+    @property
+    def own_action_space(self) -> Space[Any]:
+        own = self.env_action_space if self.simulator is None else self.simulator.env_action_space
+        return self.action_space if own is None else own
+
+    def flat_actions(self, actions: Any, axes: str) -> Array:
+        """Checked, and flat though they came in the env's own form."""
+        return flat_actions(actions, self.own_action_space, self.action_space, axes)
 
     def is_noop(self, actions: Array) -> Array:
         return is_noop(actions, self.task, self.action_space, self.starts.state)

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from wamprobe_gym.core.actions import ActionSpace
 from wamprobe_gym.core.arrays import Array, Nest, Rows, concatenate_nests, map_nest
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.legal_moves import made_legal
 from wamprobe_gym.core.task import TaskSpec, conceal
 
 
@@ -26,6 +28,8 @@ class StateBatch:
     earlier: Array | None = None  # [B, T - 1] the snapshots before those, where frames must be rendered from them
     target: Nest = None
     """Where the goal is a later situation: its "observation" and "snapshot", and the env's own goal, "scene"."""
+    mask: Array | None = None  # [B, options] the legal moves, where the env says
+    instruction: Array | None = None  # [B], where each episode has its own
 
     @classmethod
     def begin(
@@ -49,7 +53,13 @@ class StateBatch:
 
     @classmethod
     def concatenate(cls, parts: Sequence[StateBatch]) -> StateBatch:
-        return cls(**concatenate_nests([vars(part) for part in parts]))
+        fields = [dict(vars(part)) for part in parts]
+        # An env may give these at some steps only.
+        for name, blank in (("mask", True), ("instruction", "")):
+            if (given := next((own[name] for own in fields if own[name] is not None), None)) is not None:
+                for own in (own for own in fields if own[name] is None):
+                    own[name] = np.full((len(own["states"]), *given.shape[1:]), blank)
+        return cls(**concatenate_nests(fields))
 
     def __len__(self) -> int:
         return len(self.states)
@@ -115,6 +125,15 @@ class StateBatch:
             )
         return np.maximum(np.arange(held - span, held, skip), 0)
 
+    def instructions(self, task: TaskSpec) -> Array:
+        return (
+            np.full(len(self), task.instruction) if task.instruction or self.instruction is None else self.instruction
+        )
+
+    def legal(self, actions: Array, space: ActionSpace) -> Array:
+        """`actions[B, ..., A]` for the next step, with any illegal one replaced."""
+        return actions if self.mask is None else made_legal(actions, space, self.mask, self.elapsed)
+
     def context(self, task: TaskSpec, ids: Array, padding: Array, entries: int, skip: int = 1) -> Context:
         window = self.window(entries, skip)
         steps = history_span(entries, skip) - 1
@@ -126,7 +145,8 @@ class StateBatch:
             actions=actions[:, actions.shape[1] - steps :],
             elapsed=self.elapsed,
             goal=self.goal,
-            instruction=np.full(len(self), task.instruction),
+            instruction=self.instructions(task),
+            action_mask=self.mask,
         )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array, read_only, sealed_copy
 from wamprobe_gym.core.errors import WamprobeError, one_line, require_choice, require_count
+from wamprobe_gym.core.units import InOwnUnits, Units
 
 if TYPE_CHECKING:
     from wamprobe_gym.core.model import ActionPredictorAdapter
@@ -59,6 +60,7 @@ class TaskSpec:
         costly: Whether simulating is slow. Closed loop then plays few episodes, and has no default planner but the
             choice among a policy's chunks.
         suites: The built-in ways to choose contexts and candidates, by name.
+        units: Filled in for you under wrappers that rescale a family's states or actions.
     """
 
     fields: Sequence[str]
@@ -83,6 +85,7 @@ class TaskSpec:
     policy: ActionPredictorAdapter | None = None
     costly: bool = False
     suites: Mapping[str, Suite] = field(default_factory=dict, repr=False)
+    units: Units | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         fields = tuple(self.fields)
@@ -137,6 +140,16 @@ def _indices(label: str, given: Any, fields: Sequence[str]) -> tuple[int, ...]:
     if not isinstance(given, Iterable):
         raise WamprobeError(f"{label} must be a list of indices, not {given!r}")
     return tuple(require_count(f"an index of {label}", index, len(fields) - 1, 0) for index in given)
+
+
+def in_units(task: TaskSpec, *, goal_is_a_state: bool = False) -> TaskSpec:
+    """With its functions, which are of the env's own numbers, made to take those of `task.units`."""
+    if task.units is None or not task.units.state_scale:
+        return task
+    own = {name: getattr(task, name) for name in ("score", "success", "guidance")}
+    bare = {name: each for name, each in own.items() if each is not None and not isinstance(each, InOwnUnits)}
+    wrapped: dict[str, Any] = {name: InOwnUnits(each, task.units, goal_is_a_state) for name, each in bare.items()}
+    return replace(task, **wrapped)
 
 
 def named_fields(task: TaskSpec, name: str) -> tuple[int, ...]:

@@ -1,12 +1,13 @@
 """What NumPy arrays and torch tensors can both do. torch is used only where a model has brought it."""
 
 import sys
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from wamprobe_gym.core.arrays import Array, Rows
+from wamprobe_gym.core.arrays import Array, Rows, leaves
 
 Native: TypeAlias = Any
 """What a model keeps on its own device: an array or a tensor, or a dict, tuple or list of those."""
@@ -22,6 +23,13 @@ def as_numpy(value: Any) -> Array:
         # NumPy has no bfloat16.
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
     return np.asarray(value)
+
+
+def checksum(nest: Native, so_far: int) -> int:
+    for _, leaf in leaves(nest):
+        if (array := np.ascontiguousarray(as_numpy(leaf))).dtype != object:
+            so_far = zlib.crc32(array.tobytes(), so_far)
+    return so_far
 
 
 def map_parts(function: Callable[..., Any], native: Native, *others: Native) -> Native:

@@ -32,6 +32,7 @@ def features_of(encodings: Array) -> Array:
 
 def _targets(task: TaskSpec, states: Array) -> Array:
     """An angle jumps where it wraps, so its sine takes its place and its cosine goes last."""
+    states = states if task.units is None else task.units.own_states(states)
     angles, targets = list(task.angles), states.copy()
     targets[..., angles] = np.sin(states[..., angles])
     return np.concatenate([targets, np.cos(states[..., angles])], axis=-1)
@@ -74,4 +75,4 @@ class Probe:
         targets, angles = (features - self.centre) @ self.weights + self.mean, list(self.task.angles)
         states, cosines = np.split(targets, [len(self.task.fields)], axis=-1)
         states[..., angles] = np.arctan2(states[..., angles], cosines)
-        return states
+        return states if self.task.units is None else self.task.units.wrapped_states(states)

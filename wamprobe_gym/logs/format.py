@@ -10,13 +10,14 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field
 
-from wamprobe_gym.core.actions import ActionSpace, action_shape, extremes
+from wamprobe_gym.core.actions import ActionSpace, MixedBox, action_shape, extremes
 from wamprobe_gym.core.arrays import Array, Nest, leaves
 from wamprobe_gym.core.errors import StorageError, WamprobeError
 from wamprobe_gym.core.reach import Approach, Reach, Target
 from wamprobe_gym.core.simulator import MAX_CONTEXTS, View
 from wamprobe_gym.core.state_batch import StateBatch
-from wamprobe_gym.core.task import TaskSpec, conceal
+from wamprobe_gym.core.task import TaskSpec, conceal, in_units
+from wamprobe_gym.core.units import InOwnUnits, Units
 from wamprobe_gym.logs.origin import Origin, completed_task
 from wamprobe_gym.logs.recording import Recording
 from wamprobe_gym.snapshots.snapshot import Snapshot, snapshot_bytes
@@ -56,22 +57,33 @@ class TaskDescription(DocumentPart):
     score: Targets | None = None
     success: Targets | None = None
     guidance: tuple[list[int], list[int]] | None = None
+    # Under wrappers that rescale: the scale and offset of the states, and of the actions.
+    units: tuple[list[float], list[float], list[float], list[float]] | None = None
+    goal_is_a_state: bool = False
 
     @classmethod
     def of(cls, task: TaskSpec) -> "TaskDescription":
-        values = {name: getattr(task, name) for name in cls.model_fields}
+        values = {name: getattr(task, name, None) for name in cls.model_fields}
+        values["goal_is_a_state"] = getattr(task.score, "goal_is_a_state", False)
+        values |= {name: each.function for name, each in values.items() if isinstance(each, InOwnUnits)}
         values |= {name: _targets_of(values[name], getattr(Reach, name)) for name in ("score", "success")}
-        values["guidance"] = astuple(task.guidance) if isinstance(task.guidance, Approach) else None
+        values["guidance"] = astuple(values["guidance"]) if isinstance(values["guidance"], Approach) else None
         return cls.model_validate(values | {"noop": None if task.noop is None else task.noop.tolist()})
 
     def task(self) -> TaskSpec:
-        task = TaskSpec(**self.model_dump(exclude_none=True, exclude=set(FUNCTIONS)))
+        task = TaskSpec(**self.model_dump(exclude_none=True, exclude={*FUNCTIONS, "units", "goal_is_a_state"}))
         functions: dict[str, Any] = {
             name: getattr(Reach.of(task, [Target(*each) for each in targets]), name)
             for name, targets in (("score", self.score), ("success", self.success))
             if targets
         }
-        return replace(task, **functions, guidance=self.guidance and Approach(*map(tuple, self.guidance)))
+        guidance, units = (
+            self.guidance and Approach(*map(tuple, self.guidance)),
+            self.units and Units(*map(tuple, self.units)),
+        )
+        return in_units(
+            replace(task, **functions, guidance=guidance, units=units), goal_is_a_state=self.goal_is_a_state
+        )
 
 
 def _is_same_code(first: Any, second: Any) -> bool:
@@ -91,6 +103,8 @@ class SpaceDescription(DocumentPart):
     several: bool = False  # MultiDiscrete
     low: list[float | None] = Field(min_length=1)
     high: list[float | None] = Field(min_length=1)
+    whole: list[int] = Field(default_factory=list)  # of a Box, the places of whole numbers
+    one_hot: list[tuple[int, int]] = Field(default_factory=list)  # and the start and end of each one-hot choice
 
     @classmethod
     def of(cls, space: ActionSpace) -> "SpaceDescription":
@@ -98,7 +112,8 @@ class SpaceDescription(DocumentPart):
             first, last = (np.atleast_1d(side).tolist() for side in extremes(space))
             return cls(discrete=True, several=isinstance(space, spaces.MultiDiscrete), low=first, high=last)
         low, high = ([v if np.isfinite(v) else None for v in side.tolist()] for side in (space.low, space.high))
-        return cls(discrete=False, low=low, high=high)
+        mixed = {"whole": space.whole, "one_hot": space.one_hot} if isinstance(space, MixedBox) else {}
+        return cls.model_validate({"discrete": False, "low": low, "high": high, **mixed})
 
     def space(self) -> ActionSpace:
         low = np.array([-np.inf if value is None else value for value in self.low])
@@ -107,6 +122,8 @@ class SpaceDescription(DocumentPart):
             return spaces.MultiDiscrete((high - low + 1).astype(int), start=low.astype(int))
         if self.discrete:
             return spaces.Discrete(int(high[0] - low[0]) + 1, start=int(low[0]))
+        if self.whole or self.one_hot:
+            return MixedBox(low, high, self.whole, self.one_hot)
         return spaces.Box(low, high, dtype=np.float64)
 
 
@@ -180,7 +197,7 @@ class LogManifest(Document):
     """`manifest.json` of a branch log."""
 
     FORMAT: ClassVar[str] = "wamprobe-gym/branch-log"
-    VERSION: ClassVar[int] = 2
+    VERSION: ClassVar[int] = 3
 
     header: LogHeader
     fingerprint: str
@@ -227,8 +244,11 @@ def _starts(arrays: Mapping[str, Array], header: LogHeader) -> StateBatch:
             "snapshot": at_goal,
             "scene": arrays["scene_goal"],
         }
+    said = arrays["instruction"] if not header.task.instruction and any(arrays.get("instruction", ())) else None
     past = arrays["past_states"], _filled(header.observation_layout, arrays), arrays["past_actions"]
-    return StateBatch(*past, arrays["goal"], arrays["elapsed"], present, earlier, target)
+    return StateBatch(
+        *past, arrays["goal"], arrays["elapsed"], present, earlier, target, arrays.get("action_mask"), said
+    )
 
 
 def shard_arrays(log: Recording) -> tuple[dict[str, Array], dict[str, Array]]:
@@ -241,8 +261,9 @@ def shard_arrays(log: Recording) -> tuple[dict[str, Array], dict[str, Array]]:
         "past_actions": starts.actions,
         "elapsed": starts.elapsed,
         "goal": starts.goal,
-        "instruction": np.full(len(log), log.task.instruction),
+        "instruction": starts.instructions(log.task),
         "actions": log.actions,
+        **({} if starts.mask is None else {"action_mask": starts.mask}),
     }
     truth = {
         "phases": log.phases,

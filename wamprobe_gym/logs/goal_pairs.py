@@ -31,6 +31,7 @@ class GoalPairs(Document):
     """Saved `Goals`."""
 
     FORMAT: ClassVar[str] = "wamprobe-gym/goals"
+    VERSION: ClassVar[int] = 2
 
     env: str
     source: str
@@ -39,6 +40,8 @@ class GoalPairs(Document):
     dropped: dict[str, int]
     episodes: list[GoalEpisode]
     pairs: list[GoalPair] = Field(min_length=1, max_length=MAX_CONTEXTS)
+    own_dtype: bool = False  # otherwise, as in version 1, a Box's actions are played as float64
+    own_units: bool = False  # the tolerance is in the env's own units, and not in those of wrappers that rescale
 
     def digest(self) -> str:
         return content_sha256(self.model_dump(exclude={"format", "version", "sha256"}))

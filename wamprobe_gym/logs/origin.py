@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from gymnasium import wrappers
 
-from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.task import TaskSpec, in_units
 from wamprobe_gym.core.versions import library_versions
 from wamprobe_gym.envs.families import libraries_of, package_of
 from wamprobe_gym.envs.registry import entry_for_id
 from wamprobe_gym.envs.variation import variation_of
 from wamprobe_gym.simulation.description import time_limit_of
 from wamprobe_gym.simulation.forking import runs_as_arrays
+from wamprobe_gym.snapshots.journal import Journal
 from wamprobe_gym.snapshots.layers import FROM_MAKE, Env, describe, is_setting, layers_of, stateful_layers
-from wamprobe_gym.snapshots.replay import ReplayJournal
 from wamprobe_gym.storage.documents import DocumentPart
 
 
@@ -32,6 +32,9 @@ class Origin(DocumentPart):
     libraries: dict[str, str]
     goals: str | None = None  # how the pairs of the suite "goals" were chosen, and how many were dropped
     variation: str = ""  # its changed physics and looks
+    # How its actions were played; both are false up to version 2.
+    own_dtype: bool = False
+    keeps_to_mask: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -53,7 +56,7 @@ def completed_task(stored: TaskSpec, origin: Origin) -> TaskSpec:
     """
     if package := package_of(origin.env_id):
         functions: Any = package.functions
-        return replace(stored, **functions)
+        return in_units(replace(stored, **functions))
     entry = entry_for_id(origin.env_id)
     return stored if entry is None else entry.env_type()._complete_task(stored, **origin.env_kwargs)
 
@@ -84,7 +87,7 @@ def origin_of(env: Env, suite: str, seed: int | None) -> Origin:
     stack = stack[made.index(True) :] if any(made) and spec and package_of(spec.id) else stack
     limits = [layer._max_episode_steps for layer in stack if isinstance(layer, wrappers.TimeLimit)]
     is_patched = any(callable(value) and hasattr(type(base), name) for name, value in vars(base).items())
-    as_made = not is_patched and all(type(layer) in (*FROM_MAKE, ReplayJournal) for layer in stack)
+    as_made = not is_patched and all(type(layer) in (*FROM_MAKE, Journal) for layer in stack)
     return Origin(
         env_id=None if spec is None else spec.id,
         env_kwargs=json.loads(json.dumps(kwargs)) if is_plain else {},
@@ -95,4 +98,6 @@ def origin_of(env: Env, suite: str, seed: int | None) -> Origin:
         seed=seed,
         libraries=library_versions(libraries_of(base)),
         variation=variation.text if variation else "",
+        own_dtype=True,
+        keeps_to_mask=True,
     )

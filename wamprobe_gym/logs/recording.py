@@ -80,7 +80,7 @@ def new_log(
         ids=ids,
         phases=np.asarray(points.phases, dtype=str),
         episodes=as_ids(seeding.derive(points.episodes, "episode", origin.layers, origin.suite, origin.seed)),
-        actions=points.actions,
+        actions=points.actions if futures.actions is None else futures.actions,
         all_states=np.ascontiguousarray(futures.states),
         all_rewards=np.ascontiguousarray(futures.rewards),
         all_terminated=futures.terminated,

@@ -323,6 +323,8 @@ class ModelRunner:
             context, began = self.context[rows], time.perf_counter()
             chunk = answer.call(self.model.predict_action, context, seeds=lent(seeds[rows]))
             self.action_timings.append(Timing(time.perf_counter() - began, len(context)))
+            if self.situations.own_action_space is not space:
+                chunk = answer.call(self.situations.flat_actions, chunk, "BH")
             chunk = answer.array("actions", chunk, (len(seeds[rows]), None, *action_shape(space)))
             return {"actions": answer.call(checked_actions, chunk, space, "BH").copy()}
 

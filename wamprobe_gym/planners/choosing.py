@@ -1,11 +1,13 @@
 """Planners that let the model choose among given candidates."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from wamprobe_gym.core.actions import checked_actions, default_candidates
+from wamprobe_gym.core.actions import default_candidates
+from wamprobe_gym.core.arrays import leaves
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.model import ActionPredictorAdapter
 from wamprobe_gym.planners.protocol import Plan, PlanningProblem
@@ -16,20 +18,25 @@ class FixedCandidates:
     """The same candidates at every decision.
 
     Args:
-        actions: `[K, H, A]`, or `[K, H]` for Discrete actions; None takes the task's candidates.
+        actions: `[K, H, A]`, `[K, H]` for Discrete actions, or K lists of the env's own.
+            None takes the task's candidates.
     """
 
     actions: Any = None
 
     @property
     def horizon(self) -> int | None:
-        return None if self.actions is None or np.ndim(self.actions) < 2 else int(np.shape(self.actions)[1])
+        first: Any = next(leaves(self.actions), (None, None))[1] if isinstance(self.actions, Mapping) else self.actions
+        try:
+            return len(first[0])
+        except (TypeError, LookupError):
+            return None
 
     def plan(self, problem: PlanningProblem) -> Plan:
         if self.actions is None:
             actions = default_candidates(problem.task, problem.action_space, problem.horizon)
         else:
-            actions = checked_actions(self.actions, problem.action_space, "KH")[:, : problem.horizon]
+            actions = problem.flat_actions(self.actions, "KH")[:, : problem.horizon]
         return Plan(np.repeat(actions[None], len(problem.seeds), axis=0))
 
 

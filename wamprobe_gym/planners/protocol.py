@@ -1,6 +1,6 @@
 """What a planner is given, and what it returns."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from wamprobe_gym.core.actions import ActionSpace
 from wamprobe_gym.core.arrays import Array
@@ -14,7 +14,7 @@ class PlanningProblem(Protocol):
 
     Attributes:
         task: The task.
-        action_space: Candidates are clipped to it.
+        action_space: The env's, made flat. Candidates are brought into it, and an illegal first move is replaced.
         horizon: H, already cut to the steps that are left.
         seeds: `[B]`, the only source of randomness that keeps results reproducible.
         previous: `[B, H, A]`, what is left of the last choice, padded with the no-op.
@@ -29,6 +29,10 @@ class PlanningProblem(Protocol):
     @property
     def context(self) -> Context:
         """What the model sees."""
+        ...
+
+    def flat_actions(self, actions: Any, axes: str) -> Array:
+        """Actions in the env's own form as a flat array, with a leading axis for each letter of `axes`."""
         ...
 
     def score(self, candidates: Array, *, guided: bool = False) -> Array:

@@ -10,7 +10,16 @@ from functools import cache
 import numpy as np
 from gymnasium import spaces
 
-from wamprobe_gym.core.actions import ActionSpace, Countable, bounds, choices, clipped, neutral_action, resting_actions
+from wamprobe_gym.core.actions import (
+    ActionSpace,
+    Countable,
+    MixedBox,
+    bounds,
+    choices,
+    clipped,
+    neutral_action,
+    resting_actions,
+)
 from wamprobe_gym.core.arrays import Array, seal
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.task import MAX_HORIZON
@@ -65,13 +74,19 @@ class _Sampler:
 
     def around(self, space: spaces.Box, mean: Array, deviation: Array, incumbent: Array) -> Array:
         """Normal candidates about `mean[B, H, A]`."""
-        smoothing = _smoothing(*mean.shape[1:], next(self._rounds))
+        smoothing = _smoothing(*mean.shape[1:], round_number := next(self._rounds))
         if self._knots is None:
             self._knots = self._draw_knots(len(smoothing))
         scaled = smoothing * np.full(mean.shape, deviation).reshape(len(mean), 1, -1)
         weights = np.concatenate([scaled, mean.reshape(len(mean), 1, -1)], axis=1)
         candidates = np.empty((len(mean), self._count, *mean.shape[1:]))
         np.matmul(self._knots, weights, out=candidates.reshape(len(mean), self._count, -1))
+        for start, end in space.one_hot if isinstance(space, MixedBox) else ():
+            # The mean of one-hot rows is their shares. The largest of log odds plus Gumbel noise is a draw by them.
+            evenness = 0.2 if round_number else 1.0
+            odds = (1 - evenness) * mean[:, None, :, start:end] + evenness / (end - start)
+            lots = np.log(odds) + [each.gumbel(size=candidates[0, ..., start:end].shape) for each in self._generators]
+            candidates[..., start:end] = lots == lots.max(axis=-1, keepdims=True)
         return self._anchored(clipped(candidates, space), incumbent)
 
     def categorical(self, space: Countable, probabilities: Array, incumbent: Array) -> Array:
@@ -84,7 +99,18 @@ class _Sampler:
 
 def _half_range(space: spaces.Box) -> Array:
     low, high = bounds(space)
+    if isinstance(space, MixedBox):
+        high[space.whole] += 1  # each whole number stands for a range
     return np.asarray((high - low) / 2)
+
+
+def _nearest(actions: Array, space: spaces.Box) -> Array:
+    return space.snapped(actions.copy()) if isinstance(space, MixedBox) else actions
+
+
+def _one_hot(actions: Array, space: Countable) -> Array:
+    first, counts = choices(space)
+    return np.asarray((actions - first)[..., None] == np.arange(counts.max()))
 
 
 def _last_round(problem: PlanningProblem, candidates: Array) -> Plan:
@@ -170,8 +196,7 @@ class CEM(_Sampling):
             del candidates
             # A floor under the spread keeps the search from freezing.
             if not isinstance(space, spaces.Box):
-                first, counts = choices(space)
-                shares = ((elites - first)[..., None] == np.arange(counts.max())).mean(axis=1)
+                shares = _one_hot(elites, space).mean(axis=1)
                 candidates = sampler.categorical(space, 0.8 * shares + _even_odds(space, problem, 0.2), best)
             else:
                 mean = np.einsum("beha->bha", elites) / keep
@@ -183,7 +208,7 @@ class CEM(_Sampling):
 
 @dataclass(frozen=True, kw_only=True)
 class MPPI(_Sampling):
-    """Model-predictive path integral control: the softmax-weighted mean of the candidates. Box actions only.
+    """Model-predictive path integral control: the softmax-weighted mean of the candidates. Any actions.
 
     Args:
         samples: Candidates in each iteration.
@@ -206,10 +231,12 @@ class MPPI(_Sampling):
 
     def plan(self, problem: PlanningProblem) -> Plan:
         space, sampler, mean = problem.action_space, _Sampler(problem, self.samples), problem.previous
-        if not isinstance(space, spaces.Box):
-            raise WamprobeError("MPPI averages actions, which Discrete ones don't allow: use CEM or RandomShooting")
+        odds = None if isinstance(space, spaces.Box) else _even_odds(space, problem)
         for _ in range(self.iterations):
-            candidates = sampler.around(space, mean, self.noise * _half_range(space), mean)
+            if isinstance(space, spaces.Box):
+                candidates = sampler.around(space, mean, self.noise * _half_range(space), _nearest(mean, space))
+            else:
+                candidates = sampler.categorical(space, np.asarray(odds), mean)
             scores = problem.score(candidates, guided=True)
             behind = scores - scores.max(axis=1, keepdims=True)
             in_reach = _in_reach(behind)
@@ -217,7 +244,12 @@ class MPPI(_Sampling):
             weights = np.exp(behind / (self.temperature * np.where(spread > 0, spread, 1.0))) * in_reach
             # A model that values everything alike gives no reason to act.
             weights[(spread[:, 0] == 0) & in_reach[:, 0], 1:] = 0.0
-            mean = np.einsum("bk,bkha->bha", weights / weights.sum(axis=1, keepdims=True), candidates)
+            weights /= weights.sum(axis=1, keepdims=True)
+            if isinstance(space, spaces.Box):
+                mean = np.einsum("bk,bkha->bha", weights, candidates)
+            else:
+                shares = np.einsum("bk,bk...->b...", weights, _one_hot(candidates, space))
+                odds, mean = 0.8 * shares + _even_odds(space, problem, 0.2), choices(space)[0] + shares.argmax(axis=-1)
         return Plan(np.concatenate([candidates, mean[:, None]], axis=1), np.full(len(mean), self.samples))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +13,14 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.columns import field_columns
 from wamprobe_gym.core.errors import StorageError, WamprobeError, require_choice
+from wamprobe_gym.core.mesa import shield_triton
+from wamprobe_gym.core.native_actions import flat_space
 from wamprobe_gym.envs.families import family_of
+from wamprobe_gym.simulation.beginnings import Beginnings, statistics_held
 from wamprobe_gym.simulation.description import StateReader
-from wamprobe_gym.simulation.stepping import native_action
-from wamprobe_gym.snapshots.generators import global_state, globals_at, seed_globals
+from wamprobe_gym.simulation.driver import action_converter
+from wamprobe_gym.snapshots.generators import seeded_globals
+from wamprobe_gym.snapshots.journal import followed
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.storage.archives import archive_bytes, file_sha256, read_archive
 
@@ -27,13 +31,13 @@ _OTHER_COLUMNS = re.compile(r"model_id|context_id|seed|step|reward|action_\d+")
 
 
 def _reset_as_a_study_does(env: Env, seed: int) -> Any:
-    with globals_at(global_state()), family_of(env.unwrapped).seeded(env.unwrapped, seed):
-        seed_globals(seed)
-        return env.reset(seed=seed)[0]
+    with seeded_globals(seed):
+        return Beginnings(followed(env)).begin(seed)[0]
 
 
 def _rendered(env: Env) -> Any:
     """Some envs run their physics forward to draw."""
+    shield_triton()
     family = family_of(base := env.unwrapped)
     saved, frame = family.save and family.save(base), env.render()
     if family.save:
@@ -52,13 +56,14 @@ class Trajectories:
     states: Array  # [M, N, steps + 1, D]
     actions: Array  # [M, N, steps + 1, A], with A = 1 for Discrete actions
     rewards: Array  # [M, N, steps + 1]
+    own_dtype: Array = field(default_factory=lambda: np.array(False))  # up to version 2, a Box got float64
 
     @classmethod
     def of(
         cls, totals: Mapping[str, Mapping[str, Array]], ids: Array, seeds: Array, fields: Sequence[str]
     ) -> Trajectories:
         paths = (np.stack([own[name] for own in totals.values()]) for name in ("states", "actions", "rewards"))
-        return cls(np.array(list(totals)), ids, seeds, np.array(fields), *paths)
+        return cls(np.array(list(totals)), ids, seeds, np.array(fields), *paths, np.array(True))  # type: ignore[call-arg]
 
     def to_bytes(self) -> bytes:
         return archive_bytes(vars(self))
@@ -88,12 +93,13 @@ class Trajectories:
         if context_id not in episodes:
             raise WamprobeError(f"{context_id!r} is not a context_id of this result; per_context lists them")
         at, reader, frames = (models.index(model_id), episodes.index(context_id)), StateReader(env), []
+        native, shape = action_converter(env, own_dtype=bool(self.own_dtype)), flat_space(env.action_space).shape
         for step, kept in enumerate(self.states[at][~np.isnan(self.states[at][:, 0])]):
-            if step == 0:
-                observation = _reset_as_a_study_does(env, int(self.seeds[at[1]]))
-            else:
-                action = self.actions[at][step].reshape(env.action_space.shape or ())
-                observation = env.step(native_action(env.action_space, action))[0]
+            with statistics_held(env):
+                if step == 0:
+                    observation = _reset_as_a_study_does(env, int(self.seeds[at[1]]))
+                else:
+                    observation = env.step(native(self.actions[at][step].reshape(shape or ())))[0]
             if (state := reader.state(observation)).shape != kept.shape or not np.allclose(state, kept, atol=1e-9):
                 raise WamprobeError(
                     f"at step {step} this env is not in the kept state: make it with the id, arguments and "

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from wamprobe_gym.core.actions import ActionSpace
 from wamprobe_gym.core.arrays import Array, Nest
@@ -19,12 +20,13 @@ def _goal_beside(starts: StateBatch, states: Array) -> Array:
 
 
 class ArraySimulator:
-    vectorised, replays = True, False
+    vectorised, replays, any_step_counts = True, False, False
 
     def __init__(self, observer: Observer, task: TaskSpec, time_limit: int | None) -> None:
         self._rules, self._observer = observer.rules, observer
         self.task = task
         self.action_space: ActionSpace = action_space_of(observer.rules)
+        self.env_action_space: Space[Any] = self.action_space
         self.time_limit = time_limit
 
     def dealt(self, seeds: Array, episodes: Array, study_seed: int) -> Array:

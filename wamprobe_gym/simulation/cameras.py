@@ -126,7 +126,8 @@ class EnvCamera:
             )
         saved = starts.snapshots[row] if is_present or starts.earlier is None else starts.earlier[row, position]
         if (saved, view) not in self._rendered:
-            self._simulator.put_back(saved)
+            with self._simulator.in_use():
+                self._simulator.put_back(saved)
             frame = self._rendered[saved, view] = self._render(view)
             if len(self._rendered) * frame.nbytes > _REMEMBERED_BYTES:
                 self._rendered.popitem(last=False)

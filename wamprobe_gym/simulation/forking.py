@@ -15,13 +15,15 @@ from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.planar.base_env import unmodified_observer
 from wamprobe_gym.simulation.arrays import ArraySimulator
 from wamprobe_gym.simulation.description import StateReader, time_limit_of
+from wamprobe_gym.simulation.driver import USUAL, Conventions
 from wamprobe_gym.simulation.stepping import SteppingSimulator
+from wamprobe_gym.snapshots.check import HookAudit
+from wamprobe_gym.snapshots.journal import same_but_for_rounding
 from wamprobe_gym.snapshots.layers import (
     Env,
     is_transparent,
     layers_of,
 )
-from wamprobe_gym.snapshots.replay import same_but_for_rounding
 from wamprobe_gym.snapshots.snapshot import Snapshot
 
 DEFAULT_DRAWS = 64
@@ -32,10 +34,10 @@ def runs_as_arrays(env: Env) -> bool:
     return unmodified_observer(base) is not None and all(map(is_transparent, stack))
 
 
-def simulator_for(env: Env, task: TaskSpec | None = None) -> Simulator:
+def simulator_for(env: Env, task: TaskSpec | None = None, conventions: Conventions = USUAL) -> Simulator:
     if runs_as_arrays(env) and (observer := unmodified_observer(env.unwrapped)):
         return ArraySimulator(observer, StateReader(env, task).task, time_limit_of(env))
-    return SteppingSimulator(env, task)
+    return SteppingSimulator(env, task, conventions)
 
 
 @contextmanager
@@ -70,43 +72,35 @@ def is_random(simulator: Simulator, start: StateBatch, steps: int = 0) -> bool:
     return False
 
 
-UNEVEN_STARTS = (
-    "one seed gave this env two different starts. Its reset draws from something other than self.np_random, or a "
-    "wrapper carries state from episode to episode, as NormalizeObservation does until update_running_mean is False"
-)
-
-
-def starts_repeat(simulator: Simulator) -> bool:
-    if simulator.vectorised:
-        return True
-    first, _, again = simulator.reset(np.array([0, 1, 0]), 1).state
-    return np.array_equal(first, again)
-
-
 def _same(first: Futures, second: Futures) -> bool:
     return np.array_equal(first.states, second.states) and same_but_for_rounding(first.rewards, second.rewards)
 
 
 def require_repeatable(simulator: Simulator, start: StateBatch, actions: Array) -> None:
     """Run the first branch of `actions[1, K, H, A]` before and after the last, which must make no difference."""
-    if not simulator.vectorised:
-        first, _, again = (simulator.rollout(start, actions[:, [branch]]) for branch in (0, -1, 0))
+    if isinstance(simulator, SteppingSimulator):
+        first, audit = simulator.rollout(start, actions[:, :1]), HookAudit(simulator.env)
+        _, again = (simulator.rollout(start, actions[:, [branch]]) for branch in (-1, 0))
         if not _same(first, again):
             raise SnapshotError(
                 "forks of this env aren't exact: the same actions from one snapshot gave two futures; "
                 "wp.check_snapshot(env) names what diverges"
             )
+        audit.require_same()
 
 
 def fork_draws(
     simulator: Simulator, starts: StateBatch, actions: Array, ids: Array, draws: int, *, watch: bool
 ) -> Futures:
-    """Futures with a draw axis, `[B, R, K, H, ...]`. The first draw has the noise that the episode itself would.
+    """Futures with a draw axis, `[B, R, K, H, ...]`. The first draw has the noise that the episode itself would,
+    and its `actions` are those that were taken.
 
     With `watch`, a single draw that isn't the whole truth raises `LateNoise`.
     """
-    noises = [None, *seeding.seeds(seeding.derive(seeding.text_keys(ids), "draws"), draws - 1).T]
-    futures = [simulator.rollout(starts, actions, noise=noise) for noise in noises]
+    noises = seeding.seeds(seeding.derive(seeding.text_keys(ids), "draws"), draws - 1).T
+    futures = [simulator.rollout(starts, actions)]
+    actions = actions if futures[0].actions is None else futures[0].actions
+    futures += [simulator.rollout(starts, actions, noise=noise) for noise in noises]
     if watch and draws == 1 and _noise_matters(simulator, starts, actions, futures[0], tries=-(-4 // len(starts))):
         raise LateNoise("the env is random in these branches, though not in its first steps")
-    return Futures(*stack_nests([tuple(each) for each in futures], axis=1))
+    return Futures(*stack_nests([each[:3] for each in futures], axis=1))._replace(actions=actions)

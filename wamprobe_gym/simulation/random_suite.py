@@ -4,7 +4,7 @@ import numpy as np
 from gymnasium import spaces
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import ActionSpace, bounds, has_noop, random_actions, resting_actions
+from wamprobe_gym.core.actions import ActionSpace, MixedBox, bounds, has_noop, random_actions, resting_actions
 from wamprobe_gym.core.arrays import Array, batches
 from wamprobe_gym.core.simulator import ForkPoints, Simulator, Suite, SuiteRequest
 from wamprobe_gym.core.state_batch import StateBatch
@@ -25,8 +25,9 @@ def wandering(space: ActionSpace, keys: Array, count: int, horizon: int) -> Arra
 
 def _near_misses(space: ActionSpace, plan: Array, keys: Array) -> Array:
     others = wandering(space, seeding.derive(keys, "misses"), _NEAR_MISSES, plan.shape[1])
-    if not isinstance(space, spaces.Box):
-        slips = seeding.uniform(seeding.derive(keys, "slips"), _NEAR_MISSES, *plan.shape[1:]) < 0.4
+    if not isinstance(space, spaces.Box) or isinstance(space, MixedBox):
+        shape = (plan.shape[1], 1) if isinstance(space, MixedBox) else plan.shape[1:]
+        slips = seeding.uniform(seeding.derive(keys, "slips"), _NEAR_MISSES, *shape) < 0.4
         return np.where(slips, others, plan[:, None])
     pull = 0.5 * seeding.uniform(seeding.derive(keys, "pull"), _NEAR_MISSES, 1, 1)
     return np.asarray(plan[:, None].clip(*bounds(space)) * (1 - pull) + others * pull)
@@ -54,7 +55,7 @@ def _after_random_play(simulator: Simulator, keys: Array, seeds: Array, history:
     for step in range(longest):
         if not len(rows := np.flatnonzero(steps > step)):
             break
-        moved = simulator.advance(starts[rows], warm_up[rows, step])
+        moved = simulator.advance(now := starts[rows], now.legal(warm_up[rows, step], simulator.action_space))
         # An episode that would end stays at the state before.
         goes_on = ~(moved.terminated | moved.truncated)
         steps[rows[~goes_on]] = 0

@@ -1,21 +1,28 @@
 """The snapshot contract, as a checker."""
 
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
+from itertools import count
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from gymnasium import wrappers
 
+from wamprobe_gym.core import seeding
+from wamprobe_gym.core.actions import random_actions
+from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import SnapshotError, require_count
-from wamprobe_gym.snapshots.base import journal_of, reset_restorably
+from wamprobe_gym.core.legal_moves import MaskReader, made_legal
+from wamprobe_gym.core.native_actions import flat_space, native_action
+from wamprobe_gym.snapshots.accounts import account_of
 from wamprobe_gym.snapshots.generators import global_state, globals_moved, seed_globals, set_global_state
-from wamprobe_gym.snapshots.layers import Env, layers_of
-from wamprobe_gym.snapshots.replay import same_but_for_rounding
+from wamprobe_gym.snapshots.graph import Graph
+from wamprobe_gym.snapshots.journal import followed, journal_of, same_but_for_rounding
+from wamprobe_gym.snapshots.layers import Env, stateful_layers
+from wamprobe_gym.snapshots.packages import is_known
+from wamprobe_gym.snapshots.rewinding import first_difference
 from wamprobe_gym.snapshots.stack import load_snapshot, restore, snapshot
-from wamprobe_gym.snapshots.traces import off_screen, require_unrecorded
+from wamprobe_gym.snapshots.traces import require_unrecorded, unwatched
 
 _OUTCOME = ("observation", "reward", "terminated", "truncated", "info")
 _LONG_LEAD_IN = 30
@@ -47,18 +54,48 @@ def _both_nan(first: Any, second: Any) -> Any:
     return (first != first) & (second != second)
 
 
-def _run(env: Env, actions: list[Any]) -> list[dict[str, Any]]:
-    clocks = [layer._stats_key for layer in layers_of(env) if isinstance(layer, wrappers.RecordEpisodeStatistics)]
+def _run(env: Env, play: Callable[[int], tuple[Any, ...]], steps: int) -> list[dict[str, Any]]:
     trace = []
-    for action in actions:
-        outcome: dict[str, Any] = dict(zip(_OUTCOME, deepcopy(env.step(action)), strict=True))
+    for step in range(steps):
+        outcome: dict[str, Any] = dict(zip(_OUTCOME, deepcopy(play(step)), strict=True))
         outcome["state"] = deepcopy(getattr(env.unwrapped, "state", None))
-        for key in clocks:
-            outcome["info"].get(key, {}).pop("t", None)
+        # Gymnasium's and Stable-Baselines3's episode statistics hold the time that it took.
+        for part in outcome["info"].values():
+            if isinstance(part, dict) and part.keys() >= {"r", "l", "t"}:
+                del part["t"]
         trace.append(outcome)
         if outcome["terminated"] or outcome["truncated"]:
             break
     return trace
+
+
+class HookAudit:
+    """What the user's own hooks leave out shows as a difference between two runs from one snapshot, long before it
+    changes a step. Make one after the first run."""
+
+    def __init__(self, env: Env) -> None:
+        self._layers = stateful_layers(env)
+        accounts = (account_of(layer, frozenset(), "snapshot") for layer in self._layers)
+        self._roots = [
+            place
+            for place, (layer, account) in enumerate(zip(self._layers, accounts, strict=True))
+            if account.vouches and (not account.has_hooks or not is_known(layer.snapshot_state))
+        ]
+        self._first = Graph(self._layers, "everything") if self._roots else None
+
+    def require_same(self) -> None:
+        if (first := self._first) is None:
+            return
+        # What its code only writes can't matter, such as a count of calls.
+        unread = {name for each in first.readings for name in each.names}.difference(
+            *(each.read for each in first.readings)
+        )
+        now, roots = Graph(self._layers, "everything"), [*self._roots, len(self._layers)]
+        if found := first_difference(first.table, now, roots=roots, ignored=unread):
+            raise SnapshotError(
+                f"the env doesn't restore exactly: two runs from one snapshot left {found} different, so the state "
+                "that it saves itself must include that"
+            )
 
 
 def _forgiving_rounding(expected: dict[str, Any], found: dict[str, Any]) -> dict[str, Any]:
@@ -77,57 +114,86 @@ def _require_same(expected: Any, found: Any, path: str, when: str, cause: str) -
         raise SnapshotError(f"the env doesn't restore exactly: {when}, {difference}; {cause}")
 
 
-def _check_episode(env: Env, seed: int, steps: int, lead_in: int, *, seeded: bool, seeds_globals: bool) -> None:
-    space = deepcopy(env.action_space)
-    space.seed(seed)
+class _Player:
+    """Plays random actions, which keep to the env's mask if it has one."""
 
-    def random_actions(count: int) -> list[Any]:
-        return [space.sample() for _ in range(count)]
+    def __init__(self, env: Env, seed: int, reset: Callable[[Any], tuple[Any, Any]]) -> None:
+        self._env, self._reset, self._space = env, reset, flat_space(env.action_space)
+        self._keys = (seeding.derive(np.array([turn]), "check", seed) for turn in count())
+        self._mask_in = MaskReader(env).read
+        self.mask: Array | None = None
+
+    def reset(self, seed: int | None) -> Any:
+        observation, info = self._reset(seed)
+        self.mask = self._mask_in(observation, info)
+        return deepcopy(observation)
+
+    def new_actions(self, steps: int) -> Array:
+        return np.asarray(random_actions(self._space, next(self._keys), steps)[0])
+
+    def run(self, actions: Array) -> list[dict[str, Any]]:
+        def play(step: int) -> tuple[Any, ...]:
+            action = (
+                actions[step]
+                if self.mask is None
+                else made_legal(actions[[step]], self._space, self.mask[None], step)[0]
+            )
+            outcome = self._env.step(native_action(self._env.action_space, action))
+            self.mask = self._mask_in(outcome[0], outcome[4])
+            return outcome
+
+        return _run(self._env, play, len(actions))
+
+
+def _check_episode(env: Env, player: _Player, seed: int | None, steps: int, *, lent: int | None) -> None:
+    """`lent` seeds the global generators before each run."""
 
     def continuation() -> list[dict[str, Any]]:
-        if seeds_globals:
-            seed_globals(seed)
-        return _run(env, actions)
+        if lent is not None:
+            seed_globals(lent)
+        player.mask = mask
+        return player.run(actions)
 
-    env.reset(seed=seed if seeded else None)
-    last = _run(env, random_actions(lead_in))[-1]
-    ended = last["terminated"] or last["truncated"]
-    observation = deepcopy(env.reset(seed=seed if seeded else None)[0]) if ended else last["observation"]
-    saved, actions, users = pickle.loads(pickle.dumps(snapshot(env))), random_actions(steps), global_state()
-    expected = continuation()
-    cause = _GLOBAL_NOISE if globals_moved(users) and not seeds_globals else "it keeps state that its snapshot lacks"
+    player.reset(seed)
+    last = player.run(player.new_actions(_LONG_LEAD_IN if seed is None else 3))[-1]
+    observation = player.reset(seed) if last["terminated"] or last["truncated"] else last["observation"]
+    saved, actions, users, mask = snapshot(env), player.new_actions(steps), global_state(), player.mask
+    expected, audit = continuation(), HookAudit(env)
+    cause = _GLOBAL_NOISE if globals_moved(users) and lent is None else "it keeps state that its snapshot lacks"
 
     for occasion in ("a restore", "other actions and a restore", "another reset and a restore"):
         if occasion.startswith("other"):
             load_snapshot(env, saved)
-            _run(env, random_actions(steps))
+            player.mask = mask
+            player.run(player.new_actions(steps))
         elif occasion.startswith("another"):
-            env.reset(seed=seed + 1)
-            _run(env, random_actions(2))
-        occasion += ", in an episode begun with no seed" * (not seeded)
+            player.reset((seed or 0) + 1)
+            player.run(player.new_actions(2))
+            saved = pickle.loads(pickle.dumps(saved))  # as it would reach another process
+        is_same_episode = not occasion.startswith("another")
+        occasion += ", in an episode begun with no seed" * (seed is None)
         if (restored := restore(env, saved)) is not None:
             _require_same(observation, restored, "observation", f"right after {occasion}", cause)
         for step, pair in enumerate(zip(expected, continuation(), strict=False), start=1):
-            found = _forgiving_rounding(*pair) if journal_of(env) is not None else pair[1]
+            found = _forgiving_rounding(*pair) if (journal := journal_of(env)) and journal.follows_a_reset else pair[1]
             _require_same(pair[0], found, "", f"at step {step} after {occasion}", cause)
+        if is_same_episode:
+            audit.require_same()
 
 
-def check_episodes(env: Env, seed: int, steps: int, *, as_a_study: bool) -> None:
+def check_episodes(
+    env: Env, seed: int, steps: int, reset: Callable[[Any], tuple[Any, Any]], *, as_a_study: bool
+) -> None:
     """A study seeds every episode, and lends the env global generators that it seeds too."""
-    require_unrecorded(env)
-    holder: gym.Wrapper[Any, Any, Any, Any] = gym.Wrapper(env)
-    users = global_state()
+    player, users = _Player(env, seed, reset), global_state()
     try:
-        with off_screen(env):
-            reset_restorably(holder, seed, None)
-            space = deepcopy(env.action_space)
-            space.seed(seed)
+        with unwatched(env):
+            player.reset(seed)
             # Seeding the global generators for an env that doesn't draw from them would disturb other threads.
-            _run(holder.env, [space.sample() for _ in range(3 + steps)])
-            lends = as_a_study and globals_moved(users)
-            _check_episode(holder.env, seed, steps, 3, seeded=True, seeds_globals=lends)
+            player.run(player.new_actions(3 + steps))
+            _check_episode(env, player, seed, steps, lent=seed if as_a_study and globals_moved(users) else None)
             if not as_a_study:
-                _check_episode(holder.env, seed, steps, _LONG_LEAD_IN, seeded=False, seeds_globals=False)
+                _check_episode(env, player, None, steps, lent=None)
     finally:
         if globals_moved(users):
             set_global_state(users)
@@ -140,4 +206,6 @@ def check_snapshot(env: Env, *, seed: int = 0, steps: int = 8) -> None:
     at once, after other actions, and after a reset. It does so again later in an episode that begins with no seed.
     The env is reset in the process.
     """
-    check_episodes(env, seed, require_count("steps", steps, 100_000), as_a_study=False)
+    steps, env = require_count("steps", steps, 100_000), followed(env)
+    require_unrecorded(env)
+    check_episodes(env, seed, steps, lambda seed: env.reset(seed=seed), as_a_study=False)

@@ -2,6 +2,7 @@
 
 import ctypes
 import random
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,28 +11,41 @@ import numpy as np
 
 from wamprobe_gym.storage.packing import legacy_generator, new_generator, pack
 
-GENERATORS = (np.random.Generator, np.random.RandomState)
 _TWISTER_BYTES = 625 * 4  # its words, and its position among them
-_last_legacy: tuple[Any, bytes | None, Any] = None, None, {}
+_last_read: dict[bool, tuple[Any, bytes | None, Any]] = {}  # of the global one, and of any other
 
 
 def _legacy_state(generator: np.random.RandomState) -> dict[str, Any]:
     """`get_state` takes as long as a step of dm_control, whose steps seldom draw. So the last answer is kept."""
-    global _last_legacy
     bits: Any = generator._bit_generator
     memory = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES) if type(bits) is np.random.MT19937 else None
-    known, seen, state = _last_legacy
+    known, seen, state = _last_read.get(slot := generator is np.random.mtrand._rand, (None, None, {}))
     # A normal draw that was held in reserve can be spent with no change to that memory.
     if known is not generator or memory is None or memory != seen or state["has_gauss"]:
         state = generator.get_state(legacy=False)
-        _last_legacy = generator, memory, state
+        _last_read[slot] = generator, memory, state
     return dict(state)
 
 
+def is_generator(thing: Any) -> bool:
+    torch = sys.modules.get("torch")
+    ours = np.random.Generator | np.random.RandomState | np.random.BitGenerator | random.Random
+    return isinstance(thing, ours | getattr(torch, "Generator", ours))
+
+
+def is_global(generator: Any) -> bool:
+    return any(generator is each for each in _globals())
+
+
 def state_of(generator: Any) -> Any:
-    if isinstance(generator, random.Random):
-        return generator.getstate()
-    return generator.bit_generator.state if isinstance(generator, np.random.Generator) else _legacy_state(generator)
+    """As plain data."""
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, np.random.RandomState):
+        return _legacy_state(generator)
+    if isinstance(generator, np.random.BitGenerator):
+        return generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state().numpy().tobytes()
 
 
 def _is_same_twister(first: dict[str, Any], second: dict[str, Any]) -> bool:
@@ -41,61 +55,71 @@ def _is_same_twister(first: dict[str, Any], second: dict[str, Any]) -> bool:
     return bool(ours["pos"] == theirs["pos"] and ours["key"].tobytes() == theirs["key"].tobytes())
 
 
-def _set_state(target: Any, state: dict[str, Any]) -> bool:
-    """In place, since an env may hold several references to one generator. False if the state is of another kind."""
-    global _last_legacy
-    is_legacy = "gauss" in state
-    kind: Any = np.random.RandomState if is_legacy else np.random.Generator
-    if not isinstance(target, kind):
-        return False
-    bits = target._bit_generator if is_legacy else target.bit_generator
-    if type(bits).__name__ != state["bit_generator"]:
-        return False
-    if not is_legacy:
-        bits.state = state
-    elif not _is_same_twister(_legacy_state(target), state):
-        target.set_state(state)
-        _last_legacy = None, None, {}
-    return True
-
-
-def copy_state(source: Any, target: Any) -> bool:
-    """False unless the two are generators of one kind."""
-    return type(source) is type(target) and isinstance(source, GENERATORS) and _set_state(target, state_of(source))
-
-
-def put_generator(env: Any, saved: Any) -> None:
-    """`saved` is a generator, or its state, which is quicker to store. Assigning `np_random` would lose the seed."""
-    state = saved if isinstance(saved, dict) else state_of(saved)
-    if not _set_state(env.np_random, state):
-        env._np_random = (legacy_generator if "gauss" in state else new_generator)(state)
-
-
-def seed_generator(generator: Any, seed: int | list[int]) -> None:
+def set_state(generator: Any, state: Any) -> None:
+    """In place, since an env may hold several references to one generator."""
     if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+        generator.bit_generator.state = state
+    elif isinstance(generator, np.random.RandomState):
+        if not _is_same_twister(_legacy_state(generator), state):
+            generator.set_state(state)
+            _last_read.clear()
+    elif isinstance(generator, np.random.BitGenerator):
+        generator.state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
     else:
-        generator.seed(str(seed) if isinstance(generator, random.Random) else seed)
+        generator.set_state(sys.modules["torch"].from_numpy(np.frombuffer(state, np.uint8).copy()))
+
+
+def put_generator(env: Any, state: dict[str, Any]) -> None:
+    """Assigning `np_random` would lose the env's seed."""
+    present, is_legacy = state_of(env.np_random), "gauss" in state
+    if (present["bit_generator"], "gauss" in present) == (state["bit_generator"], is_legacy):
+        set_state(env.np_random, state)
+    else:
+        env._np_random = (legacy_generator if is_legacy else new_generator)(state)
+
+
+def seed_generators(generators: list[Any], seed: int) -> None:
+    """Each gets a stream of its own."""
+    for place, generator in enumerate(generators):
+        entropy = [seed, place] if place else seed
+        if isinstance(bits := getattr(generator, "bit_generator", generator), np.random.BitGenerator):
+            bits.state = type(bits)(entropy).state
+        elif isinstance(generator, np.random.RandomState):
+            generator.seed(entropy if seed < 2**32 else [*divmod(seed, 2**32), place])
+        elif isinstance(generator, random.Random):
+            generator.seed(str(entropy))
+        else:
+            generator.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+
+
+def _globals() -> list[Any]:
+    """NumPy's, Python's and, once it is loaded, torch's."""
+    torchs = getattr(sys.modules.get("torch"), "default_generator", None)
+    return [np.random.mtrand._rand, vars(random)["_inst"], *([] if torchs is None else [torchs])]
 
 
 def global_state() -> list[Any]:
-    """NumPy's and Python's, as plain data."""
-    return [np.random.get_state(legacy=False), random.getstate()]  # noqa: NPY002
+    return list(map(state_of, _globals()))
 
 
 def set_global_state(state: list[Any]) -> None:
-    np.random.set_state(state[0])  # noqa: NPY002
-    random.setstate(state[1])
+    for generator, own in zip(_globals(), state, strict=False):
+        set_state(generator, own)
 
 
 def globals_moved(since: list[Any]) -> bool:
     now = global_state()
-    return bool(now[1] != since[1] or pack(now[0]) != pack(since[0]))
+    return bool(now[1 : len(since)] != since[1:] or pack(now[0]) != pack(since[0]))
 
 
 def seed_globals(seed: int) -> None:
-    np.random.seed(seed % 2**32)  # noqa: NPY002
-    random.seed(seed)
+    numpys, pythons, *torchs = _globals()
+    numpys.seed(seed % 2**32)
+    pythons.seed(seed)
+    for generator in torchs:
+        generator.manual_seed(seed)
 
 
 @contextmanager
@@ -110,3 +134,10 @@ def globals_at(state: list[Any] | None) -> Iterator[None]:
         yield
     finally:
         set_global_state(users)
+
+
+@contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    with globals_at(global_state()):
+        seed_globals(seed)
+        yield

@@ -1,12 +1,14 @@
 """Walking a wrapper stack, and telling one stack from another."""
 
 import hashlib
+import weakref
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
+from functools import lru_cache
 from operator import itemgetter
 from pathlib import PurePath
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium as gym
 import numpy as np
@@ -14,21 +16,35 @@ from gymnasium import wrappers
 
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.envs.families import family_of
-from wamprobe_gym.snapshots.replay import ReplayJournal
+from wamprobe_gym.envs.families.family import is_subclass
 
 Env: TypeAlias = gym.Env[Any, Any]
 
 FILMING = (wrappers.RecordVideo, wrappers.HumanRendering)
-# What these remember concerns checking or output, not the episode: a restore leaves them alone.
-_BYSTANDERS = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, *FILMING)
-_UNNAMED = (*_BYSTANDERS, ReplayJournal)
+_COLLECTOR = "minari.data_collector.data_collector:DataCollector"
 FROM_MAKE = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit)
 # Wrappers that change neither actions, observations nor rewards.
 _TRANSPARENT = (*FROM_MAKE, wrappers.RecordEpisodeStatistics, wrappers.RenderCollection)
 
 
+def is_collector(layer: Env) -> bool:
+    """A wrapper that keeps the steps that it sees, and changes none. Simulated steps go round it."""
+    return is_subclass(type(layer), _COLLECTOR)
+
+
 def is_transparent(layer: Env) -> bool:
-    return type(layer) in _TRANSPARENT or vars(type(layer)).get("_is_transparent", False)
+    return type(layer) in _TRANSPARENT or vars(type(layer)).get("_is_transparent", False) or is_collector(layer)
+
+
+@lru_cache(256)
+def _is_bystander(kind: type) -> bool:
+    checks_or_films = issubclass(kind, (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, *FILMING))
+    return checks_or_films or is_subclass(kind, _COLLECTOR) or "_is_bystander" in vars(kind)
+
+
+def is_bystander(layer: Any) -> bool:
+    """What such a wrapper remembers concerns checking or output, and not the episode: a restore leaves it alone."""
+    return _is_bystander(layer.__class__)
 
 
 def layers_of(env: Env) -> list[Env]:
@@ -42,8 +58,8 @@ def layers_of(env: Env) -> list[Env]:
 
 
 def stateful_layers(env: Env) -> list[Any]:
-    """The layers that a snapshot names. A journal is saved as part of the base env."""
-    return [layer for layer in layers_of(env) if not isinstance(layer, _UNNAMED)]
+    """The layers that a snapshot names."""
+    return [layer for layer in layers_of(env) if not _is_bystander(layer.__class__)]  # type: ignore[arg-type]
 
 
 def is_setting(value: Any) -> bool:
@@ -58,21 +74,6 @@ def _settings(layer: Env) -> Mapping[str, Any]:
     if isinstance(layer, gym.Wrapper):
         return getattr(layer, "_saved_kwargs", {})
     return {} if layer.spec is None else layer.spec.kwargs
-
-
-def describe(layer: Env) -> str:
-    """A layer's class and those of its arguments that decide what it does."""
-    if (known := vars(layer).get("_snapshot_description")) is None:
-        settings = sorted(
-            f"{name}={value!r}"
-            for name, value in _settings(layer).items()
-            if name != "render_mode" and is_setting(value)
-        )
-        kind = type(layer)
-        # Gymnasium's wrappers and ours go by their public names, which outlive a move between modules.
-        path = kind.__name__ if isinstance(layer, gym.Wrapper) else f"{_family(kind)}.{kind.__name__}"
-        known = vars(layer)["_snapshot_description"] = f"{path}({', '.join(settings)})"
-    return str(known)
 
 
 def _comparable(value: Any) -> Any:
@@ -92,17 +93,34 @@ def _comparable(value: Any) -> Any:
     return value if is_setting(value) else "an object"
 
 
-def other_settings(layer: Env) -> dict[str, str]:
-    """A hash of each argument that `describe` can't spell out, such as a dict or an array."""
-    if (known := vars(layer).get("_snapshot_hashes")) is None:
-        known = vars(layer)["_snapshot_hashes"] = {
+class Identity(NamedTuple):
+    description: str  # its class, and those of its arguments that decide what it does
+    hashes: dict[str, str]  # of each argument that can't be spelled out, such as a dict or an array
+
+
+_IDENTITIES: dict[int, Identity] = {}
+
+
+def identity_of(layer: Env) -> Identity:
+    if (known := _IDENTITIES.get(id(layer))) is None:
+        kind, settings = type(layer), sorted(_settings(layer).items())
+        spelled = sorted(f"{name}={value!r}" for name, value in settings if name != "render_mode" and is_setting(value))
+        # Gymnasium's wrappers and ours go by their public names, which outlive a move between modules.
+        path = kind.__name__ if isinstance(layer, gym.Wrapper) else f"{_family(kind)}.{kind.__name__}"
+        hashes = {
             name: hashlib.sha256(repr(_comparable(value)).encode()).hexdigest()[:16]
-            for name, value in sorted(_settings(layer).items())
+            for name, value in settings
             if not is_setting(value)
         }
         if (variant := family_of(layer).variant(layer)) is not None:
-            known["task"] = variant
-    return dict(known)
+            hashes["task"] = variant
+        known = _IDENTITIES[id(layer)] = Identity(f"{path}({', '.join(spelled)})", hashes)
+        weakref.finalize(layer, _IDENTITIES.pop, id(layer), None)
+    return known
+
+
+def describe(layer: Env) -> str:
+    return identity_of(layer).description
 
 
 def _family(kind: type) -> str:

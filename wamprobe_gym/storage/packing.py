@@ -101,6 +101,14 @@ def pack(value: Any) -> bytes:
     return packed
 
 
+def is_plain(value: Any) -> bool:
+    try:
+        pack(value)
+    except (NotPlainData, ValueError):  # the second for data that holds itself
+        return False
+    return True
+
+
 def unpack(data: bytes) -> Any:
     try:
         return _unpack(data)

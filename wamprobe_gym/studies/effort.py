@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from wamprobe_gym.models.runner import uses_frames
 from wamprobe_gym.planners import CEM, Planner
 from wamprobe_gym.studies.closed_loop.study import LoopOptions
@@ -44,7 +46,9 @@ def sized(models: list[Any], environment: EnvHandle, loop: LoopOptions) -> tuple
             notes.append(
                 f"Episodes were cut to {_SLOW_STEPS} steps, since this env is slow to fork. Give steps for others."
             )
-        if loop.planner is None and loop.execute_prefix is None and effort.planner is not None:
+        # A plan knows only which of its first moves are legal.
+        is_masked = simulator.reset(np.zeros(1, dtype=int), 1).mask is not None
+        if loop.planner is None and loop.execute_prefix is None and effort.planner is not None and not is_masked:
             steps = loop.steps or simulator.time_limit or _SLOW_STEPS
             loop = replace(loop, execute_prefix=min(-(-steps // _SLOW_DECISIONS), loop.horizon or 4))
     episodes = effort.episodes if loop.episodes is None else loop.episodes

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -29,10 +30,14 @@ from wamprobe_gym.envs.registry import ENTRIES, EnvEntry, entry_for_id
 from wamprobe_gym.envs.variation import variation_of
 from wamprobe_gym.logs.goal_pairs import GoalPairs
 from wamprobe_gym.logs.origin import Origin, origin_of
+from wamprobe_gym.simulation.driver import USUAL, Conventions
 from wamprobe_gym.simulation.forking import is_random, simulator_for
 from wamprobe_gym.simulation.stepping import SteppingSimulator
+from wamprobe_gym.simulation.trials import require_same_starts, with_tried_noop
 from wamprobe_gym.snapshots.check import check_episodes
+from wamprobe_gym.snapshots.generators import seeded_globals
 from wamprobe_gym.snapshots.layers import Env, layers_of
+from wamprobe_gym.snapshots.packages import is_known
 from wamprobe_gym.storage.cache import Cache, cache_key
 from wamprobe_gym.storage.packing import NotPlainData
 from wamprobe_gym.studies.goals.suite import goal_task
@@ -44,6 +49,8 @@ class EnvHandle:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     own_task: TaskSpec | None = None
     goals: GoalPairs | None = None  # whose task then replaces the env's
+    conventions: Conventions = USUAL
+    is_a_logs: bool = False
 
     @classmethod
     def of(cls, env: str | Env, kwargs: Mapping[str, Any] | None = None, task: TaskSpec | None = None) -> EnvHandle:
@@ -56,18 +63,21 @@ class EnvHandle:
     @classmethod
     def behind(cls, origin: Origin, live: Env | None, task: TaskSpec) -> EnvHandle:
         """The env of a log. A stored log can only pick among the ids that are already registered."""
+        conventions = Conventions(origin.own_dtype, origin.keeps_to_mask)
         if live is not None:
-            return cls(live, {}, task)
+            return cls(live, {}, task, None, conventions)
         if origin.remakeable:
             import_package_of(origin.env_id)
         if not origin.remakeable or origin.env_id not in gym.registry:
             raise MissingDependencyError(
                 f"the env {origin.label} isn't registered, or had wrappers that a log can't name"
             )
-        return cls(str(origin.env_id), {**origin.env_kwargs, "max_episode_steps": origin.time_limit or -1}, task)
+        kwargs = {**origin.env_kwargs, "max_episode_steps": origin.time_limit or -1}
+        return cls(str(origin.env_id), kwargs, task, None, conventions, is_a_logs=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _on_a_worker, (registered_families(), self.given, self.kwargs, self.own_task, self.goals)
+        self._hand_back()  # so that a worker finds it as it was given
+        return _on_a_worker, (registered_families(), *(getattr(self, each.name) for each in fields(self)))
 
     @property
     def entry(self) -> EnvEntry | None:
@@ -81,9 +91,12 @@ class EnvHandle:
         if self.given.startswith("wamprobe/") and self.given not in gym.registry:
             require_choice("env", self.given, ours)
         import_package_of(self.given)
-        defaults = package.kwargs if (package := package_of(self.given)) else {}
+        package = None if self.is_a_logs else package_of(self.given)
+        kwargs = package.seeding(self.given, self.kwargs) if package else self.kwargs
         try:
-            return gym.make(self.given, **{"disable_env_checker": True, **defaults, **self.kwargs})
+            # Some envs draw their layout or their physics when they are made.
+            with nullcontext() if self.entry else seeded_globals(0):
+                return gym.make(self.given, **{"disable_env_checker": True, **kwargs})
         except WamprobeError:
             raise
         except (gym.error.DependencyNotInstalled, ImportError) as error:
@@ -95,15 +108,17 @@ class EnvHandle:
 
     @cached_property
     def simulator(self) -> Simulator:
-        simulator = simulator_for(self.env, self.own_task)
+        conventions = self.conventions if self.goals is None else Conventions(self.goals.own_dtype)
+        simulator = simulator_for(self.env, self.own_task, conventions)
+        if isinstance(simulator, SteppingSimulator):
+            if isinstance(self.given, str) and not self.is_a_logs and not is_known(type(self.env.unwrapped)):
+                with closing(replace(self)) as twin:
+                    require_same_starts(simulator, SteppingSimulator(twin.env, self.own_task), self.given)
+            if simulator.reader.guesses_noop:
+                simulator.task = with_tried_noop(simulator)
         if self.goals is not None:
             simulator.task = goal_task(simulator.task, self.goals)
         return simulator
-
-    @property
-    def forked_env(self) -> Env:
-        """The env that the simulator drives: `env`, with a journal on top if it is bare and restored by replay."""
-        return self.simulator.env if isinstance(self.simulator, SteppingSimulator) else self.env
 
     @property
     def ends_at_success(self) -> bool:
@@ -121,11 +136,16 @@ class EnvHandle:
         """Refuse an env whose forks aren't exact. Returns whether its first steps, or the first `steps`, are random."""
         if (self.entry and self.entry.deterministic) or self.simulator.vectorised:
             return NOISE in (variation_of(self.env.unwrapped) or ())
-        check_episodes(self.env, 0, 8, as_a_study=True)
-        return is_random(self.simulator, self.simulator.reset(np.zeros(1), 1), steps)
+        simulator = self.simulator
+        assert isinstance(simulator, SteppingSimulator)
+        start = simulator.reset(np.zeros(1), 1)
+        with simulator.in_use():
+            check_episodes(simulator.env, 0, 8, simulator.beginnings.reset, as_a_study=True)
+        return is_random(simulator, start, steps)
 
     def origin(self, suite: str, seed: int) -> Origin:
-        return origin_of(self.env, suite, seed).model_copy(update={"goals": self.goals and self.goals.summary()})
+        played = {"goals": self.goals.summary(), "own_dtype": self.goals.own_dtype} if self.goals else {}
+        return origin_of(self.env, suite, seed).model_copy(update=played)
 
     def key(self) -> str | None:
         """All that decides how the env behaves; None where code of the user's may have changed it."""
@@ -148,16 +168,21 @@ class EnvHandle:
     def frame_cache(self, cache: Cache | None) -> FrameCache | None:
         return FrameCache(cache, key) if cache and (key := self.drawing_key()) else None
 
+    def _hand_back(self) -> None:
+        if not isinstance(self.given, str) and isinstance(simulator := vars(self).get("simulator"), SteppingSimulator):
+            simulator.beginnings.hand_back()
+
     def close(self) -> None:
-        """Close the env if it was made here. It is made again on the next use."""
+        """Close an env that was made here, to be made again on the next use. Leave any other as it was given."""
+        self._hand_back()
         vars(self).pop("simulator", None)
         if (env := vars(self).pop("env", None)) is not None and isinstance(self.given, str):
             env.close()
 
 
-def _on_a_worker(families: list[Family], *fields: Any) -> EnvHandle:
+def _on_a_worker(families: list[Family], *values: Any) -> EnvHandle:
     adopt(families)
-    return EnvHandle(*fields)
+    return EnvHandle(*values)
 
 
 def _bare_name(env_id: str) -> str:

@@ -25,8 +25,8 @@ from wamprobe_gym.models.valuation import Valuation
 from wamprobe_gym.planners import Planner
 from wamprobe_gym.simulation.cameras import needs_past_snapshots
 from wamprobe_gym.simulation.description import StateReader, time_limit_of
+from wamprobe_gym.simulation.driver import action_converter
 from wamprobe_gym.simulation.forking import borrowed, simulator_for
-from wamprobe_gym.simulation.stepping import native_action
 from wamprobe_gym.snapshots.layers import FILMING, Env, is_transparent, layers_of
 from wamprobe_gym.wrappers.counterfactual import CounterfactualWrapper
 from wamprobe_gym.wrappers.history import HistoryWrapper
@@ -82,7 +82,7 @@ class ClosedLoopWrapper(HistoryWrapper):
     Planning is seeded by `reset(seed=...)`.
 
     Args:
-        env: Any env with Box, Discrete or MultiDiscrete actions.
+        env: Any env.
         model: A `WAMAdapter`; or an `ActionPredictorAdapter`, whose chunks are executed as they come.
         planner: By default `CEM()`; or `PolicyProposals()` where the task has a policy or is costly, as LIBERO is.
         execute_prefix: Steps executed per cycle; by default 1, or on those tasks the horizon.
@@ -111,7 +111,7 @@ class ClosedLoopWrapper(HistoryWrapper):
     ) -> None:
         stack = layers_of(env)
         self._forker = next((layer for layer in stack if isinstance(layer, CounterfactualWrapper)), None)
-        task = task or (self._forker._task if self._forker else StateReader(env).task)
+        task = task or (self._forker._task if self._forker else StateReader(env, statistics_move=True).task)
         valuation = Valuation(None, discount, terminal_value)
         self._controller = replace(Controller.of(model, task, planner, horizon, execute_prefix), valuation=valuation)
         valuation.require_used([model.capabilities], task)
@@ -119,16 +119,13 @@ class ClosedLoopWrapper(HistoryWrapper):
         HistoryWrapper.__init__(self, env, task, self._controller.history(), whole_episode=is_recurrent(model))
         askers = filter(None, (model, proposal_policy(self._controller.planner, task)))
         self._simulates = any(needs_simulator(asker) or uses_frames(asker.capabilities) for asker in askers)
-        # Imagined steps go in beneath everything that films or logs, so nothing above that may alter a step.
-        watchers = [layer for layer in stack if isinstance(layer, (*FILMING, HistoryWrapper))]
-        self._floor: Any = watchers[0] if watchers else self
-        if watchers and (self._forker or self._simulates):
-            for layer in stack[stack.index(self._floor) :]:
+        # Imagined steps go in beneath the forker, so nothing above that may alter a step.
+        if self._forker:
+            for layer in stack[stack.index(self._forker) :]:
                 if not _is_passive(layer):
                     raise WamprobeError(
                         f"{type(layer).__name__} changes steps that forks would miss: put it inside "
-                        f"{type(self._floor).__name__}, as in "
-                        "ClosedLoopWrapper(RecordVideo(CounterfactualWrapper(env)))"
+                        "CounterfactualWrapper, as in ClosedLoopWrapper(RecordVideo(CounterfactualWrapper(env)))"
                     )
         self._keeps_snapshots = self._simulates and self._controller.history() > 1 and needs_past_snapshots(env)
         self._simulator: Simulator | None = None
@@ -142,11 +139,10 @@ class ClosedLoopWrapper(HistoryWrapper):
 
     @property
     def _forked(self) -> Env:
-        beneath: Env = self._floor.env
-        return beneath
+        return (self._forker or self)._stepped
 
-    def _begin_episode(self, observation: Any) -> None:
-        super()._begin_episode(observation)
+    def _begin_episode(self, observation: Any, info: dict[str, Any]) -> None:
+        super()._begin_episode(observation, info)
         self._simulator = None
         self._episode += 1
         self._unseeded_resets += 1
@@ -190,7 +186,14 @@ class ClosedLoopWrapper(HistoryWrapper):
             entries = min(unseen + 1, len(self._past)) * is_recurrent(self._controller.model)
             seeds, starts = np.array([self._seed]), self._starts(present, entries)
             now = Situations(
-                starts, seeds, self._task, self._space, simulator, is_random=present is not None, memory=self._memory
+                starts,
+                seeds,
+                self._task,
+                self._space,
+                simulator,
+                is_random=present is not None,
+                memory=self._memory,
+                env_action_space=self.action_space,
             )
             progress = self._time_limit, self._elapsed, self._leftover, self._unseeded_resets << 32
             loop = EpisodeLoop(self._controller, now, seeds, *progress)
@@ -198,7 +201,11 @@ class ClosedLoopWrapper(HistoryWrapper):
         self._memory = made.memory
         if made.unrepeatable:
             warn_of_unrepeatable(self._controller.model_id)
-        true_returns = None if self._forker is None else self._forker.fork(made.candidates[0], log=False).returns
+        true_returns = (
+            None
+            if self._forker is None
+            else self._forker._fork(made.candidates[0], log=False, keeps_to_mask=True).returns
+        )
         predicted = None if made.states is None else made.states[0]
         choice = made.candidates[0], made.scores[0], int(made.choice[0])
         return Decision(self._episode, self._elapsed, *choice, predicted, true_returns), loop, made
@@ -207,10 +214,10 @@ class ClosedLoopWrapper(HistoryWrapper):
         """Plan, and execute the prefix. Returns what the last step did, with the rewards summed."""
         self.plan()
         assert self._pending is not None
-        (decision, loop, made), outcomes = self._pending, []
+        (decision, loop, made), outcomes, native = self._pending, [], action_converter(self.env)
 
         def advance(starts: StateBatch, actions: Array) -> Transition:
-            outcomes.append(self.step(native_action(self._space, actions[0])))
+            outcomes.append(self.step(native(actions[0])))
             reward, terminated, truncated = (np.array([each]) for each in outcomes[-1][1:4])
             return Transition(self._starts(None), reward, terminated != 0, truncated != 0, np.array([np.nan]))
 

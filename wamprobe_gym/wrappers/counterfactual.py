@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
-from wamprobe_gym.core.actions import checked_actions, default_candidates, resting_actions
+from wamprobe_gym.core.actions import default_candidates, resting_actions
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.simulator import ForkPoints
@@ -17,6 +17,7 @@ from wamprobe_gym.logs.branch_log import MixedLog, as_branch_log
 from wamprobe_gym.logs.origin import origin_of
 from wamprobe_gym.logs.recording import Recording, concatenate_logs, context_ids, new_log, with_draws
 from wamprobe_gym.simulation.cameras import needs_past_snapshots
+from wamprobe_gym.simulation.driver import Conventions
 from wamprobe_gym.simulation.forking import (
     DEFAULT_DRAWS,
     LateNoise,
@@ -26,6 +27,7 @@ from wamprobe_gym.simulation.forking import (
     require_repeatable,
     simulator_for,
 )
+from wamprobe_gym.simulation.stepping import SteppingSimulator
 from wamprobe_gym.snapshots.generators import state_of
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.snapshots.traces import require_unrecorded
@@ -55,10 +57,11 @@ class Branches:
 class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
     """Run other actions from the present state, then go on as if that never happened.
 
-    Forks stop at termination and ignore the time limit. Wrappers that film or write files must go outside this one.
+    Forks stop at termination and ignore the time limit. Wrappers that film or write files must go outside this one;
+    Minari's `DataCollector` may go on either side.
 
     Args:
-        env: Any env with Box, Discrete or MultiDiscrete actions.
+        env: Any env.
         fork_every: Fork the task's candidates before every n-th step of an episode, from its first.
         task: Replaces the env's own `TaskSpec`.
         history: Steps of history to log with each fork.
@@ -85,6 +88,7 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
         self._forks: dict[tuple[int, ...], list[Recording]] = {}
         self._fork_count = self._episodes_begun = self._episode = 0
         self._draws: int | None = None
+        self._broke_the_mask = False
 
     @property
     def log(self) -> Any:
@@ -95,11 +99,14 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
         """
         for forks in self._forks.values():
             forks[:] = forks if len(forks) == 1 else [concatenate_logs(forks)]
+            forks[0] = replace(
+                forks[0], origin=forks[0].origin.model_copy(update={"keeps_to_mask": not self._broke_the_mask})
+            )
         parts = tuple(as_branch_log(forks[0]) for forks in self._forks.values())
         return parts[0] if len(parts) == 1 else MixedLog(parts)
 
-    def _begin_episode(self, observation: Any) -> None:
-        super()._begin_episode(observation)
+    def _begin_episode(self, observation: Any, info: dict[str, Any]) -> None:
+        super()._begin_episode(observation, info)
         self._episodes_begun += 1
         # A count alone would give every wrapper's first episode one id, and intervals resample by that.
         generator = state_of(self.unwrapped.np_random)
@@ -117,21 +124,26 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         running = self._past and not (self._terminated or self._truncated)
         if self._fork_every and running and self._elapsed % self._fork_every == 0:
-            checked_actions(action, self._space, "")
+            self._flat(action, "")
             self.fork()
         return super().step(action)
 
     def fork(self, actions: Any = None, *, log: bool = True) -> Branches:
         """Run each of `actions[K, H, A]` from the present state; omitted, the task's candidates.
 
-        In a random env the branches get the noise that the episode itself would, and the log holds further draws.
+        Actions come in the env's own form or flat, and are taken as they are; only the task's candidates are made to
+        keep to a mask of legal moves. In a random env the branches get the noise that the episode itself would,
+        and the log holds further draws.
         """
+        return self._fork(actions, log=log, keeps_to_mask=actions is None)
+
+    def _fork(self, actions: Any, *, log: bool, keeps_to_mask: bool) -> Branches:
         self._require_running("fork")
         if actions is None:
             still = resting_actions(self._task, self._space, self._past[-1][0][None])[0]
             actions = default_candidates(self._task, self._space, self._task.horizon, still)
-        actions = checked_actions(actions, self._space, "KH")[None].copy()
-        simulator = simulator_for(self.env, self._task)
+        actions = self._flat(actions, "KH")[None].copy()
+        simulator = simulator_for(self._forked, self._task, Conventions(keeps_to_mask=keeps_to_mask))
         with borrowed(simulator) as present:
             starts = self._starts(present)
             if self._draws is None:
@@ -147,7 +159,8 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
                 for forks in self._forks.values():
                     forks[:] = [with_draws(earlier, self._draws) for earlier in forks]
                 futures = fork_draws(simulator, starts, actions, ids, self._draws, watch=False)
-        env = None if simulator.vectorised and origin.remakeable else self.env
+        env = None if simulator.vectorised and origin.remakeable else self._forked
+        self._broke_the_mask |= log and isinstance(simulator, SteppingSimulator) and simulator.driver.broke_the_mask
         fork = new_log(simulator, origin, points, ids, futures, env)
         if log:
             self._forks.setdefault(actions.shape, []).append(fork)

@@ -7,15 +7,19 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from wamprobe_gym.core.actions import checked_actions, require_supported, resting_actions
+from wamprobe_gym.core.actions import resting_actions
 from wamprobe_gym.core.arrays import Array, map_nest, stack_nests
 from wamprobe_gym.core.errors import WamprobeError, require_count
+from wamprobe_gym.core.legal_moves import MaskReader
+from wamprobe_gym.core.native_actions import flat_actions, flat_space
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import MAX_HISTORY, TaskSpec
 from wamprobe_gym.core.tensors import is_tensor
 from wamprobe_gym.simulation.description import StateReader
-from wamprobe_gym.simulation.stepping import as_arrays, object_array
-from wamprobe_gym.snapshots.base import reset_restorably
+from wamprobe_gym.simulation.driver import as_arrays
+from wamprobe_gym.simulation.rescaling import normalisers
+from wamprobe_gym.simulation.stepping import object_array
+from wamprobe_gym.snapshots.journal import Journal, journal_of
 from wamprobe_gym.snapshots.layers import Env, layers_of
 from wamprobe_gym.snapshots.snapshot import Snapshot, snapshot_bytes
 from wamprobe_gym.snapshots.stack import snapshot
@@ -27,9 +31,12 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, task: TaskSpec | None, history: int, *, whole_episode: bool = False) -> None:
         stack = layers_of(env)
         super().__init__(env)
-        self._space = require_supported(env.action_space)
-        self._reader = StateReader(env, task)
-        self._task = self._reader.task
+        self._space, self._given_task = flat_space(env.action_space), task
+        self._read_task()
+        self._journal = Journal(env) if journal_of(env) is None else None
+        self._masks = MaskReader(env)
+        self._mask: Array | None = None
+        self._instruction: str | None = None
         self._autoresets = any(isinstance(layer, gym.wrappers.Autoreset) for layer in stack)
         self._history = max(
             history if whole_episode else require_count("history", history, MAX_HISTORY), self._task.history
@@ -44,38 +51,55 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
         # What they are given doesn't change the episode, so a snapshot fits any wrapper of the same class.
         self._snapshot_settings: dict[str, Any] = {}
 
+    def _read_task(self) -> None:
+        self._reader = StateReader(self.env, self._given_task, statistics_move=True)
+        self._task = self._reader.task
+
+    @property
+    def _stepped(self) -> Env:
+        return self.env if self._journal is None else self._journal
+
     @property
     def _forked(self) -> Env:
         """The part of the stack in which other actions are tried."""
-        return self.env
+        return self._stepped
 
-    def _note(self, observation: Any, action: Array | None) -> None:
+    def _flat(self, actions: Any, axes: str) -> Array:
+        return flat_actions(actions, self.action_space, self._space, axes)
+
+    def _note(self, observation: Any, info: dict[str, Any], action: Array | None) -> None:
         state = self._reader.state(observation)
+        self._mask = self._masks.read(observation, info)
+        self._instruction = self._reader.instruction(observation, info) or (
+            None if action is None else self._instruction
+        )
         action = resting_actions(self._task, self._space, state[None])[0].copy() if action is None else action
         plain = map_nest(lambda leaf: as_arrays(leaf) if is_tensor(leaf) else deepcopy(leaf), observation)
         self._past.append((state, plain, action))
         if self._keeps_snapshots:
             self._earlier.append(snapshot(self._forked))
 
-    def _begin_episode(self, observation: Any) -> None:
+    def _begin_episode(self, observation: Any, info: dict[str, Any]) -> None:
+        if normalisers(self.env):
+            self._read_task()  # its statistics may have been loaded or frozen since
         self._past.clear()
         self._earlier.clear()
-        self._note(observation, None)
+        self._note(observation, info, None)
         self._elapsed = 0
         self._terminated = self._truncated = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = reset_restorably(self, seed, options)
-        self._begin_episode(observation)
+        observation, info = self._stepped.reset(seed=seed, options=options)
+        self._begin_episode(observation, info)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        checked = checked_actions(action, self._space, "").copy()
-        outcome = self.env.step(action)
+        checked = self._flat(action, "").copy()
+        outcome = self._stepped.step(action)
         if self._autoresets and (self._terminated or self._truncated):
-            self._begin_episode(outcome[0])
+            self._begin_episode(outcome[0], outcome[4])
         else:
-            self._note(outcome[0], checked)
+            self._note(outcome[0], outcome[4], checked)
             self._elapsed += 1
             self._terminated, self._truncated = bool(outcome[2]), bool(outcome[3])
         return outcome
@@ -85,6 +109,7 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
 
     def snapshot_state(self) -> dict[str, Any]:
         state = {"past": list(self._past), "elapsed": self._elapsed, "ended": [self._terminated, self._truncated]}
+        state["told"] = [self._mask, self._instruction]
         return state | (
             {"earlier": [[each.layers, snapshot_bytes(each)] for each in self._earlier]} if self._earlier else {}
         )
@@ -96,6 +121,7 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
         )
         self._elapsed = state["elapsed"]
         self._terminated, self._truncated = state["ended"]
+        self._mask, self._instruction = state.get("told", (None, None))
 
     def _require_running(self, action: str) -> None:
         if not self._past:
@@ -123,4 +149,6 @@ class HistoryWrapper(gym.Wrapper[Any, Any, Any, Any]):
             np.array([self._elapsed]),
             None if present is None else object_array([present]),
             object_array(earlier)[None] if present is not None and len(self._earlier) == len(self._past) else None,
+            mask=None if self._mask is None else self._mask[None],
+            instruction=None if self._instruction is None else np.array([self._instruction]),
         )

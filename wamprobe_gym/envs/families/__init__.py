@@ -45,7 +45,7 @@ def _of_class(kind: type) -> tuple[list[Family], EnvEntry | None]:
 
 def family_of(env: Any) -> Family:
     for family in _of_class(env.__class__)[0]:
-        if family.fits(env):
+        if family.fits is None or family.fits(env):
             return family
     return UNKNOWN
 
@@ -106,7 +106,7 @@ def register_family(
         state: Gives the true state as a vector. It goes with `task`.
         goal: Gives the vector that the task's functions get as their goal.
         save: Gives, as plain data, the state that the env's plain-data attributes don't hold. Without it, an env
-            that holds other objects is restored by replay.
+            that holds compiled objects is restored by replay.
         load: `(env, saved)` puts that back.
         render: `(env, (height, width))` gives a uint8 frame, in place of `env.render()`.
         libraries: Packages whose versions are stored with logs.
@@ -122,4 +122,4 @@ def register_family(
     for first, second in (("save", "load"), ("task", "state")):
         if (first in given) != (second in given):
             raise WamprobeError(f"a family needs both {first} and {second}, or neither")
-    adopt([Family((env_type,), tuple(as_list("libraries", libraries)), **given)])
+    adopt([Family((env_type,), tuple(as_list("libraries", libraries)), is_registered=True, **given)])

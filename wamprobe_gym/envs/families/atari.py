@@ -11,7 +11,7 @@ import numpy as np
 
 from wamprobe_gym.core.errors import SnapshotError
 from wamprobe_gym.core.task import TaskSpec
-from wamprobe_gym.envs.families.family import Family, Package
+from wamprobe_gym.envs.families.family import Family, Package, among
 from wamprobe_gym.envs.families.parts import numbered
 
 _NOOP = [0, 1.0]  # an action and its strength
@@ -113,6 +113,11 @@ def _save(env: Any) -> dict[str, Any]:
     return _emulator(env).save(["getRAM", "getScreenRGB", *others])
 
 
+def _time_limit(env: Any) -> int | None:
+    frames = env.ale.getInt("max_num_frames_per_episode")
+    return -(-frames // int(np.min(env._frameskip))) or None
+
+
 ATARI = Family(
     ("ale_py.env:AtariEnv",),
     ("ale-py",),
@@ -121,10 +126,11 @@ ATARI = Family(
     prepare=_prepare,
     save=_save,
     load=lambda env, saved: _emulator(env).load(saved),
-    skips=lambda name, value: name in ("ale", "_action_set"),
+    skips=among("ale", "_action_set"),
     observe=lambda env: env._get_obs(),
     noise=lambda env: _emulator(env).stickiness and _emulator(env).frames,
     redraw=lambda env, seed: _emulator(env).redraw(seed),
+    time_limit=_time_limit,
     render=lambda env, size: env.ale.getScreenRGB(),
 )
 PACKAGE = Package(r"ALE/|\w+NoFrameskip-v[04]$", "ale_py", "atari", (ATARI,))

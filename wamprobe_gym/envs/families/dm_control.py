@@ -2,32 +2,33 @@
 
 import math
 import sys
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from gymnasium import spaces
 
+from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.core.task import DEFAULT_RESOLUTION, TaskSpec
-from wamprobe_gym.envs.families.family import Family, Package, is_subclass
-from wamprobe_gym.envs.families.mujoco_physics import Physics, is_live_view, physics_of
+from wamprobe_gym.envs.families.family import Family, Package, among, is_subclass
+from wamprobe_gym.envs.families.mujoco_physics import Physics, has_position_servos, is_live_view, physics_of
 from wamprobe_gym.envs.families.parts import laid_out, numbered
 
-_PLAIN: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+_SUITE = "dm_control.rl.control:Environment"
 _NUMBERS = (bool, int, float, np.generic, np.ndarray, type(None))
 
 
 def _physics(env: Any, inner: Any) -> Physics:
-    return physics_of(env, inner.physics.model.ptr, inner.physics.data.ptr)
+    return physics_of(env, inner.physics.model.ptr, inner.physics.data.ptr, with_terrain=False)
 
 
 def save(env: Any, inner: Any) -> dict[str, Any]:
     """`inner` is the `control.Environment` beneath `env`."""
     own = {
-        name: each
-        for name, each in vars(inner.task).items()
-        if isinstance(each, _NUMBERS) and not is_live_view(name, each)
+        name: each for name, each in vars(inner.task).items() if isinstance(each, _NUMBERS) and not is_live_view(each)
     }
     return _physics(env, inner).save() | {"task": own, "clock": [inner._step_count, inner._reset_next_step]}
 
@@ -42,8 +43,9 @@ def step_limit(inner: Any, repeat: int = 1) -> int | None:
     return math.ceil(inner._step_limit / repeat) if math.isfinite(inner._step_limit) else None
 
 
-def lift_time_limit(inner: Any) -> None:
-    inner._step_count, inner._reset_next_step = -sys.maxsize, False
+def unlimited(inner: Any) -> AbstractContextManager[None]:
+    inner._reset_next_step = False
+    return shadowed(inner, _step_limit=math.inf)
 
 
 def from_camera(physics: Any, size: tuple[int, int], camera: str, **others: Any) -> Any:
@@ -51,12 +53,37 @@ def from_camera(physics: Any, size: tuple[int, int], camera: str, **others: Any)
     return physics.render(**others | {"height": size[0], "width": size[1], "camera_id": chosen})
 
 
-def _is_plain(env: Any) -> bool:
+@cache
+def _is_plain(inner: Any, task: Any) -> bool:
     """Composer's tasks, dm_env wrappers and terrain that is drawn at each reset are left to replay."""
-    if env not in _PLAIN:
-        inner = env._env
-        _PLAIN[env] = is_subclass(type(inner), "dm_control.rl.control:Environment") and not inner.physics.model.nhfield
-    return _PLAIN[env]
+    return is_subclass(inner, _SUITE) and not is_subclass(task, "dm_control.suite.quadruped:Escape")
+
+
+def _is_of_the_suite(env: Any) -> bool:
+    return is_subclass(type(env._env), _SUITE)
+
+
+def _time_limit(env: Any) -> int | None:
+    inner = env._env
+    if _is_of_the_suite(env):
+        return step_limit(inner)
+    seconds = getattr(inner, "_time_limit", math.inf)
+    # Composer compares seconds, whose rounding may take one step more.
+    return math.ceil(seconds / inner.control_timestep()) + 1 if math.isfinite(seconds) else None
+
+
+def _unlimited(env: Any) -> AbstractContextManager[None]:
+    if _is_of_the_suite(env):
+        return unlimited(env._env)
+    env._env._reset_next_step = False
+    return shadowed(env._env, _time_limit=math.inf)
+
+
+def _seeding(env_id: str, kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """lqr draws the stiffness of its springs when it is made."""
+    return (
+        {**kwargs, "task_kwargs": {"random": 0, **(kwargs.get("task_kwargs") or {})}} if "/lqr-" in env_id else kwargs
+    )
 
 
 def _observe(env: Any) -> Any:
@@ -67,10 +94,18 @@ def _observe(env: Any) -> Any:
     return {name: np.asarray(values) for name, values in observation.items()}
 
 
+def _zero_holds_still(env: Any) -> bool:
+    return not has_position_servos(env._env.physics.model)
+
+
 def _task(env: Any) -> TaskSpec:
     parts = [(name, numbered(name, spaces.flatdim(space))) for name, space in env.observation_space.items()]
     judged = [name for name, _ in parts if "vel" not in name] or list(env.observation_space)
-    return laid_out(parts, judged, DEFAULT_RESOLUTION, noop=np.zeros(env.action_space.shape).clip(env.action_space.low))
+    noop = np.zeros(env.action_space.shape).clip(env.action_space.low) if _zero_holds_still(env) else None
+    # The JEPA papers' test of a goal pose: 0.05 radians for each joint.
+    is_reacher = is_subclass(type(env._env.task), "dm_control.suite.reacher:Reacher") and "position" in judged
+    tolerance = dict.fromkeys(numbered("position", 2), 0.05) if is_reacher else {}
+    return laid_out(parts, judged, DEFAULT_RESOLUTION, noop=noop, tolerance=tolerance)
 
 
 def _state(env: Any) -> Any:
@@ -86,19 +121,22 @@ REPLAYED = Family(
     ("shimmy.dm_control_compatibility:DmControlCompatibilityV0",),
     ("dm-control", "shimmy", "mujoco"),
     variant=lambda env: env.spec.id if env.spec else type(env._env.task).__name__,
+    zero_holds_still=_zero_holds_still,
+    replays=True,
+    time_limit=_time_limit,
+    unlimited=_unlimited,
     render=lambda env, size: _cameras(env, size, str(env.render_kwargs.get("camera_id", -1))),
     cameras=_cameras,
 )
 SUITE = replace(
     REPLAYED,
-    fits=_is_plain,
+    fits=lambda env: _is_plain(type(env._env), type(getattr(env._env, "_task", None))),
+    replays=False,
     task=_task,
     state=_state,
     save=lambda env: save(env, env._env),
     load=lambda env, saved: load(env, env._env, saved),
-    skips=lambda name, value: name in ("_env", "env_type", "render_kwargs"),
+    skips=among("_env", "env_type", "render_kwargs", "viewer"),
     observe=_observe,
-    time_limit=lambda env: step_limit(env._env),
-    lift_time_limit=lambda env: lift_time_limit(env._env),
 )
-PACKAGE = Package("dm_control/", "shimmy.dm_control_compatibility", "dm-control", (SUITE, REPLAYED))
+PACKAGE = Package("dm_control/", "shimmy.dm_control_compatibility", "dm-control", (SUITE, REPLAYED), _seeding)

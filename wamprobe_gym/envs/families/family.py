@@ -21,13 +21,22 @@ def _nothing(*arguments: Any) -> None:
     return None
 
 
+def among(*names: str) -> Callable[[str], bool]:
+    return frozenset(names).__contains__
+
+
+def by_ending(env: Any, outcome: tuple[Any, ...]) -> bool:
+    """For an env that terminates only when it succeeds."""
+    return bool(outcome[2])
+
+
 def _as_it_is(*arguments: Any) -> AbstractContextManager[Any]:
     return nullcontext()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Family:
-    """A snapshot copies an env's plain-data attributes, or else replays. A family says what does better.
+    """A snapshot copies all that it can reach from an env, or else replays. A family says what does better.
 
     Every function takes the base env first.
     """
@@ -35,22 +44,28 @@ class Family:
     classes: tuple[type | str, ...]  # subclasses belong too
     libraries: tuple[str, ...] = ()  # those that decide its dynamics, whose versions go with stored data
     _: KW_ONLY
-    fits: Callable[[Any], bool] = lambda env: True  # where the class alone doesn't tell
+    fits: Callable[[Any], bool] | None = None  # where the class alone doesn't tell
     is_gymnasiums: bool = False
+    is_registered: bool = False  # by the user, whose `save` speaks for every object that the env holds
 
     # What is judged.
     task: Callable[[Any], TaskSpec | None] = _nothing  # names the numbers of `state`; None for the observation's
     state: Callable[[Any], Any] = _nothing
     goal: Callable[[Any], Any] = _nothing
     is_picture: Callable[[Any, Any], bool] = lambda env, space: True  # of a space that looks like an image
-    rewards_only_success: bool = False
+    success: Callable[[Any, tuple[Any, ...]], Any] = _nothing  # of the outcome of its step; None leaves it to the info
+    any_step_counts: Callable[[Any], bool] = lambda env: False  # otherwise success is judged at the end
+    instruction: Callable[[Any], str | None] = _nothing  # of the present episode
+    zero_holds_still: Callable[[Any], bool] = lambda env: True  # where it has no task that names a no-op
     ends_only_at_its_goal: bool = False  # so it can be stepped on, toward another goal
 
     # Snapshots.
     prepare: Callable[[Any], None] = _nothing  # before an episode begins
     save: Callable[[Any], Any] | None = None  # as plain data, what the attributes don't hold
     load: Callable[[Any, Any], None] = _nothing
-    skips: Callable[[str, Any], bool] = lambda name, value: False  # attributes that a snapshot leaves alone
+    settle: Callable[[Any, set[str]], None] = _nothing  # after `load`, given the names in the user's own code
+    skips: Callable[[str], bool] = lambda name: False  # attributes that `save` covers, or that no step changes
+    replays: bool = False  # its simulator can't be saved, and a reset renews all that its own code holds
     observe: Callable[[Any], Any] = _nothing  # the present observation, with no side effect
     variant: Callable[[Any], str | None] = _nothing  # tells apart envs of one class and equal arguments
     muted: Callable[[Any], AbstractContextManager[Any]] | None = None  # steps skip all but the physics
@@ -60,7 +75,8 @@ class Family:
     noise: Callable[[Any], Any] = _nothing  # changes when steps draw from a generator that isn't NumPy's
     redraw: Callable[[Any, int], None] = _nothing  # reseeds that generator
     time_limit: Callable[[Any], int | None] = _nothing  # one that the env keeps itself
-    lift_time_limit: Callable[[Any], None] = _nothing  # until the next restore or reset
+    has_run_out: Callable[[Any], bool] = lambda env: False  # where its step doesn't report that limit
+    unlimited: Callable[[Any], AbstractContextManager[Any]] = _as_it_is  # for one step, which that limit can't end
 
     # Frames.
     render: Callable[[Any, tuple[int, int]], Any] | None = None  # of that height and width, if it can
@@ -75,5 +91,6 @@ class Package(NamedTuple):
     module: str
     extra: str
     families: tuple[Family, ...]
-    kwargs: Mapping[str, Any] = {}  # without which two envs made from one id would differ
+    # From an id and the user's arguments, those without which two envs made from it would differ.
+    seeding: Callable[[str, Mapping[str, Any]], Mapping[str, Any]] = lambda env_id, kwargs: kwargs
     functions: Mapping[str, StateFunction] = {}  # of its task, which a stored log gets back

@@ -85,6 +85,7 @@ PUSHT = Family(
     state=_state,
     goal=_goal,
     ends_only_at_its_goal=True,
+    replays=True,
     muted=_muted,
     # As its pixel observations are drawn. `render` would add a mark for the last action.
     render=lambda env, size: env._get_img(env._draw(), size[1], size[0]),

@@ -3,8 +3,8 @@
 from typing import Any
 
 from wamprobe_gym.core.shadowing import shadowed
-from wamprobe_gym.envs.families.family import Family
-from wamprobe_gym.envs.families.mujoco_physics import is_live_view, load_physics, save_physics
+from wamprobe_gym.envs.families.family import Family, among
+from wamprobe_gym.envs.families.mujoco_physics import has_position_servos, load_physics, save_physics, settle_contacts
 
 
 def render(env: Any, size: tuple[int, int]) -> Any:
@@ -21,6 +21,8 @@ MUJOCO = Family(
     is_gymnasiums=True,
     save=save_physics,
     load=load_physics,
-    skips=lambda name, value: name in ("fullpath", "model", "data", "mujoco_renderer") or is_live_view(name, value),
+    settle=settle_contacts,
+    skips=among("fullpath", "model", "data", "mujoco_renderer", "_model_names", "_mujoco", "_utils"),
+    zero_holds_still=lambda env: not has_position_servos(env.model),
     render=render,
 )

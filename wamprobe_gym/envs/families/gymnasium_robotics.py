@@ -9,13 +9,12 @@ import numpy as np
 from wamprobe_gym.core.reach import reaching_a_place, with_approach
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.families import gymnasium_mujoco
-from wamprobe_gym.envs.families.family import Family, Package
-from wamprobe_gym.envs.families.mujoco_physics import is_live_view, load_physics, save_physics
+from wamprobe_gym.envs.families.family import Family, Package, among
+from wamprobe_gym.envs.families.mujoco_physics import load_physics, save_physics
 from wamprobe_gym.envs.families.parts import along, laid_out, numbered
 
 _ENVS, _LIBRARIES = "gymnasium_robotics.envs", ("gymnasium-robotics", "mujoco")
 _MAZE_GOAL_RADIUS = 0.45
-_MAZE_FIXTURES = {"tmp_xml_file_path", "maze", "point_env", "ant_env", "_model_names", "reward_type"}
 
 
 def _flattened(observation: dict[str, Any]) -> Any:
@@ -60,7 +59,12 @@ ROBOTS = Family(
     observe=lambda env: env._get_obs(),
     render=_render_robot,
 )
-HANDS = replace(ROBOTS, classes=(f"{_ENVS}.shadow_dexterous_hand.hand_env:MujocoHandEnv",), seeded=_forgetting)
+HANDS = replace(
+    ROBOTS,
+    classes=(f"{_ENVS}.shadow_dexterous_hand.hand_env:MujocoHandEnv",),
+    zero_holds_still=lambda env: env.relative_control,
+    seeded=_forgetting,
+)
 FETCH = replace(
     ROBOTS,
     classes=(f"{_ENVS}.fetch.fetch_env:MujocoFetchEnv",),
@@ -93,13 +97,22 @@ def _load_maze(env: Any, saved: dict[str, Any]) -> None:
 
 
 REPLAYED = Family(
-    (f"{_ENVS}.maze.maze_v4:MazeEnv", f"{_ENVS}.franka_kitchen.kitchen_env:KitchenEnv"),
+    (f"{_ENVS}.maze.maze_v4:MazeEnv",),
     _LIBRARIES,
+    # The goal moves on once it is reached, so the last step would almost never be a success.
+    any_step_counts=lambda env: env.reset_target and env.continuing_task,
+    replays=True,
     render=lambda env, size: gymnasium_mujoco.render(_body(env), size),
+)
+KITCHEN = replace(
+    REPLAYED,
+    classes=(f"{_ENVS}.franka_kitchen.kitchen_env:KitchenEnv",),
+    success=lambda env, outcome: len(env.episode_task_completions) == len(env.goal),
+    any_step_counts=lambda env: False,
 )
 MAZES = replace(
     REPLAYED,
-    classes=REPLAYED.classes[:1],
+    replays=False,
     # A goal that moves on once it is reached is no part of a context.
     fits=lambda env: not env.reset_target,
     task=_maze_task,
@@ -108,8 +121,8 @@ MAZES = replace(
     ends_only_at_its_goal=True,
     save=lambda env: save_physics(_body(env)) | {"generator": _body(env).np_random.bit_generator.state},
     load=_load_maze,
-    skips=lambda name, value: name in _MAZE_FIXTURES or is_live_view(name, value),
+    skips=among("tmp_xml_file_path", "maze", "point_env", "ant_env", "_model_names", "reward_type"),
     observe=_observe_maze,
 )
 _IDS = "Fetch|Hand(Reach|Manipulate)|(Point|Ant)Maze_|Adroit|FrankaKitchen"
-PACKAGE = Package(_IDS, "gymnasium_robotics", "robotics", (FETCH, HANDS, ROBOTS, MAZES, REPLAYED))
+PACKAGE = Package(_IDS, "gymnasium_robotics", "robotics", (FETCH, HANDS, ROBOTS, MAZES, REPLAYED, KITCHEN))

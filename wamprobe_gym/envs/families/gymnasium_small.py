@@ -10,8 +10,12 @@ from wamprobe_gym.envs.families.family import Family
 _TABLES = frozenset({"P", "desc", "initial_state_distrib", "_cliff"})
 
 
-def _is_table_or_sprite(name: str, value: Any) -> bool:
-    return name in _TABLES or name.endswith(("_img", "_imgs", "_images", "_horiz", "_vert"))
+def _is_table_or_sprite(name: str) -> bool:
+    return (
+        name in _TABLES
+        or name in ("screen", "surf", "clock", "window_surface", "img")
+        or name.endswith(("_img", "_imgs", "_images", "_horiz", "_vert"))
+    )
 
 
 def _family(module: str, names: tuple[str, ...], observe: Callable[[Any], Any]) -> Family:

@@ -3,35 +3,55 @@
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.reach import Reach, Target, with_approach
+from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.core.task import TaskSpec
-from wamprobe_gym.envs.families.family import Package
+from wamprobe_gym.envs.families.family import Family, Package, among
 from wamprobe_gym.envs.families.gymnasium_mujoco import MUJOCO
 from wamprobe_gym.envs.families.parts import along, laid_out, numbered
 
-# The part that must come to the target, where that isn't the first object.
-_AIMED = {
-    **dict.fromkeys(("SawyerReachEnvV3", "SawyerReachWallEnvV3"), "effector"),
-    "SawyerHammerEnvV3": "second_object",
+
+class _Rule(NamedTuple):
+    """How a task measures the way to its target, read from its source."""
+
+    within: float = 0.07  # of success
+    axes: str | None = "xyz"  # None where the state lacks the point that it measures; rewards then score
+    aimed: str = "object"
+
+
+_TASKS = {
+    ("Reach", "ReachWall"): _Rule(0.05, aimed="effector"),
+    ("BinPicking", "HandInsert", "Push", "Sweep"): _Rule(0.05),
+    ("BoxClose", "DoorClose", "HandlePullSide"): _Rule(0.08),
+    ("ButtonPressTopdown", "ButtonPressTopdownWall"): _Rule(0.024, "z"),
+    ("ButtonPress", "CoffeeButton"): _Rule(0.02, "y"),
+    ("DoorLock", "HandlePress", "HandlePressSide"): _Rule(0.02, "z"),
+    ("ButtonPressWall",): _Rule(0.03, "y"),
+    ("Door",): _Rule(0.08, "x"),
+    ("DoorUnlock",): _Rule(0.02, "x"),
+    ("DrawerClose",): _Rule(0.065),
+    ("DrawerOpen",): _Rule(0.03),
+    ("Hammer",): _Rule(0.01, "y", "second_object"),
+    ("HandlePull",): _Rule(0.05, "z"),
+    ("LeverPull",): _Rule(0.026),  # the chord of 7.5 degrees on its arm of 20 cm
+    ("SweepIntoGoal",): _Rule(0.05, "xy"),
+    ("WindowClose", "WindowOpen"): _Rule(0.05, "x"),
+    ("Basketball",): _Rule(0.08, None),
+    ("FaucetOpen", "PegInsertionSide"): _Rule(0.07, None),
+    ("NutAssembly", "NutDisassemble"): _Rule(0.05, None),
+    ("StickPull", "StickPush"): _Rule(0.12, None, "second_object"),
 }
-# Here success is measured at a point that the state doesn't hold, so a distance would mislead. Rewards are the score.
-_UNSCORED = {
-    f"Sawyer{name}EnvV3"
-    for name in (
-        "NutAssembly",
-        "NutDisassemble",
-        "DialTurn",
-        "PegInsertionSide",
-        "StickPull",
-        "StickPush",
-        "WindowClose",
-        "WindowOpen",
-    )
-}
+_RULES = {f"Sawyer{name}EnvV3": rule for names, rule in _TASKS.items() for name in names}
+_WRIST_TO_FINGERTIPS = np.array([0.0, 0.002, -0.045])  # the hand always points down
+
+
+def fingertips_to_goal(states: Array, goal: Array) -> Array:
+    return -length(states[..., :3] + _WRIST_TO_FINGERTIPS - goal)
 
 
 def _task(env: Any) -> TaskSpec:
@@ -39,14 +59,16 @@ def _task(env: Any) -> TaskSpec:
     for name in ("object", "second_object"):
         parts += [(name, along(name)), ("turn", numbered(f"{name}_q", 4))]
     parts += [("previous", numbered("previous", 18)), ("target", along("target"))]
-    kinds = [kind.__name__ for kind in type(env).__mro__]
-    aimed = next((_AIMED[kind] for kind in kinds if kind in _AIMED), "object")
-    tolerance = {"effector": 0.05, aimed: 0.05}
+    within, axes, aimed = next(
+        (_RULES[kind.__name__] for kind in type(env).__mro__ if kind.__name__ in _RULES), _Rule()
+    )
+    tolerance = {"effector": 0.05, aimed: within}
     task = laid_out(parts, ("effector", "object", aimed), 1e-4, noop=np.zeros(4), tolerance=tolerance)
-    if _UNSCORED.intersection(kinds):
-        return task
-    task = replace(task, score=Reach.of(task, [Target(tuple(task.groups[aimed]), (0, 1, 2), 0.05)]).score)
-    return task if aimed == "effector" else with_approach(task)
+    if axes is None or aimed == "effector":
+        return task if axes is None else replace(task, score=fingertips_to_goal)
+    places = tuple(map("xyz".index, axes))
+    target = Target(tuple(task.groups[aimed][place] for place in places), places, within)
+    return with_approach(replace(task, score=Reach.of(task, [target]).score))
 
 
 def _observe(env: Any) -> Any:
@@ -61,10 +83,6 @@ def _seeded(env: Any, seed: int) -> AbstractContextManager[None]:
     return nullcontext()
 
 
-def _lift_time_limit(env: Any) -> None:
-    env._last_stable_obs, env.curr_path_length = _observe(env), -sys.maxsize
-
-
 SAWYER = replace(
     MUJOCO,
     classes=("metaworld.sawyer_xyz_env:SawyerXYZEnv",),
@@ -73,10 +91,20 @@ SAWYER = replace(
     task=_task,
     state=_observe,
     goal=lambda env: env._target_pos,
+    any_step_counts=lambda env: True,
+    skips=lambda name: MUJOCO.skips(name) or name.endswith("_space"),
     observe=_observe,
     seeded=_seeded,
     time_limit=lambda env: int(env.max_path_length),
-    lift_time_limit=_lift_time_limit,
+    unlimited=lambda env: shadowed(env, max_path_length=sys.maxsize),
 )
+LAYOUTS = Family(("metaworld.wrappers:RandomTaskSelectWrapper",), skips=among("tasks"))
 # Its 50 layouts of a task are drawn when the env is made.
-PACKAGE = Package("Meta-World/", "metaworld", "metaworld", (SAWYER,), kwargs={"seed": 0})
+PACKAGE = Package(
+    "Meta-World/",
+    "metaworld",
+    "metaworld",
+    (SAWYER, LAYOUTS),
+    lambda env_id, kwargs: {"seed": 0, **kwargs},
+    {"score": fingertips_to_goal},
+)

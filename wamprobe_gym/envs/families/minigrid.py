@@ -1,16 +1,16 @@
-"""MiniGrid and BabyAI. They are restored by replay, since their rules hold references to the grid's objects."""
+"""MiniGrid and BabyAI."""
 
 from typing import Any
 
 import numpy as np
 
 from wamprobe_gym.core.reach import reaching_a_place
-from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.core.task import DEFAULT_RESOLUTION, TaskSpec
-from wamprobe_gym.envs.families.family import Family, Package, is_subclass
+from wamprobe_gym.envs.families.family import Family, Package, among, is_subclass
 from wamprobe_gym.envs.families.parts import along, laid_out
 
 _DONE = 6
+_MOST_VISITS = 8  # in a sequence of two pairs of orders to put one thing beside another
 _ENDED_BY_DONE = ("minigrid.envs:GoToDoorEnv", "minigrid.envs:GoToObjectEnv")
 _CODES = ("type", "colour", "state")
 
@@ -50,6 +50,13 @@ def _is_picture(env: Any, space: Any) -> bool:
     return bool(max(space.shape[-3:-1]) > max(env.width, env.height, env.agent_view_size))
 
 
+def _time_limit(env: Any) -> int:
+    """BabyAI sets one for each mission, by the number of places to visit."""
+    if getattr(env, "fixed_max_steps", True):
+        return int(env.max_steps)
+    return int(_MOST_VISITS * env.room_size**2 * env.num_rows * env.num_cols)
+
+
 MINIGRID = Family(
     ("minigrid.minigrid_env:MiniGridEnv",),
     ("minigrid",),
@@ -57,8 +64,10 @@ MINIGRID = Family(
     state=_state,
     goal=_goal,
     is_picture=_is_picture,
-    rewards_only_success=True,
-    muted=lambda env: shadowed(env, gen_obs=dict),
-    time_limit=lambda env: env.max_steps or None,
+    success=lambda env, outcome: outcome[1] > 0,
+    instruction=lambda env: env.mission,
+    skips=among("actions", "window", "clock"),
+    observe=lambda env: env.gen_obs(),
+    time_limit=_time_limit,
 )
 PACKAGE = Package("MiniGrid-|BabyAI-", "minigrid", "minigrid", (MINIGRID,))

@@ -19,16 +19,19 @@ _DERIVED = (
     *("ten_length", "ten_velocity", "xanchor", "xaxis", "cam_xpos", "cam_xmat", "light_xpos", "light_xdir"),
     *("cdof", "cacc", "cfrc_int", "qacc", "actuator_force", "subtree_linvel", "subtree_angmom", "wrap_xpos"),
 )
+# Likewise, for controllers that compensate gravity or inertia. Snapshots of format 1 end before these.
+_FORCES = ("qfrc_bias", "qfrc_passive", "actuator_length", "actuator_velocity", "qM", "M")
 # Large assets, and what MuJoCo works out from them.
-_ASSETS = ("mesh_", "tex_", "hfield_", "skin_", "flex", "bvh_", "oct_", "key_")
+_ASSETS = ("mesh_", "tex_", "skin_", "flex", "bvh_", "oct_", "key_")
 _SWITCHES = ("geom_contype", "geom_conaffinity", "geom_condim", "geom_group", "geom_matid", "eq_active0")
 _OPTIONS = ("timestep", "density", "viscosity", "impratio", "disableflags", "enableflags", "integrator", "iterations")
 _options_of = attrgetter(*_OPTIONS)
 
 
-def _parameters(model: Any) -> dict[str, Array]:
+def _parameters(model: Any, *, with_terrain: bool) -> dict[str, Array]:
     """Views of the arrays that envs and wrappers edit, to move goals and to vary physics."""
-    named = {name: getattr(model, name) for name in dir(model) if not name.startswith(("_", *_ASSETS))}
+    left_out = ("_", *_ASSETS, *([] if with_terrain else ["hfield_"]))
+    named = {name: getattr(model, name) for name in dir(model) if not name.startswith(left_out)}
     named |= {f"opt.{name}": getattr(model.opt, name) for name in ("gravity", "wind", "magnetic")}
     return {
         name: array.reshape(-1)
@@ -40,16 +43,18 @@ def _parameters(model: Any) -> dict[str, Array]:
 class Physics:
     """Holds views into one model and its data, since asking MuJoCo for them costs more than copying them."""
 
-    def __init__(self, model: Any, data: Any) -> None:
+    def __init__(self, model: Any, data: Any, *, with_terrain: bool) -> None:
         import mujoco
 
         self.model, self.data, self._options, self._mujoco = model, data, model.opt, mujoco
         self._everything = int(mujoco.mjtState.mjSTATE_INTEGRATION)
         self._size = mujoco.mj_stateSize(model, self._everything)
-        self._parameters = _parameters(model)
+        self._parameters = _parameters(model, with_terrain=with_terrain)
         self._parameter_memory = [view.data.cast("B") for view in self._parameters.values()]
         self._derived = [memoryview(view).cast("B") for name in _DERIVED if (view := getattr(data, name)).size]
-        self._derived_size = sum(map(len, self._derived))
+        self._derived_sizes = [sum(map(len, self._derived))]
+        self._derived += [view.data.cast("B") for name in _FORCES if (view := getattr(data, name, np.empty(0))).size]
+        self._derived_sizes.append(sum(map(len, self._derived)))
         # The parameters when they were last looked at: as they lie in memory, and as a snapshot holds them.
         self._raw = self._stored = b""
 
@@ -81,11 +86,14 @@ class Physics:
             for name, value in zip(_OPTIONS, saved["options"], strict=True):
                 setattr(self._options, name, value)
 
+    def collide(self) -> None:
+        self._mujoco.mj_collision(self.model, self.data)
+
     def load(self, saved: dict[str, Any]) -> None:
         """Snapshots of 0.1.0 leave the model as it is, hold the derived fields by name, and the state as an array."""
         mujoco, model, data = self._mujoco, self.model, self.data
         state, derived = np.frombuffer(saved["integration"]).copy(), saved.get("derived")
-        if len(state) != self._size or (derived and len(derived) != self._derived_size):
+        if len(state) != self._size or (derived and len(derived) not in self._derived_sizes):
             raise SnapshotError("the snapshot is of another env: its MuJoCo model has other bodies or joints")
         if "model" in saved:
             self._load_model(saved)
@@ -105,10 +113,10 @@ class Physics:
 _KNOWN: WeakKeyDictionary[Any, Physics] = WeakKeyDictionary()
 
 
-def physics_of(env: Any, model: Any, data: Any) -> Physics:
+def physics_of(env: Any, model: Any, data: Any, *, with_terrain: bool = True) -> Physics:
     known = _KNOWN.get(env)
     if known is None or known.model is not model or known.data is not data:
-        known = _KNOWN[env] = Physics(model, data)
+        known = _KNOWN[env] = Physics(model, data, with_terrain=with_terrain)
     return known
 
 
@@ -120,7 +128,18 @@ def load_physics(env: Any, saved: dict[str, Any]) -> None:
     physics_of(env, env.model, env.data).load(saved)
 
 
-def is_live_view(name: str, value: Any) -> bool:
+def settle_contacts(env: Any, names: set[str]) -> None:
+    """Contacts lag like the derived fields, and follow from those. Few envs read them before they step."""
+    if "contact" in names:
+        physics_of(env, env.model, env.data).collide()
+
+
+def has_position_servos(model: Any) -> bool:
+    """Under those, an action of zero moves the joints to one pose."""
+    return bool(((model.actuator_biastype == 1) & (model.actuator_biasprm[:, 1] < 0)).any())
+
+
+def is_live_view(value: Any) -> bool:
     """An attribute that looks into MuJoCo's memory follows the physics, and a copy in its place would not."""
     if type(value) is not np.ndarray or value.base is None:
         return False

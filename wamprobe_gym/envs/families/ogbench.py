@@ -9,18 +9,21 @@ import numpy as np
 from wamprobe_gym.core.reach import Target, reaching, reaching_a_place, with_approach
 from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.core.task import TaskSpec
-from wamprobe_gym.envs.families.family import Family, Package
+from wamprobe_gym.envs.families.family import Family, Package, among
 from wamprobe_gym.envs.families.gymnasium_mujoco import MUJOCO
 from wamprobe_gym.envs.families.parts import along, laid_out, numbered
 
-_TABLES_AND_RENDERERS = {"task_infos", "maze_map", "custom_renderer", "custom_camera", "_renderer"}
+# Tables, renderers and parts of the model; and what each step works out afresh before it uses it.
+_is_left_out = among(
+    *("task_infos", "maze_map", "custom_renderer", "custom_camera", "_renderer", "_scene_option", "_camera"),
+    *("fullpath", "model", "data", "mujoco_renderer", "_mjcf_model", "_model", "_data", "_dirty", "_never_compiled"),
+    *("_desc_dir", "_effector_down_rotation", "_T_pa", "_arm_jnts", "_arm_acts", "_gripper_jnts", "_gripper_acts"),
+    *("_cube_geoms_list", "_cube_target_geoms_list", "_button_geoms_list", "_passive_viewer_handle"),
+    *("_ik", "_target_effector_pose", "_prev_ob_info", "variation_space"),
+)
 _LIBRARIES = ("ogbench", "mujoco")
 # Observations hold positions from this point and times these factors; a task is solved within 4 cm.
 _CENTRE, _SCALE, _SLIDERS, _WITHIN = np.array([0.425, 0.0, 0.0]), 10.0, {"drawer": 18.0, "window": 15.0}, 0.04
-
-
-def _is_constant(name: str, value: Any) -> bool:
-    return name in _TABLES_AND_RENDERERS or MUJOCO.skips(name, value)
 
 
 def _maze_task(env: Any) -> TaskSpec:
@@ -113,7 +116,7 @@ MAZES = replace(
     state=lambda env: env.get_ob("states"),
     goal=lambda env: env.cur_goal_xy,
     ends_only_at_its_goal=True,
-    skips=_is_constant,
+    skips=_is_left_out,
     observe=lambda env: env.get_ob(),
     seeded=_seeded_maze,
     render=lambda env, size: env.render(),
@@ -127,7 +130,7 @@ MANIPULATION = Family(
     ends_only_at_its_goal=True,
     save=MUJOCO.save,
     load=MUJOCO.load,
-    skips=lambda name, value: name in ("_dirty", "_never_compiled") or _is_constant(name, value),
+    skips=_is_left_out,
     observe=lambda env: env.compute_observation(),
     seeded=seeded_manipulation,
     render=lambda env, size: env.render(),

@@ -9,11 +9,13 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import seeding
 
+from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.reach import Target, reaching, reaching_a_place
 from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.families import dm_control, gym_pusht, ogbench
-from wamprobe_gym.envs.families.family import Family, Package
+from wamprobe_gym.envs.families.family import Family, Package, among, by_ending
+from wamprobe_gym.envs.families.mujoco_physics import has_position_servos
 from wamprobe_gym.envs.families.parts import along, laid_out, numbered
 
 _NAME, _ENVS = "stable-worldmodel", "stable_worldmodel.envs"
@@ -45,6 +47,8 @@ PUSHT = Family(
     state=lambda env: env._get_obs()[[0, 1, 5, 6, *range(7)]],
     goal=lambda env: env.goal_state,
     ends_only_at_its_goal=True,
+    success=by_ending,
+    replays=True,
     muted=lambda env: shadowed(env, _get_info=dict, eval_state=lambda goal, state: (False, 0.0)),
     seeded=_seeded_variations,
     goal_image=lambda env: env._goal,
@@ -86,7 +90,8 @@ TWO_ROOM = Family(
     ends_only_at_its_goal=True,
     save=_save_rooms,
     load=_load_rooms,
-    skips=lambda name, value: hasattr(value, "detach"),
+    success=by_ending,
+    skips=among(*_TENSORS, "grid_x", "grid_y", "_target_img", "variation_space"),
     observe=lambda env: env._get_obs(),
     goal_image=lambda env: env._render_frame(agent_pos=env.target_position).numpy(),
 )
@@ -102,7 +107,7 @@ def _seeded_cube(env: Any, seed: int) -> Iterator[None]:
 
 CUBE = replace(
     ogbench.MANIPULATION,
-    classes=(f"{_ENVS}.ogbench.cube_env:CubeEnv",),
+    classes=(f"{_ENVS}.ogbench.cube_env:CubeEnv", f"{_ENVS}.ogbench.scene_env:SceneEnv"),
     libraries=(_NAME, "ogbench", "mujoco"),
     seeded=_seeded_cube,
 )
@@ -119,6 +124,11 @@ def _observe(env: Any) -> Any:
     return env._obs_to_array(env.env.task.get_observation(env.env.physics))
 
 
+def nearness_to_the_pose(states: Array, goal: Array) -> Array:
+    """Minus the larger miss of the two joints. Until a reset names a pose, there is nothing to be near."""
+    return np.asarray(-np.abs(states[..., : goal.shape[-1]] - goal).max(axis=-1, initial=0.0))
+
+
 def _reacher_task(env: Any) -> TaskSpec:
     parts = [
         ("joints", ["shoulder", "wrist"]),
@@ -128,6 +138,8 @@ def _reacher_task(env: Any) -> TaskSpec:
     # Its own test of a goal pose is 0.05 radians for each joint.
     tolerance = {"shoulder": 0.05, "wrist": 0.05}
     task = laid_out(parts, ("joints", "effector"), 1e-4, angles=[0, 1], noop=np.zeros(2), tolerance=tolerance)
+    if env._task_name == "qpos_match":
+        return replace(task, score=nearness_to_the_pose)
     finger = float(env.env.physics.named.model.geom_size["finger", 0])
     return reaching(task, [Target((2, 3), (), env._target_size + finger)])
 
@@ -137,14 +149,30 @@ CONTROL = Family(
     (_NAME, "dm-control", "mujoco"),
     save=lambda env: dm_control.save(env, _inner(env)),
     load=lambda env, saved: dm_control.load(env, _inner(env), saved),
-    skips=lambda name, value: name != "_cumulative_reward",
+    skips=among("env", "_mjcf_model", "_mjcf_tempdir", "_dirty", "action_spec_dtype", "variation_space"),
+    zero_holds_still=lambda env: not has_position_servos(env.env.physics.model),
     observe=_observe,
     time_limit=lambda env: dm_control.step_limit(_inner(env), env.action_repeat),
-    lift_time_limit=lambda env: dm_control.lift_time_limit(_inner(env)),
+    has_run_out=lambda env: bool(_inner(env)._reset_next_step),
+    unlimited=lambda env: dm_control.unlimited(_inner(env)),
     render=lambda env, size: env.render(size[1], size[0]),
     cameras=lambda env, size, camera: dm_control.from_camera(env.env.physics, size, camera),
 )
 REACHER = replace(
     CONTROL, classes=(f"{_ENVS}.dmcontrol.reacher:ReacherDMControlWrapper",), task=_reacher_task, state=_observe
 )
-PACKAGE = Package("swm/", _ENVS, "stable-worldmodel", (PUSHT, TWO_ROOM, CUBE, REACHER, CONTROL))
+POSED_REACHER = replace(
+    REACHER,
+    fits=lambda env: env._task_name == "qpos_match",
+    goal=lambda env: _inner(env).task.target_qpos,
+    success=by_ending,
+    ends_only_at_its_goal=True,
+)
+SMALL = Family(
+    (f"{_ENVS}.simple_point_maze:SimplePointMazeEnv", f"{_ENVS}.piecewise.piecewise_env:PiecewiseEnv"),
+    (_NAME,),
+    success=by_ending,
+    ends_only_at_its_goal=True,
+)
+_FAMILIES = (PUSHT, TWO_ROOM, CUBE, POSED_REACHER, REACHER, CONTROL, SMALL)
+PACKAGE = Package("swm/", _ENVS, "stable-worldmodel", _FAMILIES, functions={"score": nearness_to_the_pose})

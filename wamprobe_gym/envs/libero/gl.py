@@ -17,6 +17,7 @@ from importlib import import_module
 from typing import Any
 
 from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError, one_line
+from wamprobe_gym.core.mesa import shield_triton
 
 # Other renderers in this process keep their EGL display in one of these.
 _DISPLAY_MODULES = ("mujoco.egl", "robosuite.renderers.context.egl_context", "dm_control._render.pyopengl.egl_renderer")
@@ -113,6 +114,7 @@ class GLContext:
     def __init__(self, width: int, height: int) -> None:
         global _opened
         refuse_inherited()
+        shield_triton()
         self.backend = _backend()
         try:
             module = import_module(f"mujoco.{self.backend}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import branch_keys, clipped, extremes
+from wamprobe_gym.core.actions import MixedBox, branch_keys, clipped, extremes
 from wamprobe_gym.core.arrays import Array, batch_first, length, picked, running_sum
 from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.situations import Situations
@@ -25,7 +25,10 @@ def reversed_futures(situations: Situations, actions: Array, seeds: Array) -> Fu
     space, ends = situations.action_space, sum(extremes(situations.action_space))
     if situations.task.holding:
         return situations.simulate(clipped(2 * situations.resting_actions[:, None, None] - actions, space), seeds)
-    return situations.simulate(ends - actions, seeds)
+    mirrored = ends - actions
+    for start, end in space.one_hot if isinstance(space, MixedBox) else ():
+        mirrored[..., start:end] = actions[..., start:end][..., ::-1]
+    return situations.simulate(mirrored, seeds)
 
 
 def best_future_for_all(situations: Situations, actions: Array, seeds: Array) -> Futures:

@@ -133,7 +133,8 @@ class _Served:
 
     def _predict(self, method: str, context: Context, **arguments: Any) -> dict[str, Any]:
         text = {name: np.array(getattr(context, name).tolist(), dtype=str) for name in ("ids", "instruction")}
-        reply = self._call(method, context=vars(context) | text, **arguments)
+        fields = {name: each for name, each in vars(context).items() if name != "action_mask" or each is not None}
+        reply = self._call(method, context=fields | text, **arguments)
         peak = reply.get("peak_memory_bytes")
         self.peak_memory_bytes = int(peak) if isinstance(peak, int | np.integer) else None
         return reply

@@ -138,6 +138,8 @@ def _nest(value: Any, leaf: Callable[[Any], Any]) -> Any:
 class Context:
     """The attributes of `wamprobe_gym.Context`, for where that package is not installed."""
 
+    action_mask = None
+
     def __init__(self, **fields: Any) -> None:
         vars(self).update(fields)
 

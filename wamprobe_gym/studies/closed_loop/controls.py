@@ -79,7 +79,7 @@ def control_lineup(
     # Controls that look at nothing decide once for the whole episode.
     makers = {
         "oracle": lambda: replace(template, model=oracle),
-        "no-op": lambda: replace(template, model=FixedAction("no-op", task.noop, steps, task.holding), prefix=steps),
+        "no-op": lambda: replace(template, model=FixedAction("no-op", task.noop, steps, task), prefix=steps),
         "random": lambda: replace(template, model=RandomActions(simulator.action_space, steps), prefix=steps),
         "best-fixed-action": lambda: replace(
             template, model=_best_fixed_action(tournament, template, executor), prefix=steps

@@ -1,6 +1,5 @@
 """The closed-loop study: models and controls on the same episodes."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -30,8 +29,9 @@ from wamprobe_gym.results.rows import ContextTable, model_entry
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.results.summary import latency_of
 from wamprobe_gym.results.trajectories import Trajectories
-from wamprobe_gym.simulation.forking import UNEVEN_STARTS, starts_repeat
 from wamprobe_gym.simulation.random_suite import all_suites
+from wamprobe_gym.simulation.stepping import SteppingSimulator
+from wamprobe_gym.simulation.trials import longest_episode
 from wamprobe_gym.studies.closed_loop.analyses import budget_sweep, offline_correlation, offline_settings, with_budgets
 from wamprobe_gym.studies.closed_loop.controls import checked_controls, control_lineup
 from wamprobe_gym.studies.closed_loop.tournament import (
@@ -134,13 +134,15 @@ def _prepared(
     layout_horizon = loop.horizon or (chosen and chosen.horizon) or task.horizon
     if steps is None:
         steps = layout_horizon if chosen and chosen.is_calibration else environment.simulator.time_limit
+    if is_open_ended := steps is None and not family_of(environment.env.unwrapped).libraries:
+        steps = (
+            longest_episode(simulator) if isinstance(simulator := environment.simulator, SteppingSimulator) else None
+        )
     if steps is None:
         raise WamprobeError("the env has no time limit: give the number of steps")
     require_count("steps", steps, MAX_STEPS)
     forks = needs_forks or not _runs_live(environment)
     is_random = forks and environment.verify(min(steps, _NOISE_PROBE_STEPS))
-    if environment.entry is None and not starts_repeat(environment.simulator):
-        warnings.warn(f"the controllers won't meet the same episodes: {UNEVEN_STARTS}", stacklevel=4)
     needs = dict(chosen.env_kwargs(max(layout_horizon, steps))) if chosen else {}
     # Episodes toward a goal state have their own budget, wherever in the env's episode they start.
     is_limited = environment.goals is None
@@ -150,12 +152,20 @@ def _prepared(
     if is_limited and steps > (limit := environment.simulator.time_limit or steps):
         raise WamprobeError(f"steps is {steps}, which is past the env's time limit of {limit}")
     return environment, EpisodePlan(
-        suite, seed, steps, layout_horizon, is_random, bool(loop.stop_at_success), bool(loop.keep_trajectories), forks
+        suite,
+        seed,
+        steps,
+        layout_horizon,
+        is_random,
+        bool(loop.stop_at_success),
+        bool(loop.keep_trajectories),
+        forks,
+        is_open_ended,
     )
 
 
 def _settings(
-    origin: Origin, plan: EpisodePlan, template: Controller, controls: Sequence[Controller]
+    origin: Origin, judged: str, plan: EpisodePlan, template: Controller, controls: Sequence[Controller]
 ) -> dict[str, Any]:
     settings: dict[str, Any] = {
         **origin.settings,
@@ -167,7 +177,7 @@ def _settings(
     settings |= {"executed prefix": template.prefix}
     settings |= {"suite": plan.suite} if plan.suite else {}
     settings |= {"goals": origin.goals} if origin.goals else {}
-    settings |= {"success judged": FIRST_SUCCESS if plan.stops_at_success else "at the end"}
+    settings |= {"success judged": FIRST_SUCCESS if plan.stops_at_success else judged}
     if entry_for_id(origin.env_id) is LIBERO:
         settings["protocol"] = NO_PROTOCOL
     if (valuation := template.valuation).alters_rewards:
@@ -259,9 +269,10 @@ class ClosedLoopStudy:
             latency.append(
                 latency_of(each.model_id, outcomes.latencies, getattr(each.model, "peak_memory_bytes", None))
             )
+        judged = "at any step" if tournament.environment.simulator.any_step_counts else "at the end"
         record = RunRecord(
             kind="closed_loop",
-            settings=_settings(origin, plan, self.template, [each for each, _ in played.entrants]),
+            settings=_settings(origin, judged, plan, self.template, [each for each, _ in played.entrants]),
             libraries=origin.libraries,
             models=[
                 model_entry(each.model, outcomes.unrepeatable, unused_in_planning(each.model, each.task))

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import bounds
+from wamprobe_gym.core.actions import MixedBox, bounds
 from wamprobe_gym.core.arrays import Array, length, map_nest
 from wamprobe_gym.core.errors import ModelError
 from wamprobe_gym.core.rotations import difference
@@ -201,8 +201,8 @@ def _fitted(search: _Search, model: Any, space: Any) -> Repair:
     flipped = [replace(repair, **dict.fromkeys(side, chosen)) for chosen in flips for side in sides]  # type: ignore[arg-type]
     repair = search.better(repair, min(flipped, key=search.error, default=repair))
     # Of several choices at once, only the timing is looked into.
-    aligned = repair if isinstance(space, spaces.MultiDiscrete) else search.aligned(repair)
-    if isinstance(space, spaces.Box) and search.error(aligned) > _EXACT:
+    aligned = repair if isinstance(space, spaces.MultiDiscrete | MixedBox) else search.aligned(repair)
+    if type(space) is not MixedBox and isinstance(space, spaces.Box) and search.error(aligned) > _EXACT:
         half_range, places = np.ptp(bounds(space), axis=0) / 2, range(len(repair.order))
         apart = aligned = search.better(aligned, search.rescaled(aligned, places, half_range))
         for place in places if len(places) > 1 and search.error(aligned) > _EXACT else ():

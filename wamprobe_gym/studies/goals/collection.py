@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from copy import copy
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -57,6 +59,20 @@ def _was_seen(now: StateBatch, recorded: Any, step: int) -> bool:
     return True
 
 
+def without_test(simulator: Simulator) -> Simulator:
+    """The task's test of success would be called with a whole state for a goal."""
+    untested = copy(simulator)
+    untested.task = replace(simulator.task, success=None)
+    return untested
+
+
+def reproduces(simulator: Simulator, source: Source) -> bool:
+    if source.observations is None or simulator.vectorised:
+        return True
+    played = enumerate(played_again(without_test(simulator), source.episode, 1))
+    return all(_was_seen(now, source.observations, step) for step, now in played)
+
+
 def _warn_if_out_of_range(actions: Array, space: spaces.Box) -> None:
     if (share := np.mean((actions < space.low - 1e-6) | (actions > space.high + 1e-6))) > 0.1:
         warnings.warn(
@@ -90,10 +106,12 @@ def _draws(simulator: Simulator, sources: Iterator[Source], ahead: int, seed: in
 
 def _fitted_tolerance(task: TaskSpec, starts: list[StateBatch]) -> dict[str, float]:
     """For each group, a share of how far it typically goes when it moves."""
-    tolerance = {}
+    tolerance, scale = {}, np.array((task.units and task.units.state_scale) or [1.0] * len(task.fields))
     for name in position_groups(task) or ["state"]:
         fields = list(named_fields(task, name))
-        moved = np.array([length(difference(task, each.goal, each.state)[0, fields]) for each in starts])
+        moved = np.array(
+            [length(difference(task, each.goal, each.state)[0, fields] / scale[fields]) for each in starts]
+        )
         if len(moved := moved[moved > task.resolution[name]]):
             tolerance[name] = float(f"{_SHARE_OF_MOTION * np.median(moved):.2g}")
     return tolerance

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,13 +15,13 @@ from wamprobe_gym.core.seeding import require_seed
 from wamprobe_gym.core.task import MAX_HORIZON, TaskSpec
 from wamprobe_gym.logs.goal_pairs import GoalPairs
 from wamprobe_gym.logs.origin import origin_of
-from wamprobe_gym.simulation.forking import UNEVEN_STARTS, simulator_for, starts_repeat
+from wamprobe_gym.simulation.driver import Conventions
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath, write_file
 from wamprobe_gym.storage.replacing import require_replaceable_file
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.goals import sources
-from wamprobe_gym.studies.goals.collection import collect
+from wamprobe_gym.studies.goals.collection import collect, reproduces, without_test
 from wamprobe_gym.studies.goals.suite import GOALS
 
 PAIRS, AHEAD, MAX_PAIRS = 50, 25, 10_000
@@ -39,20 +39,27 @@ def _collected(
     pairs, ahead = require_count("pairs", pairs, MAX_PAIRS), require_count("ahead", ahead, MAX_HORIZON // 2)
     simulator = environment.simulator
     environment.verify()
-    if environment.entry is None and not starts_repeat(simulator):
-        raise WamprobeError(f"goals need episodes that can be played again, but {UNEVEN_STARTS}")
     if episodes is not None:
+        episodes = sources.listed(episodes)
+        if not reproduces(simulator, first := next(sources.recorded(episodes, simulator, seed))):
+            # They may have been played in double precision, though the space has single.
+            environment.close()
+            with (
+                closing(replace(environment, conventions=Conventions(own_dtype=False))) as wide,
+                suppress(AssertionError),
+            ):
+                if environment.conventions.own_dtype and reproduces(wide.simulator, first):
+                    return _collected(wide, policy, episodes, pairs, ahead, seed, tolerance)
+            simulator = environment.simulator
         name, found = "recorded episodes", sources.recorded(episodes, simulator, seed)
     elif (policy := simulator.task.policy if policy is None else policy) is not None:
         history = history_needed(policy, simulator.task) if hasattr(policy, "predict_action") else 1
         name, found = "a policy", sources.policy_play(policy, simulator, seed, history)
     else:
         name, found = "random play", sources.random_play(simulator, seed, ahead)
-    # The task's test would be called with a whole state for a goal.
-    untested = simulator_for(environment.forked_env, replace(simulator.task, success=None))
-    return collect(
-        untested, found, (origin_of(environment.env, GOALS, seed).label, name), pairs, ahead, seed, tolerance
-    )
+    names = origin_of(environment.env, GOALS, seed).label, name
+    collected = collect(without_test(simulator), found, names, pairs, ahead, seed, tolerance)
+    return collected.model_copy(update={"own_dtype": environment.conventions.own_dtype, "own_units": True})
 
 
 class Goals:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import checked_actions
 from wamprobe_gym.core.arrays import Nest
 from wamprobe_gym.core.errors import WamprobeError, as_list, one_line
+from wamprobe_gym.core.native_actions import flat_actions
 from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.logs.goal_pairs import GoalEpisode
 from wamprobe_gym.simulation.random_suite import LONGEST_WARM_UP, wandering
@@ -30,6 +30,8 @@ def random_play(simulator: Simulator, seed: int, ahead: int) -> Iterator[Source]
         key = seeding.derive(np.array([number]), "goal episode", seed)
         actions = np.concatenate(wandering(simulator.action_space, key, -(-(LONGEST_WARM_UP + ahead) // 5), 5)[0])
         own = simulator.dealt(seeding.seeds(key, 1)[:, 0], np.array([number]), seed)
+        if not simulator.vectorised and (start := simulator.reset(own, 1)).mask is not None:
+            actions = np.asarray(simulator.rollout(start, actions[None, None]).actions)[0, 0]
         yield Source(number, GoalEpisode(seed=int(own[0]), options=None, actions=actions.tolist()))
 
 
@@ -70,7 +72,7 @@ def _checked(number: int, given: Any, simulator: Simulator) -> Source:
         )
     try:
         options = parse_json(json_bytes(given.get("options")).decode(), "its options")
-        actions = checked_actions(given["actions"], simulator.action_space, "H").tolist()
+        actions = flat_actions(given["actions"], simulator.env_action_space, simulator.action_space, "H").tolist()
         episode = GoalEpisode(seed=given.get("seed") or 0, options=options, actions=actions)
     except (TypeError, ValueError, WamprobeError) as error:
         raise WamprobeError(f"episode {number} can't be used: {one_line(error)}") from error
@@ -82,13 +84,18 @@ def _checked(number: int, given: Any, simulator: Simulator) -> Source:
     return Source(number, episode, given.get("observations"))
 
 
+def listed(episodes: Any) -> Any:
+    if not hasattr(episodes, "iterate_episodes"):
+        episodes = as_list("episodes", [episodes] if isinstance(episodes, Mapping) else episodes)
+    if not len(episodes):
+        raise WamprobeError("there are no episodes to take goals from")
+    return episodes
+
+
 def recorded(episodes: Any, simulator: Simulator, seed: int) -> Iterator[Source]:
     """In a shuffled order, and round again for as long as pairs are wanted. A data set is read as it is needed."""
-    is_minari = hasattr(episodes, "iterate_episodes")
-    listed = episodes if is_minari else as_list("episodes", [episodes] if isinstance(episodes, Mapping) else episodes)
-    if not len(listed):
-        raise WamprobeError("there are no episodes to take goals from")
-    order = seeding.derive(np.arange(len(listed)), "goal episode", seed).argsort().tolist()
+    order = seeding.derive(np.arange(len(episodes)), "goal episode", seed).argsort().tolist()
     while True:
         for number in order:
-            yield _checked(number, _from_minari(listed, number) if is_minari else listed[number], simulator)
+            given = episodes[number] if isinstance(episodes, list) else _from_minari(episodes, number)
+            yield _checked(number, given, simulator)

@@ -99,6 +99,8 @@ def goal_task(task: TaskSpec, listed: GoalPairs) -> TaskSpec:
         raise WamprobeError(
             f"these goals are states of {size} numbers, from {listed.env}; this env's have {len(task.fields)}"
         )
+    if task.units is not None and task.units.state_scale and not listed.own_units:
+        task = TaskSpec(task.fields, noop=task.noop)
     suite = Suite(
         _Builder(listed), listed.ahead, len(listed.pairs), len(listed.pairs), max(pair.step for pair in listed.pairs)
     )

@@ -11,7 +11,6 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from wamprobe_gym.control.imagination import Imagination, SuccessJudge
-from wamprobe_gym.core.actions import checked_actions
 from wamprobe_gym.core.arrays import Array, Nest, map_nest
 from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
 from wamprobe_gym.core.simulator import View
@@ -86,7 +85,7 @@ class _Episodes:
 class ImaginedEnv(gym.Env[Any, Any]):
     def __init__(self, episodes: _Episodes, render_mode: str | None) -> None:
         self._episodes, self.render_mode, self.metadata = episodes, render_mode, episodes.metadata
-        self.observation_space, self.action_space = episodes.space, episodes.inside.simulator.action_space
+        self.observation_space, self.action_space = episodes.space, episodes.inside.simulator.env_action_space
 
     def _first(self, nest: Nest) -> Nest:
         return map_nest(lambda rows: rows[0] if rows.ndim > 1 else rows[0].item(), nest)
@@ -97,7 +96,7 @@ class ImaginedEnv(gym.Env[Any, Any]):
         return self._first(self._episodes.observations()), self._first(self._episodes.info())
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        actions = checked_actions(action, self._episodes.require_begun().simulator.action_space, "")[None]
+        actions = self._episodes.require_begun().samples.flat_actions(action, "")[None]
         outcome = self._episodes.step(np.zeros(1, dtype=int), actions)
         seen, (reward, terminated, truncated), info = self._first(
             (self._episodes.observations(), outcome, self._episodes.info())
@@ -117,7 +116,10 @@ class ImaginedVectorEnv(VectorEnv[Any, Any, Any]):
     def __init__(self, episodes: _Episodes, render_mode: str | None, num_envs: int) -> None:
         self._episodes, self.render_mode, self.num_envs = episodes, render_mode, num_envs
         self.metadata = episodes.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
-        self.single_observation_space, self.single_action_space = episodes.space, episodes.inside.simulator.action_space
+        self.single_observation_space, self.single_action_space = (
+            episodes.space,
+            episodes.inside.simulator.env_action_space,
+        )
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
@@ -141,7 +143,7 @@ class ImaginedVectorEnv(VectorEnv[Any, Any, Any]):
         return self._episodes.observations(), self._info()
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
-        actions = checked_actions(actions, self._episodes.require_begun().simulator.action_space, "N")
+        actions = self._episodes.require_begun().samples.flat_actions(actions, "N")
         if len(actions) != self.num_envs:
             raise WamprobeError(f"actions must have {self.num_envs} rows, one for each env, not {len(actions)}")
         rewards, (terminated, truncated) = np.zeros(self.num_envs), np.zeros((2, self.num_envs), dtype=bool)

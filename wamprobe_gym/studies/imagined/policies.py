@@ -20,7 +20,7 @@ from wamprobe_gym.core.run_summary import Agreement, Skip
 from wamprobe_gym.core.simulator import Transition
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec, judge
-from wamprobe_gym.core.tensors import as_numpy
+from wamprobe_gym.core.tensors import as_numpy, map_parts
 from wamprobe_gym.evaluators.catalog import column, measure
 from wamprobe_gym.evaluators.metric import mean_terms
 from wamprobe_gym.evaluators.policies import NO_JUDGE, NO_RETURN, agreement
@@ -50,9 +50,9 @@ class _Function:
     act: Callable[[Any], Any]
     steps: int
 
-    def predict_action(self, context: Context, *, seeds: Array) -> Array:
+    def predict_action(self, context: Context, *, seeds: Array) -> Any:
         seen = (map_nest(lambda rows, row=row: rows[row].copy(), context.observation) for row in range(len(context)))
-        return np.stack([as_numpy(self.act(each)).copy() for each in seen])[:, None].repeat(self.steps, axis=1)
+        return [[map_parts(lambda part: as_numpy(part).copy(), self.act(each))] * self.steps for each in seen]
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,10 @@ class _Inside(Tournament):
         def advance(starts: StateBatch, actions: Array) -> Transition:
             moved, totals["diverged"][loop.rows] = inside.step(loop.rows, actions)
             totals["rewards"][loop.rows] += moved.rewards
-            totals["success"][loop.rows] = moved.success
+            earlier = totals["success"][loop.rows]
+            totals["success"][loop.rows] = (
+                np.maximum(earlier, moved.success) if simulator.any_step_counts else moved.success
+            )
             return moved
 
         while len(loop.rows):

@@ -10,7 +10,6 @@ import numpy as np
 from wamprobe_gym.control.controller import Decisions
 from wamprobe_gym.control.episodes import EpisodeLoop, Step
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import checked_actions
 from wamprobe_gym.core.arrays import Array, map_nest
 from wamprobe_gym.core.errors import WamprobeError, one_line
 from wamprobe_gym.core.simulator import ForkPoints, Simulator, SuiteRequest
@@ -30,6 +29,7 @@ class _Player:
 
     policy: Any
     prefix: int = MAX_HORIZON
+    keeps_to_mask: bool = False
 
     def decide(
         self, situations: Situations, steps_left: int | None, leftover: Array | None, *, recheck: bool = False
@@ -40,7 +40,7 @@ class _Player:
         starts = situations.starts
         observation = map_nest(lambda history: history[0, -1].copy(), starts.observations)
         try:
-            action = checked_actions(self.policy(observation), situations.action_space, "")
+            action = situations.flat_actions(self.policy(observation), "")
         except Exception as error:
             raise WamprobeError(
                 f"the policy failed at step {starts.elapsed[0]} of an episode: {one_line(error)}"

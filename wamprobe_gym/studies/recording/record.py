@@ -150,4 +150,4 @@ def record(
                 write_log(plan, Path(output), view, options)
                 log = concatenate_logs(list(LogFolder(Path(output), plan.environment.simulator.task)))
         keeps_env = not isinstance(env, str) or not log.origin.remakeable
-        return as_branch_log(replace(log, env=plan.environment.forked_env if keeps_env else None))
+        return as_branch_log(replace(log, env=plan.environment.env if keeps_env else None))

@@ -1,0 +1,115 @@
+"""One step of an env, with the action in the env's own type and the outcome judged by the env's own rules."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from wamprobe_gym.core.arrays import Array, map_nest
+from wamprobe_gym.core.errors import WamprobeError, one_line
+from wamprobe_gym.core.legal_moves import MASK, MaskReader, is_legal
+from wamprobe_gym.core.native_actions import flat_space, native_action
+from wamprobe_gym.core.shadowing import shadowed
+from wamprobe_gym.core.tensors import as_numpy
+from wamprobe_gym.envs.families import entry_of, family_of
+from wamprobe_gym.simulation.description import StateReader
+from wamprobe_gym.snapshots.layers import Env, is_bystander, is_transparent, layers_of
+from wamprobe_gym.snapshots.packages import is_known
+
+
+class Conventions(NamedTuple):
+    """How a log's, or some goals', actions were played. Those from before these existed have the other values."""
+
+    own_dtype: bool = True  # otherwise a Box gets float64
+    keeps_to_mask: bool = True  # forks replace an illegal action
+
+
+USUAL = Conventions()
+
+
+class Outcome(NamedTuple):
+    observation: Any
+    state: Array
+    reward: float
+    terminated: bool
+    truncated: bool
+    success: float  # by the env's own word; NaN where it has none
+    mask: Array | None
+    instruction: str | None
+
+
+def as_arrays(observation: Any) -> Any:
+    """A copy. Some envs observe in torch tensors."""
+    return map_nest(lambda leaf: as_numpy(leaf).copy(), observation)
+
+
+def _is_passive(layer: Env) -> bool:
+    return is_transparent(layer) or is_bystander(layer) or type(layer) is gym.Wrapper
+
+
+def action_converter(env: Env, *, own_dtype: bool = True) -> Callable[[Array], Any]:
+    base, *stack = layers_of(env)
+    space = env.action_space
+    # Our own envs compute in double precision, also where they run as arrays.
+    is_ours = entry_of(base) is not None and is_known(type(base).step) and all(map(_is_passive, stack))
+    if isinstance(space, spaces.Box) and (is_ours or not own_dtype):
+        return np.array
+    return lambda action: native_action(space, action)
+
+
+def _told(info: dict[str, Any]) -> float:
+    return float(info.get("is_success", info.get("success", np.nan)))
+
+
+class Driver:
+    def __init__(self, env: Env, reader: StateReader, conventions: Conventions) -> None:
+        self._base, *stack = layers_of(env)
+        self._family, self._reader, self._space = family_of(self._base), reader, flat_space(env.action_space)
+        self._native, self._mask_in = action_converter(env, own_dtype=conventions.own_dtype), MaskReader(env).read
+        # A wrapper may change the reward, drop the info or take several steps, so success is read beneath them all.
+        self._listens = not all(map(_is_passive, stack))
+        self.any_step_counts = self._family.any_step_counts(self._base)
+        self.has_shown_a_mask = self.broke_the_mask = False
+
+    def seen(self, observation: Any, info: dict[str, Any], *rest: Any) -> Outcome:
+        """`rest` is the reward, the two endings and the success; a reset has none."""
+        mask, reader = self._mask_in(observation, info), self._reader
+        self.has_shown_a_mask |= mask is not None
+        rest = rest or (0.0, False, False, np.nan)
+        return Outcome(
+            as_arrays(observation), reader.state(observation), *rest, mask, reader.instruction(observation, info)
+        )  # type: ignore[call-arg]
+
+    def _judged(self, outcome: tuple[Any, ...]) -> float:
+        own = self._family.success(self._base, outcome)
+        return _told(outcome[4]) if own is None else float(own)
+
+    def step(self, step: Callable[[Any], tuple[Any, ...]], action: Array, mask: Array | None) -> Outcome:
+        beneath: list[float] = []
+        step_base = self._base.step
+
+        def listening(arrived: Any) -> Any:
+            beneath.append(self._judged(outcome := step_base(arrived)))
+            return outcome
+
+        self.broke_the_mask |= (is_illegal := not is_legal(action, self._space, mask))
+        try:
+            with shadowed(self._base, step=listening) if self._listens else nullcontext():
+                observation, reward, terminated, truncated, info = outcome = step(self._native(action))
+        except Exception as error:
+            if not is_illegal:
+                raise
+            raise WamprobeError(
+                f"the action {action.tolist()} is not legal by the env's {MASK}, and the env refused it "
+                f"({one_line(error)}): a policy finds the mask in context.{MASK}"
+            ) from error
+        if not self._listens:
+            success = self._judged(outcome)
+        else:
+            last = np.nan if not beneath else max(beneath) if self.any_step_counts else beneath[-1]
+            success = last if np.isnan(told := _told(info)) else max(told, last) if self.any_step_counts else told
+        truncated = truncated or (not terminated and self._family.has_run_out(self._base))
+        return self.seen(observation, info, reward, terminated, truncated, success)
