@@ -44,8 +44,9 @@ test-libero: .venv-libero/.ready
 	.venv-libero/bin/python $(COVERED) -m pytest tests/envs/libero
 
 # Other people's envs, in the two sets that can be installed together.
+test-farama: MORE_TESTS = tests/families/test_metaworld.py
 test-farama test-control: test-%: .venv-%/.ready
-	FAMILIES=$* .venv-$*/bin/python $(COVERED) -m pytest tests/families/test_family_contract.py tests/families/test_$*.py
+	FAMILIES=$* .venv-$*/bin/python $(COVERED) -m pytest tests/families/test_family_contract.py tests/families/test_$*.py $(MORE_TESTS)
 
 test-peers: .venv/.test .venv-openpi/.ready
 	OPENPI_PYTHON=$(abspath .venv-openpi/bin/python) $(BIN)/python -m pytest tests/peers/test_openpi_client.py

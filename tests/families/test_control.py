@@ -1,19 +1,20 @@
 """What is particular to the families in the `control` environment."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from family_cases import CASES, Frozen
-from support import findings
+from support import Policy, findings
 from test_docs import blocks
 
 import wamprobe_gym as wp
 from wamprobe_gym.envs.families import import_package_of
 from wamprobe_gym.planners import CEM
 from wamprobe_gym.wrappers import CounterfactualWrapper
-
-# Before anything is drawn: torch's compiler, which this imports, crashes if Mesa's LLVM was loaded first.
-import_package_of("swm/TwoRoom-v1")
 
 
 def make(env_id, **kwargs):
@@ -102,3 +103,70 @@ def test_the_manuals_dm_control_example(tmp_path, monkeypatch):
     assert len([line for line in block.splitlines() if line.strip()]) <= 10
     exec(block.replace("contexts=50", "contexts=10").replace("horizon=5", "horizon=3"), names)
     assert "ignores_action" in findings(names["result"], "mine")
+
+
+def test_lqrs_springs_are_seeded():
+    first, second = (wp.record("dm_control/lqr-lqr_2_1-v0", contexts=2, horizon=2) for _ in range(2))
+    assert first.fingerprint == second.fingerprint
+
+
+@pytest.mark.parametrize("task", ["walk", "escape"])
+def test_the_quadruped_has_its_own_time_limit(task):
+    env_id, short = f"dm_control/quadruped-{task}-v0", {"task_kwargs": {"time_limit": 0.2}}
+    loop = wp.evaluate_closed_loop(
+        [], env_id, episodes=1, controls=["random"], env_kwargs=short, keep_trajectories=True
+    )
+    assert loop.trajectories.step.max() == 10
+
+
+def test_a_walking_quadruped_needs_no_replay():
+    env = make("dm_control/quadruped-walk-v0")
+    env.reset(seed=0)
+    saved, first = wp.snapshot(env), env.step(np.ones(12))[0]
+    wp.restore(env, saved)
+    assert gym.utils.env_checker.data_equivalence(env.step(np.ones(12))[0], first, exact=True)
+
+
+def test_a_goal_pose_of_the_reacher_must_be_met_by_each_joint():
+    log = wp.record("dm_control/reacher-easy-v0", wp.Goals.collect("dm_control/reacher-easy-v0", pairs=1), horizon=1)
+    misses = np.array([[0.04, 0.04], [0.06, 0], [0, 0.06]]) @ np.eye(6)[:2]
+    assert log.task.success(log.context.goal + misses, log.context.goal).tolist() == [True, False, False]
+
+
+def test_matching_a_pose_is_the_success_of_that_reacher_task():
+    class Posed(gym.Wrapper):
+        def reset(self, *, seed=None, options=None):
+            return self.env.reset(seed=seed, options={"target_qpos": [0.5, 1.0]})
+
+    def servo(context, seeds):
+        return (2 * (context.goal - context.observation[:, :2]) - 0.2 * context.observation[:, 4:]).clip(-1, 1)[:, None]
+
+    env = Posed(make("swm/ReacherDMControl-v0", task="qpos_match"))
+    loop = wp.evaluate_closed_loop(Policy(servo), env, episodes=2, steps=100, controls=["no-op"])
+    assert loop.table.closed_loop_success.tolist() == [1, 0]
+    assert -0.05 < loop.table.closed_loop_return["policy"] <= 0
+
+
+def test_a_fork_runs_past_the_limit_that_stable_worldmodels_reacher_does_not_report():
+    env = CounterfactualWrapper(make("swm/ReacherDMControl-v0"))
+    env.reset(seed=0)
+    for _ in range(498):
+        env.step(np.zeros(2, np.float32))
+    assert (np.abs(np.diff(env.fork(np.ones((1, 6, 2))).states[0, :, 0])) < 0.3).all()
+
+
+LATE_IMPORT = """
+import gymnasium as gym, shimmy, wamprobe_gym as wp
+from family_cases import Frozen
+{}
+wp.evaluate(Frozen(), "dm_control/cartpole-swingup-v0", contexts=1, horizon=1)
+import torch
+torch.optim.Adam(torch.nn.Linear(1, 1).parameters())
+"""
+
+
+@pytest.mark.parametrize(
+    "before", ["", "e = gym.make('dm_control/cartpole-swingup-v0', render_mode='rgb_array'); e.reset(); e.render()"]
+)
+def test_torchs_optimisers_can_be_imported_after_a_frame_is_drawn(before):
+    subprocess.run([sys.executable, "-c", LATE_IMPORT.format(before)], check=True, cwd=Path(__file__).parent)

@@ -1,10 +1,13 @@
 """What is particular to the families in the `farama` environment."""
 
+import sys
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from family_cases import CASES, Frozen
-from support import FIXTURES, findings, sampled
+from support import FIXTURES, Policy, findings, sampled
 from test_docs import blocks
 
 import wamprobe_gym as wp
@@ -213,3 +216,70 @@ def test_the_manuals_pusht_example(tmp_path, monkeypatch):
     assert len([line for line in block.splitlines() if line.strip()]) <= 10
     exec(block.replace("contexts=50", "contexts=10").replace("horizon=5", "horizon=2"), names)
     assert "ignores_action" in findings(names["result"], "mine")
+
+
+def test_a_collector_inside_gets_only_real_steps(tmp_path, monkeypatch):
+    import minari
+
+    def tree_map(function, first, *others):
+        if isinstance(first, dict):
+            return {key: tree_map(function, first[key], *(each[key] for each in others)) for key in first}
+        return function(first, *others)
+
+    # The collector needs jax for this one function.
+    monkeypatch.setitem(sys.modules, "jax.tree_util", trees := SimpleNamespace(tree_map=tree_map))
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(tree_util=trees))
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    collector = minari.DataCollector(gym.make("LunarLanderContinuous-v3", max_episode_steps=6))
+    env, taken = CounterfactualWrapper(collector), np.linspace(-1, 1, 12, dtype=np.float32).reshape(6, 2)
+    env.reset(seed=0)
+    for action in taken:
+        env.fork(np.ones((2, 3, 2)), log=False)
+        env.step(action)
+    wp.evaluate_closed_loop([], collector, episodes=1, controls=["random"])
+    assert [episode.actions.tolist() for episode in collector.create_dataset("test/forked-v0")] == [taken.tolist()]
+
+
+def test_babyai_gives_each_episode_its_mission_and_its_own_limit():
+    heard = set()
+
+    def waiting(context, seeds):
+        heard.update(zip(context.instruction.tolist(), context.observation["mission"].tolist(), strict=True))
+        return np.full((len(seeds), 1), 6)
+
+    loop = wp.evaluate_closed_loop(
+        Policy(waiting), "BabyAI-GoToSeqS5R2-v0", episodes=5, controls=[], keep_trajectories=True
+    )
+    plain, lengths = make("BabyAI-GoToSeqS5R2-v0"), loop.trajectories.groupby("seed").step.max()
+    for seed, length in lengths.items():
+        plain.reset(seed=seed)
+        assert length == next(step for step in range(1, 999) if any(plain.step(6)[2:4]))
+    assert lengths.nunique() > 1
+    assert len(heard) > 1
+    assert all(told == mission for told, mission in heard)
+
+
+@pytest.mark.parametrize("change", [lambda reward: reward + 1, lambda reward: reward - 1])
+def test_minigrids_success_is_not_read_off_a_changed_reward(change):
+    def walking(context, seeds):
+        return np.tile([2, 2, 1, 2, 2], (len(seeds), 1))
+
+    env = gym.wrappers.TransformReward(make("MiniGrid-Empty-5x5-v0"), change)
+    loop = wp.evaluate_closed_loop(Policy(walking), env, episodes=1, execute_prefix=5, controls=["no-op"])
+    assert loop.table.closed_loop_success.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("env_id", ["HandReach-v3", "AdroitHandPen-v1"])
+def test_hands_whose_actions_are_positions_have_no_no_op(env_id):
+    assert wp.record(env_id, contexts=1, horizon=1).task.noop is None
+
+
+def test_rescaling_keeps_fetchs_task():
+    env = gym.wrappers.NormalizeObservation(gym.wrappers.FlattenObservation(make("FetchPush-v4")))
+    env.reset(seed=0)
+    for action in sampled(env, 30):
+        env.step(action)
+    log = wp.record(gym.wrappers.RescaleAction(env, np.float32(0), np.float32(2)), contexts=3, horizon=2)
+    plain = wp.record("FetchPush-v4", contexts=3, horizon=2)
+    assert (log.task.groups, log.task.noop.tolist()) == (plain.task.groups, [1] * 4)
+    assert log.returns == pytest.approx(plain.returns, abs=1e-4)

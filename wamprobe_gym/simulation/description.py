@@ -105,7 +105,7 @@ class StateReader:
 
     def _numeric_parts(self, env: Env, task: TaskSpec | None) -> Parts:
         """As many as fit; or as many as the user's task names."""
-        numeric = [part for part in parts_of(env.observation_space) if _is_flattenable(part[1])]
+        numeric = [part for part in parts_of(env.observation_space) if _is_flattenable(part[1]) and _size([part])]
         unpictured = [part for part in numeric if not _is_picture(self._base, part[1])]
         ungridded = [
             part for part in unpictured if not (_is_byte_grid(part[1]) and self._family.is_picture(self._base, part[1]))
@@ -137,8 +137,8 @@ class StateReader:
         if not fields:
             return TaskSpec(numbered("band", _BAND_COUNT), groups={IMAGE_BANDS: range(_BAND_COUNT)}, noop=noop)
         kept = [place for place, _ in self._parts]
-        for place, _ in parts_of(env.observation_space):
-            if place not in kept and place[-1] not in INSTRUCTION_KEYS:
+        for place, space in parts_of(env.observation_space):
+            if place not in kept and place[-1] not in INSTRUCTION_KEYS and 0 not in (space.shape or ()):
                 warnings.warn(
                     f"the observation's {_name(place)!r} is a picture, text or too large, so the state leaves it out: "
                     "a model gets it, and only a model of frames is judged on it",

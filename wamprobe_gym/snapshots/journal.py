@@ -46,7 +46,8 @@ def _packed(action: Any) -> Any:
 def generators_of(env: Env) -> list[Any]:
     """The env's `np_random`, and then every other that it or a wrapper can reach."""
     found = Graph(stateful_layers(env), "everything").generators()
-    return list({id(each): each for each in (env.unwrapped.np_random, *found)}.values())
+    base = env.unwrapped
+    return list({id(each): each for each in (base.np_random, *family_of(base).generators(base), *found)}.values())
 
 
 def _reseed(env: Env, generators: list[Any], seed: int) -> None:

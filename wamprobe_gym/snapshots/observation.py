@@ -14,7 +14,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from wamprobe_gym.envs.families import UNKNOWN, family_of
 from wamprobe_gym.envs.families.family import Family
 from wamprobe_gym.snapshots.layers import FROM_MAKE, Env, is_bystander, is_transparent, layers_of
-from wamprobe_gym.snapshots.packages import package_name
+from wamprobe_gym.snapshots.packages import is_known, package_name
 from wamprobe_gym.snapshots.passing_on import passes_on
 
 
@@ -31,12 +31,19 @@ def _without_memory(base: Any, getter: Callable[[], Any]) -> Any:
     return observation if data_equivalence(observation, again, exact=True) else None
 
 
+@lru_cache(256)
+def _shows_what_it_returns(kind: Any, getter: str, is_declared: bool) -> bool:
+    """A family that declares the observation speaks for its library's code."""
+    trusted = (each for each in kind.__mro__ if (is_known(each) if is_declared else package_name(each) == "gymnasium"))
+    return "observe" in vars(kind) or passes_on(kind, getter, tuple(trusted))
+
+
 def _of_the_base(base: Any) -> Any:
     kind = base.__class__
     if hasattr(kind, "observe"):
-        return base.observe() if "observe" in vars(kind) or passes_on(kind, "observe") else None
+        return base.observe() if _shows_what_it_returns(kind, "observe", True) else None
     getter = "_get_ob" if hasattr(kind, "_get_ob") else "_get_obs"
-    if not passes_on(kind, getter):
+    if not _shows_what_it_returns(kind, getter, family_of(base).observe is not UNKNOWN.observe):
         return None
     if (declared := family_of(base).observe(base)) is not None or not hasattr(kind, getter):
         return declared
@@ -50,7 +57,9 @@ def _through(layer: Any, inner: Any) -> Any:
     kind = layer.__class__
     if is_transparent(layer) or is_bystander(layer):
         return inner
-    if isinstance(layer, wrappers.FrameStackObservation) and passes_on(kind, "", wrappers.FrameStackObservation):
+    if isinstance(layer, wrappers.FrameStackObservation) and passes_on(
+        kind, "", wrappers.FrameStackObservation.__mro__
+    ):
         space = layer.env.observation_space
         scratch: Any = create_empty_array(space, layer.stack_size)
         return concatenate(space, layer.obs_queue, scratch)
@@ -63,8 +72,8 @@ def _through(layer: Any, inner: Any) -> Any:
     if inner is None or (isinstance(layer, wrappers.DelayObservation) and layer.delay):
         return None
     if not isinstance(layer, gym.ObservationWrapper):
-        return inner if passes_on(kind, "", gym.Wrapper) else None
-    if not passes_on(kind, "", gym.ObservationWrapper):
+        return inner if passes_on(kind, "", gym.Wrapper.__mro__) else None
+    if not passes_on(kind, "", gym.ObservationWrapper.__mro__):
         return None
     if isinstance(layer, wrappers.NormalizeObservation):
         updating, layer.update_running_mean = layer.update_running_mean, False

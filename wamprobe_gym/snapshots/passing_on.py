@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any
 
 from wamprobe_gym.snapshots.bytecode import called_from, methods_of, names_in, stored_by
-from wamprobe_gym.snapshots.packages import is_known
 
 _BENEATH = ("super().step", "super().reset", "self.env.step", "self.env.reset")
 _MOVING = {"set_state", "do_simulation", "append", "extend", "pop", "popleft", "remove", "update", "clear", "fill"}
@@ -80,16 +79,14 @@ class _Method:
 
 
 @lru_cache(256)
-def passes_on(kind: type, getter: str = "", trusted: type = object) -> bool:
+def passes_on(kind: type, getter: str, trusted: tuple[type, ...]) -> bool:
     """The observation comes from the layer beneath or from the method `getter`, and still stands on return.
 
-    An env's library code is taken at its word, and so are the wrapper `trusted` and its bases.
+    The `trusted` among its bases are taken at their word.
     """
     methods = methods_of(kind.__mro__)
     shown = names_in(each for name in called_from(methods, [getter]) for each in methods[name]) | {"env", "unwrapped"}
-    doubted = [
-        each for each in kind.__mro__ if each not in trusted.__mro__ and not (trusted is object and is_known(each))
-    ]
+    doubted = [each for each in kind.__mro__ if each not in trusted]
     for name in ("step", "reset"):
         for function in (vars(each)[name] for each in doubted if name in vars(each)):
             try:

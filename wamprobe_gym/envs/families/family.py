@@ -72,6 +72,7 @@ class Family:
 
     # Chance and time.
     seeded: Callable[[Any, int], AbstractContextManager[Any]] = _as_it_is  # for a reset that ignores its seed
+    generators: Callable[[Any], list[Any]] = lambda env: []  # in what it skips, if its steps draw from them
     noise: Callable[[Any], Any] = _nothing  # changes when steps draw from a generator that isn't NumPy's
     redraw: Callable[[Any, int], None] = _nothing  # reseeds that generator
     time_limit: Callable[[Any], int | None] = _nothing  # one that the env keeps itself

@@ -109,6 +109,7 @@ KITCHEN = replace(
     classes=(f"{_ENVS}.franka_kitchen.kitchen_env:KitchenEnv",),
     success=lambda env, outcome: len(env.episode_task_completions) == len(env.goal),
     any_step_counts=lambda env: False,
+    generators=lambda env: [env.robot_env.np_random],
 )
 MAZES = replace(
     REPLAYED,

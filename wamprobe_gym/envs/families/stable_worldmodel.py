@@ -115,7 +115,7 @@ CUBE = replace(
 
 def _inner(env: Any) -> Any:
     inner = env.env
-    while "_env" in vars(inner):
+    while hasattr(inner, "_env"):
         inner = inner._env
     return inner
 
@@ -173,6 +173,7 @@ SMALL = Family(
     (_NAME,),
     success=by_ending,
     ends_only_at_its_goal=True,
+    skips=among("_fig", "_ax"),
 )
 _FAMILIES = (PUSHT, TWO_ROOM, CUBE, POSED_REACHER, REACHER, CONTROL, SMALL)
 PACKAGE = Package("swm/", _ENVS, "stable-worldmodel", _FAMILIES, functions={"score": nearness_to_the_pose})
