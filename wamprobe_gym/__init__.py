@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from wamprobe_gym.studies.robustness import evaluate_robustness
     from wamprobe_gym.studies.videos.render import render_video
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ActionPredictorAdapter",

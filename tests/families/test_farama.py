@@ -283,3 +283,18 @@ def test_rescaling_keeps_fetchs_task():
     plain = wp.record("FetchPush-v4", contexts=3, horizon=2)
     assert (log.task.groups, log.task.noop.tolist()) == (plain.task.groups, [1] * 4)
     assert log.returns == pytest.approx(plain.returns, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "env_id", "action"),
+    [("minigrid", "MiniGrid-DoorKey-5x5-v0", 1), ("pusht", PUSHT, np.full(2, 200.0)), ("lander", "LunarLander-v3", 1)],
+)
+def test_what_the_second_release_restored_by_replay_opens_and_can_be_forked(name, env_id, action):
+    """0.2.0 saved these three steps after `reset(seed=0)`, with that action."""
+    env, stock = CounterfactualWrapper(make(env_id)), make(env_id)
+    wp.restore(env, wp.Snapshot.load(FIXTURES / f"replayed/{name}.json"))
+    stock.reset(seed=0)
+    expected = [stock.step(action)[0] for _ in range(5)]
+    for seen in expected[3:]:
+        env.fork([[action] * 2], log=False)
+        assert gym.utils.env_checker.data_equivalence(env.step(action)[0], seen, exact=True)

@@ -48,7 +48,7 @@ class Expert:
 
 
 def test_the_experts_get_the_success_of_metaworlds_own_evaluation():
-    """Within 90 steps, so that some fail. Several leave the goal again, and would fail if judged at the end."""
+    """Within 60 steps, so that some fail. Several leave the goal again, and would fail if judged at the end."""
     from metaworld.wrappers import AutoTerminateOnSuccessWrapper
 
     found = {}
@@ -56,7 +56,7 @@ def test_the_experts_get_the_success_of_metaworlds_own_evaluation():
         for seed in range(2):
 
             def made(name=name, seed=seed):
-                return gym.wrappers.TimeLimit(one_layout(name, seed), 130 if "door" in name else 90)
+                return gym.wrappers.TimeLimit(one_layout(name, seed), 130 if "door" in name else 60)
 
             envs = gym.vector.SyncVectorEnv(
                 [lambda: gym.wrappers.RecordEpisodeStatistics(AutoTerminateOnSuccessWrapper(made()))],

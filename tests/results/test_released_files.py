@@ -3,6 +3,7 @@
 import csv
 import json
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from support import FIXTURES
@@ -78,3 +79,25 @@ def test_the_studies_for_a_paper_open_with_their_own_tables():
     assert policies.agreement.query("measure == 'regret'").estimate.tolist() == [0, 0]
     log = FIXTURES / "v2/varied-log"
     assert wp.evaluate(wp.baselines(log)[0], log).table.state_fde.item() == 0
+
+
+def test_a_snapshot_of_the_first_format_goes_on_like_the_episode_that_it_was_taken_in():
+    """0.2.0 saved it three steps after `reset(seed=0)`, with the action 1."""
+
+    def made():
+        return gym.wrappers.NormalizeObservation(gym.wrappers.FrameStackObservation(gym.make("Pendulum-v1"), 2))
+
+    env, stock, push = wp.wrappers.CounterfactualWrapper(made()), made(), np.ones(1, np.float32)
+    stock.reset(seed=0)
+    expected = [stock.step(push)[0] for _ in range(4)]
+    assert wp.restore(env, wp.Snapshot.load(FIXTURES / "v2/wrapped-snapshot.json")) == pytest.approx(expected[2])
+    assert env.fork([[push]]).states[0, 0] == pytest.approx(expected[3].ravel())
+    assert env.step(push)[0] == pytest.approx(expected[3])
+
+
+def test_what_was_played_in_double_precision_is_played_so_again():
+    log = FIXTURES / "v2/pendulum-log"
+    assert wp.evaluate(wp.baselines(log)[0], log).table.state_ade.item() == 0
+    assert len(wp.record("Pendulum-v1", FIXTURES / "v2/pendulum-goals.json")) == 2
+    run = wp.Result.load(FIXTURES / "v2/pendulum-run")
+    run.replay("random", run.per_context.context_id.item(), gym.make("Pendulum-v1"))

@@ -146,6 +146,9 @@ COPIED = {
     "date": (lambda: [datetime.date.min], lambda held: grown(held, lambda d: d + datetime.timedelta(1)).toordinal()),
     "enum": (lambda: [Phase.EVEN], lambda held: 99 * grown(held, lambda old: Phase(1 - old.value)).value),
     "beside a lock": (lambda: types.SimpleNamespace(count=0, lock=threading.Lock()), added),
+    "count": (itertools.count, next),
+    "cycle": (lambda: itertools.cycle(range(0, 90, 3)), next),
+    "iterator": (lambda: iter(list(range(5000))), next),
     "weak reference": (lambda: (weakref.ref(own := Helper()), own), lambda held: held[0]().tick()),
 }
 NOISY = {
@@ -158,8 +161,8 @@ NOISY = {
 REPLAYED = {
     "order of a set": (lambda: {"time": 0, "waiting": set()}, rotated),
     "running generator": (running, next),
-    "count": (itertools.count, next),
-    "iterator": (lambda: iter(list(range(5000))), next),
+    "count that only a method holds": (lambda: itertools.count().__next__, lambda held: held()),
+    "mapped iterator": (lambda: map(abs, range(5000)), next),
     "ctypes": (ctypes.c_int, lambda held: added(held, "value")),
     "database": (database, lambda held: held.execute("insert into ticks values (0)").lastrowid),
 }

@@ -183,7 +183,7 @@ class Graph:
             return
         self.readings.append(reading)
         shared = self.nodes[self.table.roots - 1][2]
-        for name in reading.binaries:
+        for name in sorted({*reading.binaries} - shared.keys()):
             shared[name] = self._add(object(), name, HIDDEN)
         for variable in reading.variables:
             if variable.label not in self.variables and self._is_state(value := variable.get(), variable, reading):

@@ -15,10 +15,11 @@ import zlib
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import chain, count, cycle
 from pathlib import PurePath
 from types import (
     BuiltinFunctionType,
@@ -44,6 +45,7 @@ from wamprobe_gym.storage.packing import legacy_generator, new_generator
 
 Items = list[Any]
 LARGE_BYTES = 4 * 2**20
+_OVER_SEQUENCES: set[type] = {type(iter(each)) for each in ([], (), range(0))}
 
 
 def _no_items(thing: Any) -> Items:
@@ -63,6 +65,7 @@ class Kind:
     make: Callable[[Any, Items], Any] | None = None  # from the class; an object that is filled later gets no objects
     care: Literal["copied", "watched", "replayed", "output"] = "copied"
     is_raw: bool = False  # its items are plain data, and no further objects
+    is_remade: bool = False  # it can't be rewound, so a new one takes its place
     has_attributes: bool = False
     slots: tuple[MemberDescriptorType, ...] = ()
 
@@ -172,6 +175,26 @@ def _read_running(generator: Any) -> Items:
     return [generator.gi_frame and generator.gi_frame.f_lasti, *held]
 
 
+def _read_cycle(turning: Any) -> Items:
+    """One whole turn, from its next item on."""
+    _, (source,), (seen, is_whole) = _reduced(turning)
+    if type(source) not in _OVER_SEQUENCES:
+        raise TypeError("its items can't be had without using them up")
+    rest = list(copy(source))
+    return rest + (seen[: len(seen) - len(rest)] if is_whole else seen)
+
+
+def _resumed(kind: Any, items: Items) -> Any:
+    iterator: Any = iter(items[0])
+    iterator.__setstate__(items[1] or 0)
+    return iterator
+
+
+def _iterator(read: Callable[[Any], Items], make: Callable[[Any, Items], Any]) -> Kind:
+    # Watched, since a holder that can't be changed would keep the old one.
+    return Kind(read, make=make, care="watched", is_remade=True)
+
+
 def _value(native: Any) -> Kind:
     return Kind(lambda value: list(native.__getnewargs__(value)), make=lambda kind, items: native.__new__(kind, *items))
 
@@ -223,6 +246,11 @@ NATIVE: dict[Any, Kind] = {
     MethodWrapperType: BOUND,
     partial: Kind(lambda p: [p.func, p.args, p.keywords], make=lambda kind, i: kind(i[0], *i[1], **i[2])),
     weakref.ref: Kind(lambda reference: [reference()], make=lambda kind, items: weakref.ref(items[0])),
+    count: _iterator(lambda counter: list(_reduced(counter)[1]), lambda kind, items: count(*items)),
+    cycle: _iterator(_read_cycle, lambda kind, items: cycle(items)),
+    **dict.fromkeys(
+        _OVER_SEQUENCES, _iterator(lambda own: [(told := _reduced(own))[1][0], (told[2:] or [0])[0]], _resumed)
+    ),
     GeneratorType: Kind(_read_running, care="replayed"),
     np.random.Generator: _generator(lambda kind, items: new_generator(items[0])),
     np.random.RandomState: _generator(lambda kind, items: legacy_generator(items[0])),

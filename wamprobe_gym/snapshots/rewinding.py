@@ -46,8 +46,20 @@ def _assign(thing: Any, kind: Kind | Account | None, attributes: dict[str, Any])
 
 
 def put_back(table: Table, originals: Originals, indices: Iterable[int] | None = None) -> None:
+    chosen, (objects, kinds_) = range(len(table.nodes)) if indices is None else sorted(indices), originals
+    _fill(table, originals, chosen)
+    watched = ((index, kinds_[index]) for index in table.watched if index in chosen)
+    if remade := table.watched and [
+        (index, kind) for index, kind in watched if isinstance(kind, Kind) and kind.is_remade
+    ]:
+        for index, kind in remade:
+            items = [objects[v[0]] if type(v) is list else v for v in items_of(table.nodes[index])]
+            objects[index] = kind.make and kind.make(None, items)
+        _fill(table, originals, chosen)
+
+
+def _fill(table: Table, originals: Originals, chosen: Iterable[int]) -> None:
     (objects, kinds_), nodes = originals, table.nodes
-    chosen = range(len(nodes)) if indices is None else sorted(indices)
     # Attributes come first, since a key's hash may rest on them.
     for index in chosen:
         held, kind = nodes[index][2], kinds_[index]
@@ -265,12 +277,7 @@ def first_difference(
                 if step[0] == "." and step[1:] in ignored:
                     continue
                 if type(saved) is type(present) is list:
-                    is_compared = present[0] not in hiding or _may_compare(live, present[0], lasts)
-                    if (
-                        saved[0] not in seen
-                        and is_compared
-                        and (present[0] not in other.watched or lasts(live.objects[present[0]]))
-                    ):
+                    if saved[0] not in seen and _counts(live, present[0], hiding, lasts):
                         seen.add(saved[0])
                         waiting.append((saved[0], present[0], place))
                 elif saved is ... or present is ... or pack(saved) != pack(present):
@@ -278,5 +285,8 @@ def first_difference(
     return None
 
 
-def _may_compare(live: Graph, index: int, lasts: Callable[[Any], bool]) -> bool:
-    return _may_enter(live, index, lasts) or (index in live.table.replayed and lasts(live.objects[index]))
+def _counts(live: Graph, index: int, hiding: set[int], lasts: Callable[[Any], bool]) -> bool:
+    if index in hiding:
+        return _may_enter(live, index, lasts) or (index in live.table.replayed and lasts(live.objects[index]))
+    # A new set of objects has another order, as in any two runs.
+    return not isinstance(live.objects[index], set) or lasts(live.objects[index])

@@ -19,6 +19,7 @@ from wamprobe_gym.core.versions import library_versions
 from wamprobe_gym.envs.families import (
     adopt,
     family_of,
+    how_to_install,
     import_package_of,
     libraries_of,
     package_of,
@@ -100,7 +101,8 @@ class EnvHandle:
         except WamprobeError:
             raise
         except (gym.error.DependencyNotInstalled, ImportError) as error:
-            raise MissingDependencyError(f"can't make the env {self.given!r}: {one_line(error)}") from error
+            remedy = f"; {how_to_install(package, error)}" if package else ""
+            raise MissingDependencyError(f"can't make the env {self.given!r}: {one_line(error)}{remedy}") from error
         except (gym.error.Error, TypeError, ValueError, OSError) as error:
             if isinstance(error, gym.error.UnregisteredEnv) and _bare_name(self.given) in map(_bare_name, ours):
                 require_choice("env", self.given, ours)

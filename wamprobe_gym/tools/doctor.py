@@ -56,7 +56,9 @@ def _packages() -> Iterator[Check]:
     for needed in map(Requirement, metadata.requires(_DISTRIBUTION) or ()):
         name, versions = needed.name, needed.specifier
         extra = next((each for each in extras if needed.marker and needed.marker.evaluate({"extra": each})), None)
-        if extra in _DEVELOPMENT_EXTRAS:
+        if needed.marker and extra is None:
+            yield Check("extras", name, "absent", f"not for this Python: {needed.marker}")
+        if extra in _DEVELOPMENT_EXTRAS or (needed.marker and extra is None):
             continue
         section, version = f"extra: {extra}" if extra else "install", installed_version(name)
         if version is None:

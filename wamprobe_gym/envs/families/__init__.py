@@ -1,6 +1,7 @@
 """Other people's environments, a file for each family. An env's family is found by its type."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from importlib import import_module
@@ -71,9 +72,16 @@ def import_package_of(env_id: str | None) -> None:
             import_module(package.module)
         except ImportError as error:
             raise MissingDependencyError(
-                f"the env {env_id!r} needs {package.module} ({one_line(error)}): "
-                f"pip install 'wamprobe-gym[{package.extra}]'"
+                f"the env {env_id!r} needs {package.module} ({one_line(error)}): {how_to_install(package, error)}"
             ) from error
+
+
+def how_to_install(package: Package, error: BaseException) -> str:
+    if sys.version_info >= (3, 13) and getattr(error, "name", None) in ("dm_control", "labmaze", "ogbench"):
+        return "that needs Python 3.11 or 3.12, since labmaze has no build for a later one"
+    return f"pip install 'wamprobe-gym[{package.extra}]'" + " && pip install --no-deps gym-pusht" * (
+        package.extra == "pusht"
+    )
 
 
 def registered_families() -> list[Family]:
