@@ -1,30 +1,17 @@
 """What each family gives, and what it costs. `make bench-families` runs this, and rewrites the tables in the manual."""
 
-import io
 import json
 import math
 import os
 import statistics
 import subprocess
 import sys
-import tarfile
-import tempfile
 import time
 from pathlib import Path
 
 from pages import rewrite_table
 
 ROOT = Path(__file__).parents[1]
-RELEASE = "9aedeb8"
-RECORD_PUSHT = """
-import time, gym_pusht, wamprobe_gym as wp
-env = "gym_pusht/PushT-v0"
-wp.record(env, contexts=1)
-for kwargs in ({}, {"obs_type": "pixels_agent_pos"}):
-    began = time.perf_counter()
-    wp.record(env, contexts=8 if kwargs else 24, env_kwargs=kwargs)
-    print(time.perf_counter() - began)
-"""
 
 
 def seconds(work, repeats):
@@ -36,14 +23,12 @@ def seconds(work, repeats):
 
 def snapshot_cost(case):
     """A snapshot and a restore at step 200, in steps from there on. The median of several pairs of timings."""
-    import gymnasium as gym
-    from wamprobe_gym.snapshots.base import reset_restorably
-
     from wamprobe_gym import restore, snapshot
+    from wamprobe_gym.snapshots.journal import followed
 
-    holder = gym.Wrapper(case.make(max_episode_steps=-1))
-    reset_restorably(holder, 0, None)
-    env, space = holder.env, holder.action_space
+    env = followed(case.make(max_episode_steps=-1))
+    env.reset(seed=0)
+    space = env.action_space
     space.seed(0)
     for _ in range(200):
         env.step(space.sample())
@@ -107,22 +92,10 @@ def measured():
         ]
 
 
-def run(venv, *arguments, folder=ROOT):
-    settings = os.environ | {"FAMILIES": venv, "PYTHONPATH": str(folder), "OPENBLAS_NUM_THREADS": "1"}
+def run(venv, *arguments):
+    settings = os.environ | {"FAMILIES": venv, "OPENBLAS_NUM_THREADS": "1"}
     command = [ROOT / f".venv-{venv}/bin/python", "-W", "ignore", *arguments]
-    return subprocess.run(command, env=settings, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def recording_rows():
-    archive = subprocess.run(["git", "archive", RELEASE, "wamprobe_gym"], cwd=ROOT, check=True, capture_output=True)
-    with tempfile.TemporaryDirectory() as old, tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(old, filter="data")
-        rounds = [
-            [run("farama", "-c", RECORD_PUSHT, folder=folder).split()[-2:] for folder in (old, ROOT)] for _ in range(3)
-        ]
-    for place, name in enumerate(("24 contexts, observing states", "8 contexts, observing pixels")):
-        then, now = (min(float(each[side][place]) for each in rounds) for side in (0, 1))
-        yield name, f"{then:.1f} s", f"{now:.1f} s", f"{then / now:.1f}"
+    return subprocess.run(command, env=settings, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 if __name__ == "__main__":
@@ -144,6 +117,3 @@ if __name__ == "__main__":
             "Closed loop",
         ]
         rewrite_table("families", header, rows, "families.md")
-        rewrite_table(
-            "recording", ["Recording gym-pusht", "0.1.0", "Now", "Times faster"], recording_rows(), "families.md"
-        )

@@ -215,7 +215,7 @@ class RunSummary(Document):
     """`summary.json` of a run."""
 
     FORMAT: ClassVar[str] = "wamprobe-gym/run"
-    VERSION: ClassVar[int] = 2
+    VERSION: ClassVar[int] = 3
 
     contexts: int
     fingerprint: str | None  # null where the run came from WAMProbe 0.1

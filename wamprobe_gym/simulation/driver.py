@@ -72,33 +72,21 @@ class Driver:
         # A wrapper may change the reward, drop the info or take several steps, so success is read beneath them all.
         self._listens = not all(map(_is_passive, stack))
         self.any_step_counts = self._family.any_step_counts(self._base)
-        self.has_shown_a_mask = self.broke_the_mask = False
+        self.broke_the_mask = False
 
-    def seen(self, observation: Any, info: dict[str, Any], *rest: Any) -> Outcome:
-        """`rest` is the reward, the two endings and the success; a reset has none."""
-        mask, reader = self._mask_in(observation, info), self._reader
-        self.has_shown_a_mask |= mask is not None
-        rest = rest or (0.0, False, False, np.nan)
-        return Outcome(
-            as_arrays(observation), reader.state(observation), *rest, mask, reader.instruction(observation, info)
-        )  # type: ignore[call-arg]
+    def seen(self, observation: Any, info: dict[str, Any]) -> Outcome:
+        """After a reset."""
+        told = self._mask_in(observation, info), self._reader.instruction(observation, info)
+        return Outcome(as_arrays(observation), self._reader.state(observation), 0.0, False, False, np.nan, *told)
 
     def _judged(self, outcome: tuple[Any, ...]) -> float:
         own = self._family.success(self._base, outcome)
         return _told(outcome[4]) if own is None else float(own)
 
-    def step(self, step: Callable[[Any], tuple[Any, ...]], action: Array, mask: Array | None) -> Outcome:
-        beneath: list[float] = []
-        step_base = self._base.step
-
-        def listening(arrived: Any) -> Any:
-            beneath.append(self._judged(outcome := step_base(arrived)))
-            return outcome
-
+    def _taken(self, env: Env, action: Array, mask: Array | None) -> tuple[Any, ...]:
         self.broke_the_mask |= (is_illegal := not is_legal(action, self._space, mask))
         try:
-            with shadowed(self._base, step=listening) if self._listens else nullcontext():
-                observation, reward, terminated, truncated, info = outcome = step(self._native(action))
+            return env.step(self._native(action))
         except Exception as error:
             if not is_illegal:
                 raise
@@ -106,10 +94,31 @@ class Driver:
                 f"the action {action.tolist()} is not legal by the env's {MASK}, and the env refused it "
                 f"({one_line(error)}): a policy finds the mask in context.{MASK}"
             ) from error
-        if not self._listens:
-            success = self._judged(outcome)
-        else:
-            last = np.nan if not beneath else max(beneath) if self.any_step_counts else beneath[-1]
-            success = last if np.isnan(told := _told(info)) else max(told, last) if self.any_step_counts else told
+
+    def _outcome(self, returned: tuple[Any, ...], success: float = np.nan, instruction: str | None = None) -> Outcome:
+        observation, reward, terminated, truncated, info = returned
         truncated = truncated or (not terminated and self._family.has_run_out(self._base))
-        return self.seen(observation, info, reward, terminated, truncated, success)
+        seen, state, mask = as_arrays(observation), self._reader.state(observation), self._mask_in(observation, info)
+        return Outcome(seen, state, reward, terminated, truncated, success, mask, instruction)
+
+    def step(self, env: Env, action: Array, mask: Array | None) -> Outcome:
+        """In a branch, which needs no success and no instruction."""
+        return self._outcome(self._taken(env, action, mask))
+
+    def judged_step(self, env: Env, action: Array, mask: Array | None) -> Outcome:
+        beneath: list[float] = []
+        step_base = self._base.step
+
+        def listening(arrived: Any) -> Any:
+            beneath.append(self._judged(outcome := step_base(arrived)))
+            return outcome
+
+        with shadowed(self._base, step=listening) if self._listens else nullcontext():
+            returned = self._taken(env, action, mask)
+        if not self._listens:
+            success = self._judged(returned)
+        elif self.any_step_counts:
+            success = float(np.fmax.reduce([*beneath, _told(returned[4])]))
+        else:
+            success = beneath[-1] if np.isnan(told := _told(returned[4])) and beneath else told
+        return self._outcome(returned, success, self._reader.instruction(returned[0], returned[4]))

@@ -37,7 +37,7 @@ from wamprobe_gym.snapshots.generators import (
 from wamprobe_gym.snapshots.journal import Journal, followed, generators_of, journal_of
 from wamprobe_gym.snapshots.layers import Env, is_transparent, layers_of
 from wamprobe_gym.snapshots.snapshot import Snapshot
-from wamprobe_gym.snapshots.stack import load_snapshot, needs_replay, snapshot
+from wamprobe_gym.snapshots.stack import keeps_its_objects, load_snapshot, needs_replay, snapshot
 from wamprobe_gym.snapshots.traces import EpisodeOver, require_unrecorded, unwatched
 from wamprobe_gym.storage.packing import pack
 
@@ -107,6 +107,7 @@ class SteppingSimulator:
         self._camera, self._keeps_past = EnvCamera(self), needs_past_snapshots(env)
         self._has_reset = self._is_borrowed = False
         self._left_at: Snapshot | None = None
+        self._generators: tuple[Any, list[Any]] = None, []  # of the last snapshot that was forked
         self.drew_noise = False  # whether the last rollout used a generator
         self.seeds_globals = False
 
@@ -154,10 +155,15 @@ class SteppingSimulator:
         own = self._family.noise(self.env.unwrapped)
         return pack([list(map(state_of, generators)), own, self.seeds_globals and global_state()])
 
-    def _step(self, action: Array, mask: Array | None, starts: StateBatch, *, unlimited: bool = False) -> Outcome:
+    def _step(
+        self, action: Array, mask: Array | None, starts: StateBatch, *, unlimited: bool = False, judged: bool = False
+    ) -> Outcome:
         self._left_at, seeks_a_state = None, starts.target is not None
-        with self._journal.past_the_limit(self.env) if unlimited or seeks_a_state else nullcontext():
-            outcome = self.driver.step(self.env.step, action, mask)
+        step = self.driver.judged_step if judged else self.driver.step
+        if not (unlimited or seeks_a_state):
+            return step(self.env, action, mask)
+        with self._journal.past_the_limit(self.env):
+            outcome = step(self.env, action, mask)
         if seeks_a_state:
             return outcome._replace(
                 terminated=outcome.terminated and not self._family.ends_only_at_its_goal, truncated=False
@@ -169,7 +175,7 @@ class SteppingSimulator:
         return seeds if deal is None else np.asarray(deal(seeds, episodes, study_seed))
 
     def reset(self, seeds: Array, history: int, options: Mapping[str, Any] | None = None) -> StateBatch:
-        self._has_reset = True
+        self._has_reset, self._generators = True, (None, [])
         return self._begun(seeds, history, options)
 
     @_simulating
@@ -200,7 +206,10 @@ class SteppingSimulator:
         for row, action in enumerate(actions):
             self.go_to(starts, row)
             rows.append(
-                (self._step(action, None if starts.mask is None else starts.mask[row], starts), self._snapshot())
+                (
+                    self._step(action, None if starts.mask is None else starts.mask[row], starts, judged=True),
+                    self._snapshot(),
+                )
             )
         seen, snapshots = zip(*rows, strict=True)
         observations, states, rewards, terminated, truncated, told, masks, _ = zip(*seen, strict=True)
@@ -223,7 +232,7 @@ class SteppingSimulator:
         """The start of an episode and its steps, as far as its end. It takes no snapshot, and keeps no observation."""
         if self.seeds_globals:
             seed_globals(seed)
-        self._has_reset, self._left_at = True, None
+        self._has_reset, self._left_at, self._generators = True, None, (None, [])
         with self.beginnings.underway():
             outcomes = [self.driver.seen(*self.beginnings.reset(seed))]
             for step, action in enumerate(actions):
@@ -234,13 +243,16 @@ class SteppingSimulator:
                     if last.mask is None
                     else made_legal(action[None], self.action_space, last.mask[None], step)[0]
                 )
-                outcomes.append(self.driver.step(self.env.step, legal, last.mask)._replace(observation=None))
+                outcomes.append(self.driver.judged_step(self.env, legal, last.mask)._replace(observation=None))
         return outcomes
 
     def _fork(self, starts: StateBatch, row: int, noise: int | None) -> list[Any]:
         """Returns the env's generators."""
         self.go_to(starts, row)
-        self._left_at, generators = None, generators_of(self.env)
+        saved, generators = self._generators
+        if saved is None or saved is not self._left_at or not keeps_its_objects(saved, self.env):
+            _, generators = self._generators = self._left_at, generators_of(self.env)
+        self._left_at = None
         if noise is not None:
             self._journal.reseed(generators, noise)
             if self.seeds_globals:

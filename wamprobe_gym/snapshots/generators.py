@@ -5,6 +5,7 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -80,12 +81,17 @@ def put_generator(env: Any, state: dict[str, Any]) -> None:
         env._np_random = (legacy_generator if is_legacy else new_generator)(state)
 
 
+@lru_cache(64)  # the branches of a fork share their noise
+def _seeded_state(algorithm: Any, seed: int, place: int) -> Any:
+    return algorithm([seed, place] if place else seed).state
+
+
 def seed_generators(generators: list[Any], seed: int) -> None:
     """Each gets a stream of its own."""
     for place, generator in enumerate(generators):
         entropy = [seed, place] if place else seed
         if isinstance(bits := getattr(generator, "bit_generator", generator), np.random.BitGenerator):
-            bits.state = type(bits)(entropy).state
+            bits.state = _seeded_state(bits.__class__, seed, place)
         elif isinstance(generator, np.random.RandomState):
             generator.seed(entropy if seed < 2**32 else [*divmod(seed, 2**32), place])
         elif isinstance(generator, random.Random):
@@ -111,7 +117,8 @@ def set_global_state(state: list[Any]) -> None:
 
 def globals_moved(since: list[Any]) -> bool:
     now = global_state()
-    return bool(now[1 : len(since)] != since[1:] or pack(now[0]) != pack(since[0]))
+    is_kept = now[0]["state"] is since[0]["state"] and now[0]["has_gauss"] == since[0]["has_gauss"]
+    return bool(now[1 : len(since)] != since[1:] or not (is_kept or pack(now[0]) == pack(since[0])))
 
 
 def seed_globals(seed: int) -> None:

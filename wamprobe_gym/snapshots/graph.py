@@ -104,7 +104,7 @@ class Graph:
         return [
             each
             for each, kind in zip(self.objects, self.kinds, strict=True)
-            if kind is not CONSTANT and is_generator(each)
+            if type(kind) is Kind and kind.is_raw and kind is not kinds.ARRAY and is_generator(each)
         ]
 
     def _add(self, thing: Any, label: str, kind: Kind | Account) -> list[int]:

@@ -92,7 +92,9 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
     def forget(self) -> None:
         self.opening: dict[str, Any] | None = None
         self.originals: Originals | None = None  # of the opening's table
-        self.actions: list[Any] = []  # each packed already, so that a long episode's snapshot stays cheap
+        self.actions: list[
+            Any
+        ] = []  # packed already where they will be stored, so that a long episode's snapshot is cheap
         self.events: dict[int, dict[str, Any]] = {}  # what else bore on a step; the reset is step -1
         self.seen = 0  # a checksum of every observation so far, or in a quick replay of every state
 
@@ -161,17 +163,18 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         if self.opening is None:
             return self.env.step(action)
+        if not self.follows_a_reset:
+            self.actions.append(action.copy() if type(action) is np.ndarray else deepcopy(action))
+            return self.env.step(action)
         # Watching the global generators is slow, and the families that mute their steps never draw from them.
-        users = global_state() if self.follows_a_reset and not self._is_quick else None
-        noted = action
+        users, noted = None if self._is_quick else global_state(), action
         for layer in self._mappers:
             noted = layer.action(noted)
-        noted = _packed(noted)
-        outcome = self.env.step(action)
+        noted, outcome = _packed(noted), self.env.step(action)
         if users is not None and globals_moved(users):
             self._note(len(self.actions), globals=users)
         self.actions.append(noted)
-        self.seen = self._seen_after(outcome[0]) if self.follows_a_reset else 0
+        self.seen = self._seen_after(outcome[0])
         return outcome
 
     def past_the_limit(self, env: Env) -> AbstractContextManager[None]:

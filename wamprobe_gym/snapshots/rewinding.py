@@ -48,13 +48,11 @@ def _assign(thing: Any, kind: Kind | Account | None, attributes: dict[str, Any])
 def put_back(table: Table, originals: Originals, indices: Iterable[int] | None = None) -> None:
     chosen, (objects, kinds_) = range(len(table.nodes)) if indices is None else sorted(indices), originals
     _fill(table, originals, chosen)
-    watched = ((index, kinds_[index]) for index in table.watched if index in chosen)
-    if remade := table.watched and [
-        (index, kind) for index, kind in watched if isinstance(kind, Kind) and kind.is_remade
-    ]:
-        for index, kind in remade:
+    watched = {index: kinds_[index] for index in table.watched if index in chosen}
+    if remade := {index: kind.make for index, kind in watched.items() if isinstance(kind, Kind) and kind.is_remade}:
+        for index, make in remade.items():
             items = [objects[v[0]] if type(v) is list else v for v in items_of(table.nodes[index])]
-            objects[index] = kind.make and kind.make(None, items)
+            objects[index] = make and make(None, items)
         _fill(table, originals, chosen)
 
 
@@ -63,7 +61,7 @@ def _fill(table: Table, originals: Originals, chosen: Iterable[int]) -> None:
     # Attributes come first, since a key's hash may rest on them.
     for index in chosen:
         held, kind = nodes[index][2], kinds_[index]
-        if type(kind) is Account or (held if kind is None else kind.has_attributes or kind.slots):  # type: ignore[union-attr]
+        if type(kind) is Account or (held if kind is None else kind.has_attributes or kind.slots):
             _assign(objects[index], kind, {name: objects[v[0]] if type(v) is list else v for name, v in held.items()})
     for index in chosen:
         if (kind := kinds_[index]) is not None and kind.fill is not None:
@@ -263,6 +261,8 @@ def first_difference(
     ignored: Collection[str] = (),
 ) -> str | None:
     """Names where the env differs from the table. Objects that a reset builds anew around a simulator don't count."""
+    if pack(table.nodes) == pack(live.nodes):
+        return None
     other = live.table
     hiding = other.leading_to(other.replayed)
     seen = set(range(table.roots))

@@ -37,6 +37,13 @@ def needs_replay(env: Env) -> bool:
     return bool(graph.table.replayed) or any(isinstance(graph.objects[index], set) for index in graph.table.watched)
 
 
+def keeps_its_objects(saved: Snapshot, env: Env) -> bool:
+    """Whether each restore brings back the very same objects, as neither a replay nor the user's hooks may."""
+    originals, _ = saved._ties.get(tuple(map(id, layers := stateful_layers(env))), (None, None))
+    is_copied = isinstance(saved._content, dict) and originals is not None
+    return is_copied and not any(account.vouches for account in originals.kinds[: len(layers)])
+
+
 def _require_replayable(table: Table, journal: Journal | None) -> None:
     followed = 0 if journal is None or journal.opening is None else len(stateful_layers(journal))
     covered = table.reachable([*range(followed), table.roots - 1] if followed else [])
@@ -135,7 +142,7 @@ def load_snapshot(env: Env, saved: Snapshot) -> None:
     if not isinstance(saved, Snapshot):
         raise SnapshotError(f"expected a Snapshot, not a {type(saved).__name__}")
     layers = stateful_layers(env)
-    stored = unpack(content) if isinstance(content := saved._content, bytes) else content
+    stored: Any = unpack(content) if isinstance(content := saved._content, bytes) else content
     if tuple(map(id, layers)) in saved._ties:
         return _load(env, saved, layers, Table(*stored["table"]), stored["journal"])
     try:
