@@ -250,7 +250,7 @@ class SteppingSimulator:
         """Returns the env's generators."""
         self.go_to(starts, row)
         saved, generators = self._generators
-        if saved is None or saved is not self._left_at or not keeps_its_objects(saved, self.env):
+        if saved is not self._left_at or not keeps_its_objects(cast(Snapshot, saved), self.env):
             _, generators = self._generators = self._left_at, generators_of(self.env)
         self._left_at = None
         if noise is not None:

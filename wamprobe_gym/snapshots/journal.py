@@ -21,7 +21,8 @@ from wamprobe_gym.snapshots.generators import global_state, globals_at, globals_
 from wamprobe_gym.snapshots.graph import Graph, Originals
 from wamprobe_gym.snapshots.layers import Env, is_transparent, layers_of, stateful_layers
 from wamprobe_gym.snapshots.packages import package_name
-from wamprobe_gym.snapshots.rewinding import StandIns, first_difference, put_back, put_back_copyable
+from wamprobe_gym.snapshots.rewinding import first_difference, put_back, put_back_copyable
+from wamprobe_gym.snapshots.stand_ins import StandIns
 from wamprobe_gym.snapshots.table import Table
 from wamprobe_gym.snapshots.traces import past_the_time_limit, unwatched
 from wamprobe_gym.storage.packing import NotPlainData, pack, unpack

@@ -45,7 +45,7 @@ from wamprobe_gym.storage.packing import legacy_generator, new_generator
 
 Items = list[Any]
 LARGE_BYTES = 4 * 2**20
-_OVER_SEQUENCES: set[type] = {type(iter(each)) for each in ([], (), range(0))}
+_OVER_SEQUENCES: set[type] = {type(iter([0])), type(iter((0,))), type(iter(range(1)))}
 
 
 def _no_items(thing: Any) -> Items:
@@ -75,12 +75,17 @@ def _empty(native: Any) -> Callable[[Any, Items], Any]:
 
 
 def _mapping(native: Any) -> Kind:
+    def read(mapping: Any) -> Items:
+        return list(chain.from_iterable(native.items(mapping)))
+
     def fill(mapping: Any, items: Items) -> None:
-        native.clear(mapping)
+        # Envs in other threads may be reading a table that they share.
+        if list(native.keys(mapping)) != items[::2]:
+            native.clear(mapping)
         for key, value in zip(items[::2], items[1::2], strict=True):
             native.__setitem__(mapping, key, value)
 
-    return Kind(lambda mapping: list(chain.from_iterable(native.items(mapping))), fill, _empty(native))
+    return Kind(read, fill, _empty(native))
 
 
 def _fill_defaultdict(mapping: Any, items: Items) -> None:
@@ -181,7 +186,7 @@ def _read_cycle(turning: Any) -> Items:
     if type(source) not in _OVER_SEQUENCES:
         raise TypeError("its items can't be had without using them up")
     rest = list(copy(source))
-    return rest + (seen[: len(seen) - len(rest)] if is_whole else seen)
+    return [*rest, *(seen[: len(seen) - len(rest)] if is_whole else seen)]
 
 
 def _resumed(kind: Any, items: Items) -> Any:

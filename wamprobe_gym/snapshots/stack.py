@@ -14,8 +14,9 @@ from wamprobe_gym.snapshots.graph import Graph
 from wamprobe_gym.snapshots.journal import Journal, journal_of
 from wamprobe_gym.snapshots.layers import Env, Identity, identity_of, stateful_layers
 from wamprobe_gym.snapshots.observation import layers_to_ask, present_observation
-from wamprobe_gym.snapshots.rewinding import StandIns, first_difference, put_back
+from wamprobe_gym.snapshots.rewinding import first_difference, put_back
 from wamprobe_gym.snapshots.snapshot import Snapshot, snapshot_bytes
+from wamprobe_gym.snapshots.stand_ins import StandIns
 from wamprobe_gym.snapshots.table import Table
 from wamprobe_gym.snapshots.traces import unwatched
 from wamprobe_gym.storage.packing import NotPlainData, pack, unpack

@@ -35,6 +35,11 @@ class Table(NamedTuple):
             yield from ((f"[{place}]", value) for place, value in enumerate(items))
         yield from ((f".{name}", value) for name, value in attributes.items())
 
+    def beside(self, ours: int, other: "Table", theirs: int) -> list[tuple[str, Any, Any]]:
+        """The values in the same places of two nodes; `...` where one has none."""
+        first, second = dict(self.children(ours)), dict(other.children(theirs))
+        return [(step, first.get(step, ...), second.get(step, ...)) for step in first | second]
+
     def reachable(self, starts: Iterable[int]) -> dict[int, str]:
         """With the way to each. It leads through no layer but those that it starts from."""
         found = dict.fromkeys(starts, "")

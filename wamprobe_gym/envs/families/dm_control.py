@@ -130,7 +130,7 @@ REPLAYED = Family(
 )
 SUITE = replace(
     REPLAYED,
-    fits=lambda env: _is_plain(type(env._env), type(getattr(env._env, "_task", None))),
+    fits=lambda env: _is_plain(env._env.__class__, getattr(env._env, "_task", env).__class__),
     replays=False,
     task=_task,
     state=_state,
