@@ -226,3 +226,64 @@ def test_each_episodes_mission_is_its_instruction(tmp_path):
     context = wp.BranchLog.load(tmp_path).context
     assert context.instruction.tolist() == context.observation["mission"].tolist()
     assert len(set(context.instruction)) > 1
+
+
+class Telling(gym.Wrapper):
+    """`tell(seed, steps)` is its info. It truncates at step 12, whatever the layers beneath say."""
+
+    def __init__(self, tell):
+        super().__init__(wrappers.TimeLimit(Walk(), 5))
+        self.tell = tell
+
+    def reset(self, *, seed=None, options=None):
+        self.seed, self.steps = seed, 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.steps += 1
+        return self.env.step(action)[0], self.seed % 2, False, self.steps == 12, self.tell(self.seed, self.steps)
+
+
+@pytest.mark.parametrize(
+    "tell",
+    [
+        lambda seed, steps: {"is_success": True} if seed % 2 and steps == 12 else {},
+        lambda seed, steps: {"success": np.array([seed % 2]) if steps == 12 else None},
+        lambda seed, steps: {"success": 1.0 if seed % 2 else 0.3},
+    ],
+)
+def test_success_is_read_in_each_usual_form_at_the_end_that_the_outermost_wrapper_gives(tell):
+    played = wp.evaluate_closed_loop([], Telling(tell), episodes=10, controls=["random"]).per_context
+    assert set(played.closed_loop_return) == {0, 12}
+    assert played.closed_loop_success.tolist() == (played.closed_loop_return / 12).tolist()
+
+
+def test_a_success_that_is_no_flag_is_refused():
+    with pytest.raises(wp.WamprobeError, match="one flag is needed"):
+        wp.evaluate_closed_loop([], Telling(lambda *_: {"success": {"lift": True}}), controls=["random"])
+
+
+class Waypoints(gym.Env):
+    action_space = Box(-1, 1, (1,))
+    observation_space = Dict(desired_goal=Box(0, 99, (1,), float))
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return {"desired_goal": np.zeros(1)}, {}
+
+    def step(self, action):
+        self.steps += 1
+        return {"desired_goal": np.array([self.steps // 4], dtype=float)}, 0.0, False, False, {}
+
+
+def test_a_goal_that_moves_is_followed():
+    context = wp.record(wrappers.TimeLimit(Waypoints(), 30), contexts=6).context
+    assert context.goal[:, 0].tolist() == (context.elapsed // 4).tolist()
+    assert context.goal.any()
+
+
+def test_an_observation_of_varying_size_is_refused_by_name():
+    env = Waypoints()
+    env.observation_space = Dict(queue=gym.spaces.Sequence(Discrete(3)), x=Box(0, 1))
+    with pytest.raises(wp.WamprobeError, match="'queue' is a Sequence"):
+        wp.record(env)

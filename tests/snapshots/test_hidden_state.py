@@ -1,5 +1,6 @@
 """Wherever an env keeps its state, it goes on like a twin that never forked, or it is refused by name."""
 
+import importlib
 import itertools
 import pickle
 import sys
@@ -12,7 +13,7 @@ from gymnasium import wrappers
 from hiding_places import COPIED, NOISY, PLACES, REPLAYED, SHARED, Cart, Helper, Worn, database, module_with, slowed
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import POINTMASS, trace
+from support import POINTMASS, Walk, trace
 
 import wamprobe_gym as wp
 from wamprobe_gym.storage.packing import pack, unpack
@@ -247,3 +248,88 @@ def test_a_stored_snapshot_cannot_bring_in_what_the_env_does_not_name():
             wp.restore(env, wp.Snapshot(saved.layers, pack(stored)))
     assert wp.snapshot(env) == saved
     assert set(sys.modules) == modules
+
+
+SHARED_BY_A_MODULE = {
+    "a default": "def tick(by, counts=[0]):\n    counts[0] = (counts[0] + 1) * by\n    return counts[0]",
+    "a singleton": (
+        "@functools.cache\ndef store():\n    return [0]\n"
+        "def tick(by):\n    store()[0] = (store()[0] + 1) * by\n    return store()[0]"
+    ),
+    "a late import": "def tick(by):\n    import levels\n    levels.n = (levels.n + 1) * by\n    return levels.n",
+    "a late attribute": "def tick(by):\n    tick.n = (getattr(tick, 'n', 0) + 1) * by\n    return tick.n",
+    "a context": (
+        "N = contextvars.ContextVar('n', default=0)\ndef tick(by):\n    N.set((N.get() + 1) * by)\n    return N.get()"
+    ),
+    "a class": (
+        "class Odd:\n    n = 1\nclass Even:\n    n = 0\nheld = Even()\n"
+        "def tick(by):\n    held.__class__ = Odd if by and not held.n else Even\n    return held.n"
+    ),
+}
+TICKING = """
+class Env(gym.Env):
+    observation_space = action_space = gym.spaces.Box(-99, 99, (1,), float)
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.array([float(tick(0))]), {}
+    def step(self, action):
+        return np.array([float(tick(1))]), 0.0, False, False, {}
+"""
+
+
+@pytest.mark.parametrize("place", SHARED_BY_A_MODULE)
+def test_state_in_a_function_or_another_module_is_not_left_out(place, tmp_path, monkeypatch):
+    source = f"import contextvars, functools, gymnasium as gym, numpy as np\n{SHARED_BY_A_MODULE[place]}\n{TICKING}"
+    (tmp_path / f"{(name := 'ticking_' + place.split()[-1])}.py").write_text(source)
+    (tmp_path / "levels.py").write_text("n = 0")
+    monkeypatch.syspath_prepend(tmp_path)
+    env = CounterfactualWrapper(importlib.import_module(name).Env())
+    env.reset(seed=0)
+    env.step(np.zeros(1))
+    expected = [0, 1, 0] if place == "a class" else [2, 3, 4]
+    assert env.fork(np.zeros((2, 3, 1)), log=False).states[..., 0].tolist() == [expected] * 2
+    assert env.step(np.zeros(1))[0] == expected[0]
+
+
+class Restless(Walk):
+    def step(self, action):
+        self.taken = getattr(self, "taken", 0) + 1
+        return super().step(action + (np.random.default_rng().normal() if self.taken > 15 else 0))
+
+
+class OnDisk(Walk):
+    def __init__(self, path):
+        super().__init__()
+        self.path = str(path)
+
+    def reset(self, **arguments):
+        self.taken = 0
+        return super().reset(**arguments)
+
+    def step(self, action):
+        self.taken += 1
+        if self.taken > 15:
+            with open(self.path, "a") as file:
+                action = action + 0.01 * (file.write(".") + file.tell())
+        return super().step(action)
+
+
+def test_what_no_walk_can_find_is_refused_though_it_begins_late(tmp_path):
+    for env in (Restless(), OnDisk(tmp_path / "wear")):
+        with pytest.raises(wp.SnapshotError, match=r"default_rng|two futures"):
+            wp.record(wrappers.TimeLimit(env, 100), contexts=8)
+
+
+class ByAddress(Walk):
+    def reset(self, **arguments):
+        self.crates = [Helper()]
+        self.weights = {id(self.crates[0]): 2.0}
+        return super().reset(**arguments)
+
+
+def test_addresses_are_not_handed_to_another_env():
+    first, second = ByAddress(), ByAddress()
+    first.reset(seed=0), second.reset(seed=0)
+    wp.restore(first, saved := wp.snapshot(first))
+    with pytest.raises(wp.SnapshotError, match=r"id\(\)"):
+        wp.restore(second, saved)

@@ -113,6 +113,21 @@ class Appending(gym.Wrapper):
         return self.env.step(action)
 
 
+class Calling(gym.Wrapper):
+    def __init__(self, env, sink):
+        super().__init__(env)
+        self.sink = sink
+
+    def step(self, action):
+        self.sink(action)
+        return super().step(action)
+
+
+def test_a_wrapper_that_writes_through_a_function_is_refused_inside(tmp_path):
+    with pytest.raises(wp.WamprobeError, match="Calling would record"):
+        CounterfactualWrapper(Calling(Walk(), lambda action: np.save(tmp_path / "last", action)))
+
+
 def test_a_wrapper_that_writes_files_is_refused_inside(tmp_path):
     with (tmp_path / "steps.csv").open("w") as file:
         for env in (Keeping(Walk(), file), Keeping(Walk(), csv.writer(file)), Appending(Walk())):

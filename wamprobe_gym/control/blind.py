@@ -15,6 +15,8 @@ from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.seeding import derive
 from wamprobe_gym.core.task import TaskSpec
 
+_MOST_CHOICES = 128
+
 
 @dataclass(frozen=True)
 class FixedAction:
@@ -50,7 +52,8 @@ class RandomActions:
 def fixed_action_choices(space: ActionSpace, noop: Array | None) -> Array:
     """Every mix of lowest, middle and highest for up to three numbers; beyond that, one axis at a time."""
     if not isinstance(space, spaces.Box) or isinstance(space, MixedBox) or space.shape[0] > 3:
-        return constant_actions(space, noop)
+        choices = constant_actions(space, noop)
+        return choices[:: -(-len(choices) // _MOST_CHOICES)]
     return np.array(list(product(*([(low + high) / 2, low, high] for low, high in zip(*bounds(space), strict=True)))))
 
 

@@ -42,6 +42,11 @@ def _is_flattenable(space: spaces.Space[Any]) -> bool:
         return False
 
 
+def _numbers(space: spaces.Space[Any], part: Any) -> Any:
+    """An env may give fractions though its space declares whole numbers."""
+    return np.ravel(part) if isinstance(space, spaces.Box) and space.dtype.kind in "iu" else spaces.flatten(space, part)
+
+
 def _size(parts: Parts) -> int:
     return sum(spaces.flatdim(space) for _, space in parts)
 
@@ -105,6 +110,12 @@ class StateReader:
 
     def _numeric_parts(self, env: Env, task: TaskSpec | None) -> Parts:
         """As many as fit; or as many as the user's task names."""
+        for place, space in parts_of(env.observation_space):
+            if isinstance(space, spaces.Sequence | spaces.Graph):
+                raise WamprobeError(
+                    f"the observation's {_name(place)!r} is a {type(space).__name__}, whose size varies: pad it to one "
+                    "size in a wrapper, or leave it out with FilterObservation"
+                )
         numeric = [part for part in parts_of(env.observation_space) if _is_flattenable(part[1]) and _size([part])]
         unpictured = [part for part in numeric if not _is_picture(self._base, part[1])]
         ungridded = [
@@ -153,7 +164,7 @@ class StateReader:
         return [(band * np.linspace(1 - slope, 1 + slope, len(band))).mean() for band in bands]
 
     def _flattened(self, observation: Any) -> Array:
-        pieces: list[Any] = [spaces.flatten(space, part_at(observation, path)) for path, space in self._parts]
+        pieces: list[Any] = [_numbers(space, part_at(observation, path)) for path, space in self._parts]
         state = np.concatenate(pieces or [self._bands(observation) if self._images else []], dtype=np.float64)
         if (units := self.task.units) is None or not units.state_scale:
             return state

@@ -61,7 +61,15 @@ def action_converter(env: Env, *, own_dtype: bool = True) -> Callable[[Array], A
 
 
 def _told(info: dict[str, Any]) -> float:
-    return float(info.get("is_success", info.get("success", np.nan)))
+    if (said := info.get("is_success", info.get("success"))) is None:
+        return np.nan
+    try:
+        value = float(as_numpy(said).item())
+    except (TypeError, ValueError):
+        raise WamprobeError(
+            f"the env's info gives {said!r:.60} as its success, where one flag is needed: sum it up in a wrapper"
+        ) from None
+    return value if np.isnan(value) else float(value >= 1)
 
 
 class Driver:

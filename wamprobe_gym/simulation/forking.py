@@ -24,6 +24,7 @@ from wamprobe_gym.snapshots.layers import (
     is_transparent,
     layers_of,
 )
+from wamprobe_gym.snapshots.packages import is_known
 from wamprobe_gym.snapshots.snapshot import Snapshot
 
 DEFAULT_DRAWS = 64
@@ -87,6 +88,18 @@ def require_repeatable(simulator: Simulator, start: StateBatch, actions: Array) 
                 "wp.check_snapshot(env) names what diverges"
             )
         audit.require_same()
+
+
+def require_same_again(simulator: Simulator, starts: StateBatch, futures: Futures) -> None:
+    """State that no walk finds, as in a file, may begin to change late. So the latest context is forked once more."""
+    if isinstance(simulator, SteppingSimulator) and not all(map(is_known, map(type, layers_of(simulator.env)))):
+        rows = np.array([starts.elapsed.argmax()])
+        again = simulator.rollout(starts[rows], np.asarray(futures.actions)[rows, :1])
+        if not np.array_equal(again.states, futures.states[rows, 0, :1]):
+            raise SnapshotError(
+                f"forks of this env aren't exact: from step {starts.elapsed[rows[0]]} of an episode, the same actions "
+                "gave two futures, so it keeps state outside the process or in another library"
+            )
 
 
 def fork_draws(

@@ -200,20 +200,22 @@ class SteppingSimulator:
             instruction=_instructions(seen),
         )
 
+    def _goal_now(self, outcome: Outcome, starts: StateBatch, row: int) -> Array:
+        """An env may move its goal in mid-episode."""
+        goal = self.reader.goal(outcome.observation)
+        return goal if starts.target is None and goal.shape == starts.goal[row].shape else np.asarray(starts.goal[row])
+
     @_simulating
     def advance(self, starts: StateBatch, actions: Array) -> Transition:
         rows = []
         for row, action in enumerate(actions):
             self.go_to(starts, row)
-            rows.append(
-                (
-                    self._step(action, None if starts.mask is None else starts.mask[row], starts, judged=True),
-                    self._snapshot(),
-                )
-            )
-        seen, snapshots = zip(*rows, strict=True)
+            outcome = self._step(action, None if starts.mask is None else starts.mask[row], starts, judged=True)
+            rows.append((outcome, self._goal_now(outcome, starts, row), self._snapshot()))
+        seen, goals, snapshots = zip(*rows, strict=True)
         observations, states, rewards, terminated, truncated, told, masks, _ = zip(*seen, strict=True)
         later = starts.after(actions, np.stack(states), stack_nests(observations), object_array(snapshots))
+        later = replace(later, goal=np.stack(goals))
         success = np.array(told, dtype=np.float64)
         if (test := self.task.success) is not None:
             success = np.where(

@@ -1,15 +1,19 @@
 """What only playing an env can tell of it."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
 
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import bounds, random_actions
 from wamprobe_gym.core.errors import SnapshotError
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.simulation.stepping import SteppingSimulator
+from wamprobe_gym.snapshots.layers import layers_of
+from wamprobe_gym.snapshots.packages import is_known
 
 _STEPS_TO_SETTLE = 25
 _LONGEST_WAIT, _SHORTEST_BOUND = 5000, 1000
@@ -44,6 +48,15 @@ def with_tried_noop(simulator: SteppingSimulator) -> TaskSpec:
         if moves[-1] > 0.1 * moves.max() or not follows.any(axis=1).all():
             return task
     return replace(task, noop=None, holding=follows.argmax(axis=1).tolist())
+
+
+def keeps_its_limit(simulator: SteppingSimulator) -> bool:
+    """A wrapper of the user's may lift the limit of the layers beneath it."""
+    outside = takewhile(lambda layer: not isinstance(layer, TimeLimit), layers_of(simulator.env)[:0:-1])
+    if (limit := simulator.time_limit or 0) > _LONGEST_WAIT or all(is_known(type(each).step) for each in outside):
+        return True
+    last = simulator.play(0, random_actions(simulator.action_space, np.arange(1), max(limit, 1))[0])[-1]
+    return not limit or last.terminated or last.truncated
 
 
 def longest_episode(simulator: SteppingSimulator) -> int | None:

@@ -1,38 +1,36 @@
 """What an env's code does with names, read from its bytecode. It finds the state that no attribute holds."""
 
-import dis
 import inspect
+import sys
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from importlib import import_module
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from wamprobe_gym.snapshots.layers import is_setting
-from wamprobe_gym.snapshots.packages import is_known, is_unknown_binary, is_users, label_of, module_name, package_name
+from wamprobe_gym.snapshots.instructions import codes_in, uses_of, writes_files
+from wamprobe_gym.snapshots.packages import (
+    is_known,
+    is_local,
+    is_unknown_binary,
+    is_users,
+    label_of,
+    module_name,
+    package_name,
+)
+from wamprobe_gym.snapshots.table import INLINE
 
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
-_LOADS = (*_ATTRIBUTE_LOADS, "LOAD_GLOBAL", "LOAD_DEREF")
-_STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "STORE_SUBSCR")
-_COLLECTING = frozenset({"append", "appendleft", "add", "extend", "update"})
-_BLIND_METHODS = frozenset({"add", "discard", "remove", "update", "clear", "issubset", "issuperset", "isdisjoint"})
-_BLIND_USES = ("CONTAINS_OP", "COMPARE_OP", "POP_JUMP", "TO_BOOL", "UNARY_NOT")
-_WRITING_MODES = frozenset({"w", "a", "wb", "ab", "wt", "at", "w+", "a+"})
-_WRITERS = frozenset({"write_text", "write_bytes", "to_csv", "savetxt", "savez", "savez_compressed", "imwrite"})
 _WRAPPER_ENTRIES = ("step", "reset", "observation", "action", "reward")
-MISSING: Any = object()
-
-
-def codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from codes_in(constant)
+# The walk takes these for constants.
+_SETUP = frozenset({"action_space", "observation_space", "metadata"})
+MISSING: Any = b"\0not set yet"
 
 
 def code_label(module: str, code: CodeType) -> str:
@@ -75,46 +73,6 @@ def called_from(
     return reached
 
 
-class _Uses(NamedTuple):
-    read: set[str]  # their values go somewhere. `calls += 1` reads nothing
-    collected: set[str]  # as in `calls.append(...)`
-    stored: set[str]
-    ordered: set[str]  # attributes that are used in a way in which a set's order could show
-    globals: set[str]
-
-
-def _hides_order(steps: list[dis.Instruction], at: int) -> bool:
-    after = steps[at + 1]
-    if after.opname in ("PRECALL", "CALL"):
-        return steps[at - 2].argval in ("len", "sorted", "min", "max", "bool")
-    return after.opname.startswith(_BLIND_USES) or (after.opname in _ATTRIBUTE_LOADS and after.argval in _BLIND_METHODS)
-
-
-@lru_cache(4096)
-def _uses(function_code: CodeType) -> _Uses:
-    uses = _Uses(set(), set(), set(), set(), set())
-    for code in codes_in(function_code):
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-        # A load that begins where an assignment's target begins is part of that target.
-        starts = [step.positions and (step.positions.lineno, step.positions.col_offset) for step in steps]
-        targets = {start for step, start in zip(steps, starts, strict=True) if step.opname in _STORES}
-        collectors = {start for step, start in zip(steps, starts, strict=True) if step.argval in [*_COLLECTING]}
-        for at, (step, start) in enumerate(zip(steps, starts, strict=True)):
-            if step.opname in _STORES and step.argval:
-                uses.stored.add(step.argval)
-            if step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"):
-                uses.globals.add(step.argval)
-            if step.opname in _LOADS and (start not in targets or not start or start[1] is None):
-                (uses.collected if start in collectors else uses.read).add(step.argval)
-            if step.opname in _ATTRIBUTE_LOADS and not _hides_order(steps, at):
-                uses.ordered.add(step.argval)
-    return uses
-
-
-def stored_by(functions: Iterable[FunctionType]) -> set[str]:
-    return {name for function in functions for name in _uses(function.__code__).stored}
-
-
 class Variable(NamedTuple):
     """A place outside any instance: in a module, a class, a closure, or among a function's defaults or attributes."""
 
@@ -130,10 +88,35 @@ class Variable(NamedTuple):
         return MISSING
 
     def set(self, value: Any) -> None:
+        name, is_missing = "cell_contents" if isinstance(self.holder, CellType) else self.name, value is MISSING
         if isinstance(self.holder, dict):
-            self.holder[self.name] = value
-        else:
-            setattr(self.holder, "cell_contents" if isinstance(self.holder, CellType) else self.name, value)
+            self.holder.pop(name, None) if is_missing else self.holder.update({name: value})
+        elif not isinstance(self.holder, _Singleton):
+            delattr(self.holder, name) if is_missing else setattr(self.holder, name, value)
+
+
+def _imported(modules: set[str], function: FunctionType) -> Iterator[str]:
+    """What a function imports, and is loaded. The user's own modules are loaded now, as it would load them later."""
+    for name in sorted(filter(None, modules)):
+        for full in (name, f"{function.__globals__.get('__package__')}.{name}"):
+            with suppress(Exception):
+                if full in sys.modules or (is_local(full) and import_module(full)):
+                    yield full
+
+
+def is_memoised(thing: Any) -> bool:
+    return type(thing).__name__ == "_lru_cache_wrapper"
+
+
+@dataclass(frozen=True)
+class _Singleton:
+    """The one object that a cached function of no arguments gives all its callers."""
+
+    make: Callable[[], Any]
+
+    @property
+    def result(self) -> Any:
+        return self.make() if self.make.cache_info().currsize else MISSING  # type: ignore[attr-defined]
 
 
 @dataclass(eq=False)
@@ -146,11 +129,12 @@ class Reading:
     stored: set[str] = field(default_factory=set)
     ordered: set[str] = field(default_factory=set)
     variables: list[Variable] = field(default_factory=list)  # those whose values it uses
-    binaries: list[str] = field(default_factory=list)  # compiled code that may hold state
+    unseen: list[str] = field(default_factory=list)  # where it may keep state that no walk finds, as compiled code
     makeable: dict[str, Any] = field(default_factory=dict)  # by label: classes, and code with its globals
     drawing: set[str] = field(default_factory=set)  # attributes that only its rendering uses
     unrenewed: set[str] = field(default_factory=set)  # attributes that its steps use, and its reset never names
-    writes_files: bool = False
+    writing: list[FunctionType] = field(default_factory=list)  # those of its functions that write files
+    writes_files: bool = False  # in its steps
     _collected: set[str] = field(default_factory=set)
     _seen: set[int] = field(default_factory=set)
 
@@ -160,16 +144,20 @@ class Reading:
     def _meet(self, variable: Variable, names: set[str]) -> None:
         value = variable.get()
         if isinstance(value, ModuleType | BuiltinFunctionType) and is_unknown_binary(value):
-            self.binaries.append(module_name(value))
+            self.unseen.append(module_name(value))
         elif isinstance(value, ModuleType):
             for name in sorted(names & vars(value).keys()) if is_users(value, self.packages) else ():
                 self._meet(Variable(f"{module_name(value)}.{name}", vars(value), name), names - {name})
         elif isinstance(value, type):
             self.add_class(value)
         elif package_name(type(value)) == "numba":
-            self.binaries += [variable.label] * ("random" in names_in(functions_behind(value)))
+            self.unseen += [variable.label] * ("random" in names_in(functions_behind(value)))
+        elif isinstance(value, ContextVar):
+            self.unseen.append(variable.label)
         else:
-            self.add_functions(functions_behind(value))
+            self.add_functions(behind := functions_behind(value))
+            if is_memoised(value) and any(not each.__code__.co_argcount for each in behind):
+                self.variables.append(Variable(f"{variable.label}()", _Singleton(value), "result"))
         if not any(each.holder is variable.holder and each.name == variable.name for each in self.variables):
             twins = sum(each.label.rstrip("'") == variable.label for each in self.variables)
             self.variables.append(variable._replace(label=variable.label + "'" * twins))
@@ -179,16 +167,21 @@ class Reading:
             if not (is_users(function, self.packages) and self._is_new(function)):
                 continue
             code, module, label = function.__code__, module_name(function), label_of(function)
-            uses, names = _uses(code), names_in([function])
-            for ours, theirs in zip((self.read, self._collected, self.stored, self.ordered), uses, strict=False):
+            uses, names = uses_of(code), names_in([function])
+            for ours, theirs in zip((self.read, self._collected, self.stored, self.ordered), uses[:4], strict=True):
                 ours |= theirs
             self.names |= names
+            self.unseen += [f"the __class__ that {label} sets"] * ("__class__" in uses.stored)
+            self.unseen += [f"the cache that {label} clears"] * ("cache_clear" in names)
+            self.writing += [function] * writes_files([function])
             self.makeable |= {code_label(module, each): (each, function.__globals__) for each in codes_in(code)}
             found = [Variable(f"{module}.{name}", function.__globals__, name) for name in sorted(uses.globals)]
+            found += [Variable(name, sys.modules, name) for name in _imported(uses.imported, function)]
             if with_closure:
+                own = {*vars(function), *(uses.stored if function.__name__ in uses.edited else ())}
                 cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
                 found += [Variable(f"{label}.{name}", cell, name) for name, cell in cells if name != "__class__"]
-                found += [Variable(f"{label}.{name}", function, name) for name in vars(function) if name[:2] != "__"]
+                found += [Variable(f"{label}.{name}", function, name) for name in sorted(own) if name[:2] != "__"]
                 found += [Variable(f"{label}.{name}", function, name) for name in ("__defaults__", "__kwdefaults__")]
             for variable in found:
                 self._meet(variable, names)
@@ -209,22 +202,14 @@ class Reading:
 
         def matters(variable: Variable) -> bool:
             if isinstance(value := variable.get(), type | ModuleType | FunctionType | BuiltinFunctionType):
-                return variable.name in self.stored
+                return variable.name in self.stored and variable.holder is not sys.modules
             if variable.name.endswith("defaults__"):
-                return not isinstance(value, tuple | None) or not all(map(is_setting, value or ()))
+                return not isinstance(value, tuple | None) or not INLINE.issuperset(map(type, value or ()))
             is_acted_on = variable.name in self._collected and not isinstance(value, list | set | dict | deque)
-            return variable.name in self.read or is_acted_on
+            return variable.name in self.read or is_acted_on or isinstance(variable.holder, _Singleton)
 
         self.variables = list(filter(matters, self.variables))
         return self
-
-
-def _writes_files(functions: list[FunctionType]) -> bool:
-    for code in (each for function in functions for each in codes_in(function.__code__)):
-        modes = _WRITING_MODES.intersection(each for each in code.co_consts if isinstance(each, str))
-        if _WRITERS.intersection(code.co_names) or ("open" in code.co_names and modes):
-            return True
-    return False
 
 
 @lru_cache(512)
@@ -232,19 +217,25 @@ def reading_of_class(kind: type, packages: frozenset[str], vouched: type = objec
     """The code of `vouched` and of its bases is left out. So is an env's code for setting up and drawing."""
     reading = Reading(packages)
     methods = methods_of(each for each in kind.__mro__ if is_users(each, packages) and each not in vouched.__mro__)
+    steps: list[FunctionType] = []
     if issubclass(kind, gym.Env):
         drawing = [name for name in methods if "render" in name or name == "close"]
         aside = [*drawing, "__init__", "__post_init__", "__del__", "__getstate__", "__setstate__"]
         running = called_from(methods, (methods.keys() - called_from(methods, aside)) | {*_WRAPPER_ENTRIES}, aside)
         reading.drawing = names_in(each for name in called_from(methods, drawing) for each in methods[name])
         stepping = called_from(methods, _WRAPPER_ENTRIES, aside)
-        reading.writes_files = _writes_files([each for name in stepping for each in methods[name]])
+        steps = [each for name in stepping for each in methods[name]]
         own = called_from(methods, ("step", "action", "reward"), aside)
         renewing = called_from(methods, (running - own) | {"reset", "observation"}, aside)
         reading.unrenewed = names_in(each for name in own for each in methods[name])
         reading.unrenewed -= names_in(each for name in renewing for each in methods[name])
+        for uses in (uses_of(each.__code__) for name in sorted(own) for each in methods[name]):
+            reading.unseen += [f"its {name}" for name in sorted(_SETUP & (uses.stored | uses.edited))]
+            reading.unseen += [f"the generator that its step makes with {name}" for name in uses.makes_generators]
         methods = {name: methods[name] for name in sorted(running)}
     reading.add_class(kind, methods)
+    called = names_in(steps)
+    reading.writes_files = any(each in steps or each.__name__ in called for each in reading.writing)
     reading.drawing -= reading.names
     return reading.settled()
 

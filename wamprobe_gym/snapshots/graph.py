@@ -1,6 +1,7 @@
 """One walk over everything that can be reached from an env and its wrappers."""
 
 import io
+import sys
 from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
@@ -15,11 +16,11 @@ from wamprobe_gym.envs.families.family import Family
 from wamprobe_gym.snapshots import kinds
 from wamprobe_gym.snapshots.accounts import Account, Purpose, account_for, account_of
 from wamprobe_gym.snapshots.bytecode import (
-    MISSING,
     Reading,
     Variable,
     calls_a_binary,
     code_label,
+    is_memoised,
     reading_of_class,
     reading_of_function,
 )
@@ -27,7 +28,19 @@ from wamprobe_gym.snapshots.generators import is_generator, is_global
 from wamprobe_gym.snapshots.kinds import CONSTANT, HIDDEN, LARGE_BYTES, Kind
 from wamprobe_gym.snapshots.layers import is_bystander
 from wamprobe_gym.snapshots.packages import is_known, is_users, label_of, module_name, package_name
-from wamprobe_gym.snapshots.table import BORROWED, INLINE, LARGE, OBJECTS, RAW, UNORDERED, VIEW, Node, Table
+from wamprobe_gym.snapshots.table import (
+    BORROWED,
+    INLINE,
+    LARGE,
+    OBJECTS,
+    RAW,
+    TIES,
+    UNORDERED,
+    VIEW,
+    Node,
+    Table,
+    items_of,
+)
 
 _ARRAY_LABEL = "numpy.ndarray"
 
@@ -95,6 +108,19 @@ class Graph:
         if self._views:
             self._tie_views()
         self._read_all()
+        if self.readings and (ties := self._ties()):
+            self.nodes[len(layers)][2][TIES] = ties
+
+    def _ties(self) -> tuple[int, ...]:
+        """Addresses of objects that it keeps as numbers, and where its tensors lie within others."""
+        ties: list[int] = []
+        if any("id" in each.read for each in self.readings):
+            values = (value for node in self.nodes for value in (*items_of(node), *node[2].values()))
+            ties += [value for value in values if type(value) is int and value in self._indices]
+        if "torch" in sys.modules:
+            tensors = (each for each, node in zip(self.objects, self.nodes, strict=True) if node[0] == "torch.Tensor")
+            ties += [each.storage_offset() for each in tensors if id(each._base) in self._indices]
+        return tuple(ties)
 
     @property
     def originals(self) -> Originals:
@@ -171,6 +197,8 @@ class Graph:
         if isinstance(thing, gym.Space) and (package_name(type(thing)) == "gymnasium" or "_value" not in vars(thing)):
             self._spaces.append(thing)
             return _label(type(thing)), CONSTANT
+        if is_memoised(thing) and "<locals>" in thing.__qualname__:
+            return _label(type(thing)), HIDDEN  # made by the env, so its results may be of this episode
         if isinstance(thing, io.IOBase):
             return _label(type(thing)), kinds.kind_of_file(thing)
         label, kind, reading = _of_class(thing.__class__, self.packages)
@@ -183,7 +211,7 @@ class Graph:
             return
         self.readings.append(reading)
         shared = self.nodes[self.table.roots - 1][2]
-        for name in sorted({*reading.binaries} - shared.keys()):
+        for name in sorted({*reading.unseen} - shared.keys()):
             shared[name] = self._add(object(), name, HIDDEN)
         for variable in reading.variables:
             if variable.label not in self.variables and self._is_state(value := variable.get(), variable, reading):
@@ -192,7 +220,7 @@ class Graph:
 
     def _is_state(self, value: Any, variable: Variable, reading: Reading) -> bool:
         """A constant stays the user's to edit, and a library's object, such as a logger or a model, stays its own."""
-        if value is MISSING or (isinstance(value, gym.Space) and "sample" not in reading.names):
+        if isinstance(value, gym.Space) and "sample" not in reading.names:
             return False
         if type(value) in INLINE:
             return variable.name in reading.stored

@@ -4,6 +4,7 @@ import sys
 import sysconfig
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -38,6 +39,12 @@ def _file_of(module: str) -> str:
 @cache
 def _is_installed(package: str) -> bool:
     return _file_of(package).startswith(_INSTALLED) or "site-packages" in _file_of(package)
+
+
+def is_local(module: str) -> bool:
+    """Whether a module that isn't loaded yet is a file of the user's."""
+    found = None if (package := module.partition(".")[0]) in _KNOWN else find_spec(package)
+    return found is not None and bool(found.origin) and "site-packages" not in str(found.origin)
 
 
 def is_known(thing: Any) -> bool:

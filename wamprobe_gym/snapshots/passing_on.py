@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from wamprobe_gym.snapshots.bytecode import called_from, methods_of, names_in, stored_by
+from wamprobe_gym.snapshots.bytecode import called_from, methods_of, names_in
+from wamprobe_gym.snapshots.instructions import stored_by
 
 _BENEATH = ("super().step", "super().reset", "self.env.step", "self.env.reset")
 _MOVING = {"set_state", "do_simulation", "append", "extend", "pop", "popleft", "remove", "update", "clear", "fill"}

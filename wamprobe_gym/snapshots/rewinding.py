@@ -11,6 +11,7 @@ import gymnasium as gym
 
 from wamprobe_gym.snapshots import kinds
 from wamprobe_gym.snapshots.accounts import Account
+from wamprobe_gym.snapshots.bytecode import MISSING
 from wamprobe_gym.snapshots.graph import Graph, Originals
 from wamprobe_gym.snapshots.kinds import Kind
 from wamprobe_gym.snapshots.packages import is_users
@@ -24,8 +25,9 @@ def _assign(thing: Any, kind: Kind | Account | None, attributes: dict[str, Any])
         kind.assign(thing, attributes)
     elif kind is None:
         for label in attributes.keys() & thing.keys():
-            if thing[label].get() is not attributes[label]:
-                thing[label].set(attributes[label])
+            value = MISSING if type(value := attributes[label]) is bytes and value == MISSING else value
+            if thing[label].get() is not value:
+                thing[label].set(value)
     else:
         for slot in kind.slots:
             if slot.__name__ in attributes:

@@ -17,11 +17,12 @@ from wamprobe_gym.snapshots import kinds
 from wamprobe_gym.snapshots.accounts import Account, account_of
 from wamprobe_gym.snapshots.graph import Graph, Originals
 from wamprobe_gym.snapshots.kinds import CONSTANT, HIDDEN, Kind
-from wamprobe_gym.snapshots.packages import label_of, package_name
-from wamprobe_gym.snapshots.table import BORROWED, LARGE, OBJECTS, UNORDERED, VIEW, Table, items_of
+from wamprobe_gym.snapshots.packages import is_known, label_of, package_name
+from wamprobe_gym.snapshots.table import BORROWED, LARGE, OBJECTS, TIES, UNORDERED, VIEW, Table, items_of
 from wamprobe_gym.storage.packing import pack
 
 _VARIANTS = {OBJECTS: kinds.OBJECT_ARRAY, UNORDERED: kinds.UNORDERED_SET, VIEW: kinds.ARRAY, BORROWED: kinds.ARRAY}
+_HOLDERS = (dict, list, set)
 _ALWAYS_MAKEABLE = {label_of(kind): kind for kind in (*kinds.NATIVE, *np.sctypeDict.values())}
 
 
@@ -47,6 +48,11 @@ class StandIns:
         self._named = {label: each for reading in live.readings for label, each in reading.makeable.items()}
 
     def covering(self, indices: Iterable[int]) -> Originals:
+        ours, theirs = (each.nodes[each.roots - 1][2].get(TIES) for each in (self._table, self._live.table))
+        if ours and tuple(ours) != theirs:
+            raise SnapshotError(
+                "only the env that this snapshot is of can take it: it keeps the id() of objects, or views of tensors"
+            )
         for index in indices:
             try:
                 self._stand_in(index)
@@ -91,8 +97,9 @@ class StandIns:
             return type(self._live.objects[self._met[label]])
         module, _, name = label.rpartition(".")
         packages = {
-            package_name(each) for layer in self._live.objects[: self._table.roots - 1] for each in type(layer).__mro__
+            package_name(each) for layer in self._live.objects[: self._table.roots] for each in type(layer).__mro__
         }
+        packages |= {package_name(kind) for kind in map(type, self._live.objects) if not is_known(kind)}
         found = getattr(sys.modules.get(module), name, None)
         if not isinstance(found, type) or package_name(found) not in packages - sys.stdlib_module_names:
             raise LookupError(f"its code doesn't name {label}")
@@ -106,6 +113,13 @@ class StandIns:
         if met is not None and not isinstance(met, FunctionType):
             owner = self._value(items[0])
             return getattr(owner, met.__name__), kinds.BOUND
+        if (
+            met is None
+            and len(items) == 2
+            and type(items[1]) is str
+            and type(owner := self._value(items[0])) in _HOLDERS
+        ):
+            return getattr(owner, items[1]), kinds.BOUND
         if met is None and name not in self._named:
             # Of a function that an env was given, only the presence is compared.
             return self._live.objects[self._counterparts[index]], CONSTANT

@@ -13,6 +13,7 @@ RAW = 0
 INLINE = frozenset({type(None), bool, int, float, str, bytes})
 # A label is that of a class, perhaps followed by | and one of these; or | and that of a function or a constant.
 VIEW, BORROWED, OBJECTS, UNORDERED, LARGE = "view", "borrowed", "objects", "unordered", "large"
+TIES = "ties between its objects"  # among the shared variables: what can't be made in another env
 
 
 def items_of(node: Node) -> list[Any]:

@@ -11,6 +11,8 @@ from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.snapshots.accounts import Account
 from wamprobe_gym.snapshots.graph import Graph
+from wamprobe_gym.snapshots.instructions import writes_files
+from wamprobe_gym.snapshots.kinds import FUNCTION
 from wamprobe_gym.snapshots.layers import FILMING, Env, is_collector, layers_of, stateful_layers
 
 
@@ -24,7 +26,9 @@ def _writers(env: Env, *, may_film: bool) -> Iterator[Env]:
         if (isinstance(layer, FILMING) and not may_film) or vars(layer).get("results_writer"):
             yield layer
     graph = Graph(layers := stateful_layers(env), "carried")
-    holders = graph.table.leading_to(graph.outputs)
+    functions = (index for index, kind in enumerate(graph.kinds) if kind is FUNCTION)
+    writing = [index for index in functions if writes_files([graph.objects[index]])]
+    holders = graph.table.leading_to([*graph.outputs, *writing])
     for place, (layer, account) in enumerate(zip(layers, graph.kinds, strict=False)):
         if place and isinstance(account, Account) and (place in holders or account.reading.writes_files):
             yield layer

@@ -34,7 +34,7 @@ from wamprobe_gym.logs.origin import Origin, origin_of
 from wamprobe_gym.simulation.driver import USUAL, Conventions
 from wamprobe_gym.simulation.forking import is_random, simulator_for
 from wamprobe_gym.simulation.stepping import SteppingSimulator
-from wamprobe_gym.simulation.trials import require_same_starts, with_tried_noop
+from wamprobe_gym.simulation.trials import keeps_its_limit, require_same_starts, with_tried_noop
 from wamprobe_gym.snapshots.check import check_episodes
 from wamprobe_gym.snapshots.generators import seeded_globals
 from wamprobe_gym.snapshots.layers import Env, layers_of
@@ -116,6 +116,8 @@ class EnvHandle:
             if isinstance(self.given, str) and not self.is_a_logs and not is_known(type(self.env.unwrapped)):
                 with closing(replace(self)) as twin:
                     require_same_starts(simulator, SteppingSimulator(twin.env, self.own_task), self.given)
+            if not self.is_a_logs and not keeps_its_limit(simulator):
+                simulator.time_limit = None
             if simulator.reader.guesses_noop:
                 simulator.task = with_tried_noop(simulator)
         if self.goals is not None:

@@ -160,8 +160,8 @@ class Tournament:
             failures.first.finished = pd.concat(tables or [pd.DataFrame()], ignore_index=True)
         if not failures.any_left:
             raise failures.first
-        whole = (number for number, each in enumerate(self.controllers) if each.model_id not in failures.errors)
-        return {number: joined(done[number]) for number in whole}
+        whole = [number for number, each in enumerate(self.controllers) if each.model_id not in failures.errors]
+        return dict(zip(whole, judged_alike([joined(done[number]) for number in whole]), strict=True))
 
 
 def warn_if_uncached(tournament: Tournament) -> None:
@@ -182,7 +182,15 @@ def _numbered(episodes: Any) -> Any:
 
 def joined(parts: Sequence[Outcomes]) -> Outcomes:
     metrics, latencies, unrepeatable = zip(*parts, strict=True)
-    return Outcomes(concatenate_nests(metrics), [timing for own in latencies for timing in own], any(unrepeatable))
+    whole = Outcomes(concatenate_nests(metrics), [timing for own in latencies for timing in own], any(unrepeatable))
+    return judged_alike([whole])[0]
+
+
+def judged_alike(played: Sequence[Outcomes]) -> list[Outcomes]:
+    """An env may name success only when it comes about. Once it has, an episode in which it didn't is a failure."""
+    if all(np.isnan(each.totals["success"]).all() for each in played):
+        return list(played)
+    return [each._replace(totals=each.totals | {"success": np.nan_to_num(each.totals["success"])}) for each in played]
 
 
 def yardstick_of(played: Sequence[tuple[Controller, Outcomes]]) -> Yardstick:

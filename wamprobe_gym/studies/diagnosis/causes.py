@@ -38,7 +38,7 @@ def shortfall(totals: Totals, yardstick: Yardstick) -> str | None:
 def stronger_oracle(bench: Bench, oracle: Trial, usual: Controller, yardstick: Yardstick) -> Change | None:
     """If the oracle fails under this planner too, a change to the planning under which it doesn't."""
     assert yardstick.oracle is not None
-    success = float(oracle.values("success").mean())
+    success = float(yardstick.oracle["success"].mean())
     if success >= _SOUND_SUCCESS or (math.isnan(success) and yardstick.has_lead("returns")):
         return None
     changes, first = (

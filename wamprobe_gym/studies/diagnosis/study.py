@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from wamprobe_gym.control.controller import Controller
 from wamprobe_gym.core.errors import ModelError, WamprobeError
 from wamprobe_gym.core.run_summary import Cause, Skip
@@ -78,7 +80,11 @@ class Diagnosis:
         ceiling, about_planner = oracle, ""
         if (stronger := stronger_oracle(bench, oracle, self._usual, yardstick)) and stronger.after.outcomes:
             ceiling, yardstick = stronger.after, yardstick._replace(oracle=stronger.after.outcomes.totals)
-            does = "fails under" if oracle.values("success").mean() < 1 else "is held back by"
+            does = (
+                "fails under"
+                if np.mean(oracle.outcomes.totals["success"] if oracle.outcomes else 1) < 1
+                else "is held back by"
+            )
             about_planner = f"The oracle {does} this planner too, so the gap is to the oracle with {stronger.detail}. "
         own, log = {each.model_id for each in tournament.controllers}, cache(self._log)
         causes: list[Cause] = []

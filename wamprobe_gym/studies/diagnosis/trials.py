@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
+import numpy as np
+
 from wamprobe_gym.control.controller import Controller
 from wamprobe_gym.control.episodes import Outcomes
 from wamprobe_gym.core.arrays import Array
@@ -22,7 +24,7 @@ class Trial:
 
     def values(self, outcome: str, episodes: int | None = None) -> Array:
         assert self.outcomes is not None
-        return self.outcomes.totals[outcome][:episodes]
+        return np.nan_to_num(self.outcomes.totals[outcome][:episodes])
 
 
 class _Forgiving(Tournament):

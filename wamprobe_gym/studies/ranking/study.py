@@ -18,7 +18,7 @@ from wamprobe_gym.reports.numbers import some_of
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.studies.closed_loop.study import MAX_EPISODES, ClosedLoopStudy, LoopOptions, Played
-from wamprobe_gym.studies.closed_loop.tournament import episode_terms, joined, warn_if_uncached
+from wamprobe_gym.studies.closed_loop.tournament import episode_terms, joined, judged_alike, warn_if_uncached
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.options import StudyOptions
@@ -74,7 +74,8 @@ class Ranking:
 
     def _summed_up(self, finish: Finish, first_fresh: int, fresh: Outcomes) -> Run:
         episodes, winner = first_fresh + _count(fresh), finish.order[0]
-        entrants = [(self._controllers[each], fresh if each == winner else self._raced[each]) for each in finish.order]
+        outcomes = judged_alike([fresh if each == winner else self._raced[each] for each in finish.order])
+        entrants = [(self._controllers[each], own) for each, own in zip(finish.order, outcomes, strict=True)]
         run = self._loop.summed_up(Played(entrants, []), self._failures, episodes)
         terms, counts = {}, {}
         for entrant, (controller, _) in zip(finish.order, entrants, strict=True):

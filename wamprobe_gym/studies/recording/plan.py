@@ -18,7 +18,7 @@ from wamprobe_gym.core.task import DEFAULT_HISTORY, MAX_HISTORY, MAX_HORIZON
 from wamprobe_gym.logs.format import LogHeader, log_from_arrays, shard_arrays
 from wamprobe_gym.logs.recording import Recording, context_ids, new_log
 from wamprobe_gym.models.checks import predicts_futures, require_divisible
-from wamprobe_gym.simulation.forking import DEFAULT_DRAWS, fork_draws
+from wamprobe_gym.simulation.forking import DEFAULT_DRAWS, fork_draws, require_same_again
 from wamprobe_gym.simulation.random_suite import CANDIDATES, LONGEST_WARM_UP, all_suites
 from wamprobe_gym.storage.cache import Cache, cache_key
 from wamprobe_gym.studies.env_handle import EnvHandle, piece_size
@@ -160,6 +160,7 @@ class RecordingPlan:
         origin = self.environment.origin(self.suite, self.seed)
         ids = context_ids(points, request.indices, origin)
         futures = fork_draws(simulator, points.starts, actions, ids, self.draws, watch=self.watches_noise)
+        require_same_again(simulator, points.starts, futures)
         return new_log(simulator, origin, points, ids, futures, None)
 
 
