@@ -10,8 +10,8 @@ import wamprobe_gym as wp
 PIXELS = {"inputs": ("frames",), "image_size": (224, 224), "frame_skip": 5, "goal_distance": True}
 
 
-def dino_wm(net, scale_actions, proprioception, **declared):
-    """The latents are its tokens with a blank action, which each step fills in."""
+def dino_wm(net, scale_actions, proprioception, alpha=1.0, **declared):
+    """The latents are its tokens with a blank action, which each step fills in. `alpha` is its objective's."""
 
     def encode(frames, states):
         seen = {"visual": 2 * frames[:, None] - 1, "proprio": proprioception(states)[:, None]}
@@ -22,8 +22,13 @@ def dino_wm(net, scale_actions, proprioception, **declared):
         ahead = net.predict(net.replace_actions_from_z(latents, blocks))[:, -1:]
         return net.replace_actions_from_z(ahead, 0 * blocks[:, :1])[:, 0]
 
+    def score(future, goal):
+        ours, wanted = (net.separate_emb(tokens)[0] for tokens in (future.latents[:, -1:], goal[:, None]))
+        visual, proprio = (((ours[part] - wanted[part]) ** 2).flatten(1).mean(1) for part in ("visual", "proprio"))
+        return -(visual + alpha * proprio)
+
     layout = PIXELS | {"inputs": ("frames", "states"), "frame_format": "chw_float", "history": net.num_hist}
-    return wp.from_latent(encode, step, "dino-wm", device=net, **layout | declared)
+    return wp.from_latent(encode, step, "dino-wm", score=score, device=net, **layout | declared)
 
 
 def jepa_wms(net, scale_actions, **declared):

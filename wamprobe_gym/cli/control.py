@@ -16,7 +16,7 @@ from wamprobe_gym.core.errors import WamprobeError
 def _steer(flags: Mapping[str, Any], study: Callable[..., Any], size: int | None) -> None:
     """Run a study on each env that a command's `locals()` name."""
     from wamprobe_gym.studies.benchmarks import for_each
-    from wamprobe_gym.studies.closed_loop.study import LoopOptions
+    from wamprobe_gym.studies.closed_loop.options import LoopOptions
 
     if not flags["model"]:
         raise WamprobeError("name a model with --model")
@@ -36,7 +36,7 @@ def diagnose(
     ] = None,
     suite: flag.GoalSuite = None,
     output: flag.Folder = Path("runs/diagnose"),
-    seed: flag.Seed = 7,
+    seed: flag.Seed = 0,
     planner: flag.PlannerName = None,
     policy: flag.Policy = None,
     execute_prefix: flag.Prefix = None,
@@ -52,11 +52,12 @@ def diagnose(
     non_finite: flag.NonFinite = "raise",
     samples: flag.Samples = 8,
     resamples: flag.Resamples = 1000,
+    preset: flag.Preset = None,
 ) -> None:
     """Say whether your models control and, if one doesn't, why."""
     from wamprobe_gym.studies.diagnosis.study import Diagnosis
 
-    _steer({**locals(), "keep_trajectories": True}, Diagnosis, contexts)
+    _steer({**locals(), "keep_trajectories": None}, Diagnosis, contexts)
 
 
 def rank_models(
@@ -65,7 +66,7 @@ def rank_models(
     env: flag.EnvId = None,
     budget: Annotated[int, typer.Option(help="The most episodes to play, over all models.")] = 240,
     output: flag.Folder = Path("runs/ranking"),
-    seed: flag.Seed = 7,
+    seed: flag.Seed = 0,
     planner: flag.PlannerName = None,
     policy: flag.Policy = None,
     execute_prefix: flag.Prefix = None,

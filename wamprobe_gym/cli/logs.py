@@ -22,7 +22,7 @@ def record(
     env: flag.EnvId = None,
     suite: flag.SuiteName = None,
     contexts: flag.Contexts = None,
-    seed: flag.Seed = 7,
+    seed: flag.Seed = 0,
     horizon: flag.Horizon = None,
     history: Annotated[int | None, typer.Option(help="Steps of history to keep; by default 4, or the task's.")] = None,
     image_size: Annotated[
@@ -60,7 +60,7 @@ def dataset_export(
     benchmark: flag.Benchmark = "pointmass",
     suite: flag.SuiteName = None,
     contexts: flag.Contexts = None,
-    seed: flag.Seed = 7,
+    seed: flag.Seed = 0,
     horizon: flag.Horizon = None,
     task: flag.Task = None,
 ) -> None:

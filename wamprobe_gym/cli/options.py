@@ -31,13 +31,16 @@ Seed = Annotated[int, typer.Option(help="The same seed gives the same bytes.")]
 Horizon = Annotated[int | None, typer.Option(help="Steps in a branch; the default is the task's.")]
 Folder = Annotated[Path, typer.Option(help="The folder to write.")]
 File = Annotated[Path, typer.Option(help="The file to write.")]
+Preset = Annotated[str | None, typer.Option(help="jepa, for the closed-loop settings of the JEPA papers.")]
 CacheDir = Annotated[Path | None, typer.Option(help="Keep finished work here, and resume from it.")]
 Models = Annotated[
     list[str] | None, typer.Option("--model", help="FILE.py:NAME, MODULE:NAME or ws://HOST:PORT. Repeatable.")
 ]
 Workers = Annotated[int, typer.Option(help="Local processes to work in.")]
 Scheduler = Annotated[str | None, typer.Option(help="The address of a dask.distributed scheduler to work on.")]
-PlannerName = Annotated[str | None, typer.Option("--planner", help="cem, mppi, shooting, fixed or proposals.")]
+PlannerName = Annotated[
+    str | None, typer.Option("--planner", help="cem, plain-cem, mppi, shooting, fixed or proposals.")
+]
 Policy = Annotated[str | None, typer.Option(help="The policy that proposes chunks, named as a model is.")]
 Prefix = Annotated[int | None, typer.Option(help="Steps executed per decision.")]
 NonFinite = Annotated[

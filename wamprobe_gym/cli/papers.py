@@ -25,7 +25,7 @@ def robustness(
     episodes: Annotated[int | None, typer.Option(help="For each variation; by default as in diagnose.")] = None,
     contexts: Annotated[int | None, typer.Option(help="For each variation; by default as in diagnose.")] = None,
     output: flag.Folder = Path("runs/robustness"),
-    seed: flag.Seed = 7,
+    seed: flag.Seed = 0,
     planner: flag.PlannerName = None,
     policy: flag.Policy = None,
     execute_prefix: flag.Prefix = None,
@@ -42,7 +42,7 @@ def robustness(
 ) -> None:
     """Change the physics and the looks, and say which change hurts your model most."""
     from wamprobe_gym.studies.benchmarks import for_each
-    from wamprobe_gym.studies.closed_loop.study import LoopOptions
+    from wamprobe_gym.studies.closed_loop.options import LoopOptions
     from wamprobe_gym.studies.robustness import Robustness
 
     envs, example = environments(benchmark, env, task, env_kwargs), '{"slow": {"physics": {"speed": 0.1}}}'
@@ -62,7 +62,7 @@ def rank_policies(
         str | None, typer.Option(help="FILE.py:NAME of a function that judges predicted frames.")
     ] = None,
     output: flag.Folder = Path("runs/policies"),
-    seed: flag.Seed = 7,
+    seed: flag.Seed = 0,
     execute_prefix: flag.Prefix = None,
     steps: flag.Steps = None,
     stop_at_success: flag.StopAtSuccess = False,
@@ -76,7 +76,7 @@ def rank_policies(
 ) -> None:
     """Run policies in the real env and inside your model, and say how well the two agree."""
     from wamprobe_gym.studies.benchmarks import for_each
-    from wamprobe_gym.studies.closed_loop.study import LoopOptions
+    from wamprobe_gym.studies.closed_loop.options import LoopOptions
     from wamprobe_gym.studies.imagined.policies import PolicyRanking
 
     envs, judge = environments(benchmark, env, task, env_kwargs), load_function(success) if success else None
@@ -92,7 +92,7 @@ def libero_suite(
     tasks: Annotated[str | None, typer.Option(help="Only these of its tasks, such as 0,3.")] = None,
     episodes: Annotated[int | None, typer.Option(help="Of each task; by default the protocol's.")] = None,
     output: flag.Folder = Path("runs/libero-suite"),
-    seed: flag.Seed = 7,
+    seed: flag.Seed = 0,
     planner: flag.PlannerName = None,
     policy: flag.Policy = None,
     env_kwargs: flag.EnvKwargs = None,
@@ -101,7 +101,7 @@ def libero_suite(
     scheduler: flag.Scheduler = None,
 ) -> None:
     """Play every task of a LIBERO suite as another project's evaluation does."""
-    from wamprobe_gym.studies.closed_loop.study import LoopOptions
+    from wamprobe_gym.studies.closed_loop.options import LoopOptions
     from wamprobe_gym.studies.libero_suite import LiberoSuite
 
     numbers, kwargs = None if tasks is None else flag.numbers("--tasks", tasks), parsed_kwargs(env_kwargs)

@@ -21,7 +21,7 @@ def demo(
     benchmark: flag.Benchmark = "pointmass",
     suite: flag.SuiteName = None,
     contexts: flag.Contexts = None,
-    seed: flag.Seed = 7,
+    seed: Annotated[int, typer.Option(help="By default that of the published table.")] = 7,
     horizon: flag.Horizon = None,
     output: flag.Folder = Path("runs/demo"),
     cache_dir: flag.CacheDir = None,
@@ -44,7 +44,7 @@ def evaluate(
     env: flag.EnvId = None,
     suite: flag.SuiteName = None,
     contexts: flag.Contexts = None,
-    seed: Annotated[int | None, typer.Option(help="By default 7, or the log's.")] = None,
+    seed: Annotated[int | None, typer.Option(help="By default 0, or the log's.")] = None,
     horizon: Annotated[int | None, typer.Option(help="Steps in a branch, and in a plan.")] = None,
     output: flag.Folder = Path("runs/evaluate"),
     log: Annotated[Path | None, typer.Option(help="A recorded log folder, instead of a benchmark.")] = None,
@@ -74,11 +74,11 @@ def evaluate(
     stop_at_success: flag.StopAtSuccess = False,
     discount: flag.Discount = 1.0,
     keep_trajectories: flag.KeepTrajectories = False,
-    preset: Annotated[str | None, typer.Option(help="jepa, for the closed-loop settings of the JEPA papers.")] = None,
+    preset: flag.Preset = None,
 ) -> None:
     """Profile your models beside the baselines, by default on the challenge suite."""
     from wamprobe_gym.studies.benchmarks import profile_stored_log, profile_then_steer, profile_with_baselines
-    from wamprobe_gym.studies.closed_loop.study import LoopOptions
+    from wamprobe_gym.studies.closed_loop.options import LoopOptions
     from wamprobe_gym.studies.goals.goals import is_goals
 
     if not model and not predictions:
@@ -104,7 +104,6 @@ def evaluate(
         if log is not None:
             publish(output, partial(profile_stored_log, log, models, predictions or [], seed, options))
             return
-        options.seed = 7 if seed is None else seed
         loop = LoopOptions(
             planner=flag.planner_named(planner, policies),
             suite=suite if suite == "reference" or is_goals(suite) else None,
@@ -133,7 +132,7 @@ def closed_loop_study(
     contexts: Annotated[
         int | None, typer.Option("--contexts", "--episodes", help="How many episodes, and how many open-loop contexts.")
     ] = None,
-    seed: flag.Seed = 7,
+    seed: flag.Seed = 0,
     planner: flag.PlannerName = None,
     policy: flag.Policy = None,
     control_steps: Annotated[int | None, typer.Option(help="Steps in an episode.")] = None,
@@ -150,7 +149,7 @@ def closed_loop_study(
 ) -> None:
     """Let the baselines and your models steer, and set their offline metrics against their returns."""
     from wamprobe_gym.studies.benchmarks import steer_against_offline
-    from wamprobe_gym.studies.closed_loop.study import LoopOptions
+    from wamprobe_gym.studies.closed_loop.options import LoopOptions
 
     with working(locals()) as options, loaded_models(model) as models, loaded_models(policy) as policies:
         chosen, counts = flag.planner_named(planner, policies), flag.numbers("--budgets", budgets)
@@ -165,7 +164,7 @@ def experiment_report(
     env: flag.EnvId = None,
     suite: flag.SuiteName = None,
     contexts: flag.Contexts = None,
-    seed: flag.Seed = 7,
+    seed: flag.Seed = 0,
     seeds: Annotated[int, typer.Option(help="Chunks to draw at each context.")] = 3,
     setting: Annotated[list[str] | None, typer.Option(help="An inference setting, such as nfe=4. Repeatable.")] = None,
     prefixes: Annotated[str | None, typer.Option(help="Steps of each chunk to execute, such as 8,16,32.")] = None,
@@ -200,7 +199,7 @@ def video_control_study(
     benchmark: flag.Benchmarks = "all",
     suite: flag.SuiteName = None,
     contexts: flag.Contexts = None,
-    seed: flag.Seed = 7,
+    seed: flag.Seed = 0,
     output: flag.Folder = Path("runs/video-control"),
     task: flag.Task = None,
     workers: flag.Workers = 1,
@@ -215,7 +214,7 @@ def video_control_study(
 def gallery(
     benchmark: Annotated[str, typer.Option(help="pointmass, blockpush or gripper-catch.")] = "blockpush",
     contexts: flag.Contexts = None,
-    seed: flag.Seed = 7,
+    seed: flag.Seed = 0,
     output: Annotated[Path | None, typer.Option(help="Also write the run to this folder.")] = None,
 ) -> None:
     """Print which findings catch which broken models, as a Markdown table."""

@@ -33,11 +33,14 @@ def compare(
     output: Annotated[Path | None, typer.Option(help="Also write the comparison to this JSON file.")] = None,
     resamples: Resamples = None,
     seed: BootstrapSeed = None,
+    differing: Annotated[
+        list[str] | None, typer.Option(help="A setting in which the runs may differ, such as planner. Repeatable.")
+    ] = None,
 ) -> None:
     """Compare two models on the same contexts, with a paired interval."""
     from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS
     from wamprobe_gym.reports.numbers import figure
-    from wamprobe_gym.results.comparison import Comparison, other_differences, paired_comparison
+    from wamprobe_gym.results.comparison import Comparison, paired_comparison
     from wamprobe_gym.results.folder import load_run
     from wamprobe_gym.storage.replacing import require_replaceable_file
     from wamprobe_gym.studies.benchmarks import OPEN_LOOP
@@ -48,7 +51,7 @@ def compare(
     second = first if right == left else load_run(right)
     if metric in OPEN_LOOP_METRICS and metric not in first.columns and (left / OPEN_LOOP).is_dir():
         raise WamprobeError(f"{left} is a closed-loop run; {metric} is in {left / OPEN_LOOP}")
-    found = Comparison.of(paired_comparison(first, left_model, second, right_model, metric))
+    found = Comparison.of(paired_comparison(first, left_model, second, right_model, metric, differing or ()))
     typer.echo(
         f"{metric}: {left_model} {figure(found.left)} - {right_model} {figure(found.right)} = {figure(found.estimate)} "
         f"(95% interval {figure(found.lower)} to {figure(found.upper)}; "
@@ -59,7 +62,5 @@ def compare(
             "Note: a run of WAMProbe 0.1 has no content fingerprint, so the pairing rests on ids alone. "
             "Check that both runs used the same seed and horizon."
         )
-    if differences := other_differences(first, second):
-        typer.echo(f"Note: the runs also differ in their {'; '.join(differences)}.")
     if output is not None:
         typer.echo(f"Wrote {write_file(output, found.to_bytes())}")

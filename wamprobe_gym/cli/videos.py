@@ -18,7 +18,7 @@ def render(
     kind: Annotated[str, typer.Option(help="episode, branches, prediction, planning or failure.")] = "episode",
     model: Annotated[str | None, typer.Option(help="Who predicts, or who steers instead of the oracle.")] = None,
     planner: flag.PlannerName = None,
-    seed: flag.Seed = 7,
+    seed: flag.Seed = 0,
     size: Annotated[int | None, typer.Option(help="The side of each picture, in pixels.")] = None,
     task: Annotated[str | None, typer.Option(help="The LIBERO task; by default the first.")] = None,
     suite: flag.GoalSuite = None,

@@ -1,5 +1,6 @@
 """Score and choose, for a batch of episodes. The wrapper and the closed-loop study both decide through this."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from wamprobe_gym.control.problem import ModelProblem, policy_chunks
+from wamprobe_gym.control.problem import ModelProblem, PlanningTerms, policy_chunks
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.defaults import Suggested, is_given, rounded_up
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.model import DEFAULT_SAMPLES, ActionPredictorAdapter
 from wamprobe_gym.core.rotations import continuous
@@ -18,7 +20,8 @@ from wamprobe_gym.core.seeding import as_ids
 from wamprobe_gym.core.situations import Memory, Situations
 from wamprobe_gym.core.state_batch import history_span
 from wamprobe_gym.core.task import MAX_HORIZON, TaskSpec
-from wamprobe_gym.models.checks import capabilities_of, predicts_futures, require_divisible
+from wamprobe_gym.models.checks import capabilities_of, common_stride, predicts_futures, require_divisible
+from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import ModelRunner
 from wamprobe_gym.models.staged import is_recurrent
 from wamprobe_gym.models.valuation import (
@@ -27,7 +30,7 @@ from wamprobe_gym.models.valuation import (
     value_basis,
     values_are_returns,
 )
-from wamprobe_gym.planners import CEM, Plan, Planner, PolicyProposals
+from wamprobe_gym.planners import CEM, PlainCEM, Plan, Planner, PolicyProposals
 from wamprobe_gym.planners.sampling import unclipped
 
 NO_POLICY = "this task has no policy of its own, so name one to propose chunks, or another planner"
@@ -102,6 +105,9 @@ class Controller:
     allow_non_finite: bool = False
     samples: int = DEFAULT_SAMPLES  # of a stochastic model
     swap: Swap = NO_SWAP
+    takes_shorter_chunks: bool = False  # of a policy, where the user named no length
+    holds: int = 1  # a shorter chunk's last action is held, to a multiple of these steps
+    is_guided: bool = True
 
     @classmethod
     def of(
@@ -111,18 +117,23 @@ class Controller:
         planner: Planner | None = None,
         horizon: int | None = None,
         prefix: int | None = None,
+        stride: int = 1,
     ) -> "Controller":
+        """A horizon that the user didn't give is made a multiple of `stride`, and of the model's frame skip."""
         capabilities = capabilities_of(model)
         if planner is None:
             planner = PolicyProposals() if _works_in_chunks(task) else CEM()
         if isinstance(planner, type) or not callable(getattr(planner, "plan", None)):
             raise WamprobeError(f"a planner is an instance with a plan method, such as CEM(), not {planner!r}")
         if horizon is None:
-            horizon = getattr(planner, "horizon", None) or task.horizon
-        require_count("horizon", horizon, MAX_HORIZON)
-        if prefix is None:
-            prefix = horizon if _works_in_chunks(task) else 1
-        require_count("execute_prefix", prefix, MAX_HORIZON)
+            horizon = getattr(planner, "horizon", None) or Suggested(task.horizon)
+        has_horizon, has_prefix = is_given(horizon), is_given(prefix)
+        horizon = require_count("horizon", horizon, MAX_HORIZON)
+        prefix = prefix if prefix is None else require_count("execute_prefix", prefix, MAX_HORIZON)
+        if not has_horizon:
+            horizon = rounded_up(max(horizon, (prefix or 1) * has_prefix), math.lcm(stride, common_stride([model])))
+        if prefix is None or not has_prefix:
+            prefix = min(prefix or (horizon if _works_in_chunks(task) else 1), horizon)
         if predicts_futures(capabilities):
             if prefix > horizon:
                 raise WamprobeError(f"execute_prefix is {prefix}, which is longer than the horizon {horizon}")
@@ -131,7 +142,8 @@ class Controller:
             if lacks_policy(planner, task):
                 raise WamprobeError(f"model {capabilities.model_id!r} has nothing to choose among: {NO_POLICY}")
             require_divisible(capabilities, horizon)
-        return cls(model, planner, task, horizon, prefix)
+        is_free = not has_prefix and not (has_horizon and predicts_futures(capabilities))
+        return cls(model, planner, task, horizon, prefix, takes_shorter_chunks=is_free)
 
     @property
     def model_id(self) -> str:
@@ -167,7 +179,8 @@ class Controller:
             made = self._planned(runner, keys, left, leftover)
         else:
             _, began = runner.context, time.perf_counter()  # drawing its frames is no part of its latency
-            made = Decisions.given(policy_chunks(runner, keys, 1, min(self.prefix, left)))
+            holds = self.holds if self.takes_shorter_chunks else None
+            made = Decisions.given(policy_chunks(runner, keys, 1, min(self.prefix, left), holds))
         (unrepeatable, spent), memory = runner.rechecked, runner.memory if is_recurrent(self.model) else None
         return made._replace(seconds=time.perf_counter() - began - spent, unrepeatable=unrepeatable, memory=memory)
 
@@ -181,8 +194,17 @@ class Controller:
             previous[:, : leftover.shape[1]] = leftover[:, :horizon]
         are_returns = values_are_returns(runner.capabilities, self.task, self.task.score is not None)
         resolution = self.task.resolution["returns"] if are_returns else 0.0
-        doubted = unclipped(self.planner, situations.action_space)
-        problem = ModelProblem(runner, keys, previous, self.valuation, resolution, self.samples, doubted)
+        # A simulator is never asked about an action outside its space.
+        asks_as_drawn = isinstance(self.planner, PlainCEM) and not self.swap.name and not needs_simulator(self.model)
+        terms = PlanningTerms(
+            self.valuation,
+            resolution,
+            self.samples,
+            None if asks_as_drawn else unclipped(self.planner, situations.action_space),
+            self.is_guided,
+            self.takes_shorter_chunks,
+        )
+        problem = ModelProblem(runner, keys, previous, 0 if leftover is None else leftover.shape[1], terms)
         plan = self.planner.plan(problem)
         if not isinstance(plan, Plan):
             raise WamprobeError(f"a planner returns a Plan, not a {type(plan).__name__}")

@@ -40,6 +40,7 @@ class EpisodePlan:
     keeps_trajectories: bool = False
     forks: bool = True  # False where the env is only ever stepped on
     is_open_ended: bool = False  # the env ends its episodes itself, and `steps` only bounds the wait for that
+    stops_at_steps: bool = False  # the env might go on for ever, and the user named no length
 
     def latest_start(self, simulator: Simulator) -> int:
         return 0 if self.suite is None else all_suites(simulator.task)[self.suite].latest_start
@@ -180,7 +181,8 @@ def run_episodes(
         list(whole_state(task, flags=False) or whole_state(task)),
         plan.forks and controller.plans and controller.values_are_returns,
     )
-    names = ("returns", "success", "calls", "decisions", "optimism", "error", "motion", "diverged")
+    names: tuple[str, ...] = ("returns", "success", "calls", "decisions", "optimism", "error", "motion", "diverged")
+    names += ("stopped", "longest_plan")
     totals = {name: np.zeros(len(starts)) for name in names} | {"first_success": np.full(len(starts), np.nan)}
     latencies, unrepeatable = [], False
     totals["optimism"][:] = 0.0 if plan.forks else np.nan
@@ -189,14 +191,12 @@ def run_episodes(
     loop = EpisodeLoop.begin(simulator, controller, starts, seeds, plan.steps, plan.is_random)
     for step in replace(loop, stops_at_success=plan.stops_at_success).play(recheck=recheck):
         rows, made, (now, rewards, _, _, success) = step.rows, step.decisions, step.transition
-        if (
-            plan.is_open_ended
-            and step.number == plan.steps
-            and not (step.transition.terminated | step.transition.truncated).all()
-        ):
-            raise WamprobeError(
-                f"the env has no time limit, and an episode ran past {plan.steps:,} steps: give the number of steps"
-            )
+        if step.number == plan.steps:
+            totals["stopped"][rows] = ~(step.transition.terminated | step.transition.truncated)
+            if plan.is_open_ended and totals["stopped"].any():
+                raise WamprobeError(
+                    f"the env has no time limit, and an episode ran past {plan.steps:,} steps: give the number of steps"
+                )
         if plan.keeps_trajectories:
             for name, values in (
                 ("states", now.state),
@@ -212,6 +212,7 @@ def run_episodes(
             totals["diverged"][rows[made.diverged]] = 1
             totals["calls"][rows] += made.model_calls
             totals["decisions"][rows] += 1
+            totals["longest_plan"][rows] = totals["longest_plan"][rows].clip(min=made.candidates.shape[2])
             if judged:
                 expected, true = made.chosen(made.scores), true_return(step, simulator, controller.valuation)
                 totals["optimism"][rows] += expected - true

@@ -1,7 +1,7 @@
 """What a planner works on: one model, asked about one scene."""
 
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -11,6 +11,7 @@ from wamprobe_gym.core.actions import MixedBox, branch_keys, checked_actions, cl
 from wamprobe_gym.core.arrays import Array, seal, sealed_copy
 from wamprobe_gym.core.choice import favourites
 from wamprobe_gym.core.context import Context
+from wamprobe_gym.core.defaults import rounded_up
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.model import ActionPredictorAdapter
 from wamprobe_gym.core.task import judge
@@ -24,43 +25,42 @@ from wamprobe_gym.models.valuation import (
 )
 
 
-def policy_chunks(runner: ModelRunner, keys: Array, count: int, steps: int) -> Array:
+def policy_chunks(runner: ModelRunner, keys: Array, count: int, steps: int, holds: int | None) -> Array:
+    """A chunk that is too short is refused, or with `holds` has its last action held to a multiple of that."""
     chunks = np.stack([runner.act(seeds) for seeds in seeding.seeds(seeding.derive(keys, "proposal"), count).T], axis=1)
-    if chunks.shape[2] < steps:
+    if chunks.shape[2] < steps and holds is None:
         raise WamprobeError(
             f"policy {runner.capabilities.model_id!r} gives chunks of {chunks.shape[2]} steps, but {steps} are needed: "
             "lower the horizon or the executed prefix, or under libero-suite take a protocol that replans sooner"
         )
-    return clipped(chunks[:, :, :steps], runner.situations.action_space)
+    places = np.arange(min(rounded_up(chunks.shape[2], holds or 1), steps)).clip(max=chunks.shape[2] - 1)
+    return clipped(chunks[:, :, places], runner.situations.action_space)
+
+
+class PlanningTerms(NamedTuple):
+    valuation: Valuation
+    resolution: float  # values within it tie
+    samples: int
+    doubted: slice | None  # the candidates that may lie outside the action space; None if the model is to get those
+    is_guided: bool
+    takes_shorter_chunks: bool
 
 
 class ModelProblem:
-    """A `PlanningProblem` over one model and one scene. Values within `resolution` tie.
+    """A `PlanningProblem` over one model and one scene."""
 
-    `doubted` selects the candidates that may lie outside the action space.
-    """
-
-    def __init__(
-        self,
-        runner: ModelRunner,
-        keys: Array,
-        previous: Array,
-        valuation: Valuation,
-        resolution: float,
-        samples: int,
-        doubted: slice,
-    ) -> None:
+    def __init__(self, runner: ModelRunner, keys: Array, previous: Array, carried: int, terms: PlanningTerms) -> None:
         self._runner, situations = runner, runner.situations
         self.task, self.action_space = situations.task, situations.action_space
-        self.horizon, self.previous = previous.shape[1], previous
+        self.horizon, self.previous, self.carried = previous.shape[1], previous, min(carried, previous.shape[1])
         self.seeds = seeding.seeds(seeding.derive(keys, "planner"), 1)[:, 0]
-        self._situations, self._keys, self._valuation, self._resolution = situations, keys, valuation, resolution
-        samples = samples if self._runner.capabilities.stochastic else 1
+        self._situations, self._keys, self._terms = situations, keys, terms
+        samples = terms.samples if self._runner.capabilities.stochastic else 1
         self._model_seeds = seeding.seeds(seeding.derive(keys, "model"), samples)
         self.calls, self.diverged = 0, np.zeros(len(situations), dtype=bool)
         self._last: tuple[weakref.ref[Array], Array, Outputs] | None = None
         self._our_copy: Array | None = None
-        self._portions, self._doubted = Portions(runner), doubted
+        self._portions = Portions(runner)
 
     @property
     def context(self) -> Context:
@@ -70,12 +70,12 @@ class ModelProblem:
         return self._situations.flat_actions(actions, axes)
 
     def _checked(self, candidates: Any) -> Array:
-        space = self.action_space
+        space, doubted = self.action_space, self._terms.doubted
         usual = (
             isinstance(candidates, np.ndarray)
             and candidates.ndim >= 3
             and candidates.shape[3:] == space.shape
-            and is_within(candidates[:, self._doubted], space)
+            and (is_within(candidates[:, doubted], space) if doubted else type(space) is spaces.Box)
         )
         # A planner may treat whole and one-hot numbers as any others.
         loose = spaces.Box(space.low, space.high, dtype=np.float64) if isinstance(space, MixedBox) else space
@@ -94,7 +94,7 @@ class ModelProblem:
     def _answer(self, runner: ModelRunner, actions: Array, seeds: Array) -> Outputs:
         outputs = runner.predict(actions, seeds)
         kept = {name: outputs[name] for name in ("states", NON_FINITE) if name in outputs}
-        return kept | {"values": predicted_values(runner, outputs, self._valuation)[..., -1]}
+        return kept | {"values": predicted_values(runner, outputs, self._terms.valuation)[..., -1]}
 
     def _evaluate(self, actions: Array) -> tuple[Array, Outputs]:
         outputs = self._portions.ask(self._answer, actions, self._model_seeds)
@@ -119,14 +119,15 @@ class ModelProblem:
         # Nobody else holds a copy made here, and `settle` needs it to outlive the weak reference.
         self._our_copy = None if actions is candidates else actions
         values, outputs = self._evaluate(actions)
-        if not guided or self.task.guidance is None or value_basis(self._runner.capabilities, self.task) != "states":
+        has_states = value_basis(self._runner.capabilities, self.task) == "states"
+        if not (guided and self._terms.is_guided and has_states) or self.task.guidance is None:
             return values.copy()
         return np.asarray(
             values + judge(self.task.guidance, outputs["states"], self._situations.starts.goal).mean(axis=(1, 3))
         )
 
     def best(self, candidates: Array, scores: Array) -> Array:
-        tied = favourites(scores, self._resolution, self._situations.is_noop(candidates))
+        tied = favourites(scores, self._terms.resolution, self._situations.is_noop(candidates))
         rows, branches = np.nonzero(tied)
         # Drawing by content keeps the order of the candidates from mattering.
         lots = np.full(tied.shape, -1.0)
@@ -135,4 +136,7 @@ class ModelProblem:
 
     def propose(self, policy: ActionPredictorAdapter, count: int) -> Array:
         capabilities_of(policy)
-        return policy_chunks(ModelRunner(policy, self._situations), self._keys, count, self.horizon)
+        holds = self._runner.capabilities.frame_skip if self._terms.takes_shorter_chunks else None
+        chunks = policy_chunks(ModelRunner(policy, self._situations), self._keys, count, self.horizon, holds)
+        self.horizon, self.previous = chunks.shape[2], self.previous[:, : chunks.shape[2]]
+        return chunks

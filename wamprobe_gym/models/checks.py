@@ -1,5 +1,6 @@
 """Holding models, and what they return, to the protocol."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -68,6 +69,11 @@ def model_list(models: Any) -> list[Any]:
 def require_distinct(ids: Sequence[str]) -> None:
     if repeated := [name for name, count in Counter(ids).items() if count > 1]:
         raise WamprobeError(f"duplicate model id {repeated[0]!r}: each model in a run needs its own")
+
+
+def common_stride(models: Sequence[Any]) -> int:
+    """The fewest steps that are a whole number of each world model's own."""
+    return math.lcm(*(each.frame_skip for each in map(capabilities_of, models) if predicts_futures(each)))
 
 
 def require_divisible(capabilities: ModelCapabilities, horizon: int) -> None:

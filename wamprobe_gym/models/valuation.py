@@ -10,7 +10,7 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.choice import UNUSABLE
 from wamprobe_gym.core.errors import WamprobeError, one_line
-from wamprobe_gym.core.model import FUTURE_OUTPUTS, ModelCapabilities
+from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.task import StateFunction, TaskSpec, judge
 from wamprobe_gym.core.tensors import as_numpy
@@ -99,17 +99,10 @@ def values_are_returns(capabilities: ModelCapabilities, task: TaskSpec, scored: 
 
 
 def unused_in_planning(model: Any, task: TaskSpec) -> set[str]:
-    """The outputs that a model's values don't rest on. A score function of ours is handed them all."""
-    declared, basis = model.capabilities, value_basis(model.capabilities, task)
-    if basis is None:
-        return set(declared.outputs) - {"actions"}
-    used = {
-        "scores": {*FUTURE_OUTPUTS} if is_staged(model) else {"scores"},
-        "goal": {"latents" if "latents" in declared.outputs else "frames", "terminated"},
-        "states": {"states", "terminated"},
-        "rewards": {"rewards", "terminated"},
-    }
-    return set(declared.outputs) - used[basis]
+    """The outputs that no choice can rest on. States, frames and latents may feed the others, inside the model."""
+    basis = value_basis(model.capabilities, task)
+    unread = {"rewards"} if basis in ("goal", "states") else set()
+    return set() if basis is None else {"actions", *unread}
 
 
 def missing_basis(capabilities: ModelCapabilities) -> str:
@@ -118,12 +111,26 @@ def missing_basis(capabilities: ModelCapabilities) -> str:
     return "the model gives no scores, rewards or states, and declares no goal_distance"
 
 
+def _over_all_scales(difference: Array) -> Array:
+    """The length of `difference[..., h, w, 3]`, with each spatial frequency weighed by its wavelength.
+
+    A Euclidean distance stops growing once two shapes no longer overlap. This one goes on, as the work of moving the
+    one onto the other does.
+    """
+    from scipy.fft import dctn
+
+    height, width = difference.shape[-3:-1]
+    frequencies = np.hypot(np.arange(height)[:, None] / height, np.arange(width) / width) * max(height, width)
+    weighed = dctn(difference, axes=(-3, -2), norm="ortho") / frequencies.clip(min=1)[..., None]
+    return length(weighed.reshape(*difference.shape[:-3], -1))
+
+
 def frame_distances(first: Array, second: Array, distance: FrameDistance | None) -> Array:
-    """Distances between frames `[..., h, w, 3]` that broadcast together; Euclidean unless `distance` is given."""
+    """Distances between frames `[..., h, w, 3]` that broadcast together."""
     first, second = np.broadcast_arrays(first, second)
     lead, frame = first.shape[:-3], first.shape[-3:]
     if distance is None:
-        return length(np.subtract(first, second, dtype=np.float64).reshape(*lead, -1))
+        return _over_all_scales(np.subtract(first, second, dtype=np.float32))
     try:
         values = as_numpy(distance(*(np.array(side).reshape(-1, *frame) for side in (first, second))))
         values = values.astype(float).reshape(lead)

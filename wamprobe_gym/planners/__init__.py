@@ -3,6 +3,7 @@
 from typing import Any
 
 from wamprobe_gym.planners.choosing import FixedCandidates, PolicyProposals
+from wamprobe_gym.planners.plain_cem import PlainCEM
 from wamprobe_gym.planners.protocol import Plan, Planner, PlanningProblem
 from wamprobe_gym.planners.sampling import CEM, MPPI, RandomShooting
 
@@ -10,6 +11,7 @@ __all__ = [
     "CEM",
     "MPPI",
     "FixedCandidates",
+    "PlainCEM",
     "Plan",
     "Planner",
     "PlanningProblem",
@@ -19,6 +21,7 @@ __all__ = [
 
 BUILT_IN: dict[str, Any] = {
     "cem": CEM,
+    "plain-cem": PlainCEM,
     "mppi": MPPI,
     "shooting": RandomShooting,
     "fixed": FixedCandidates,

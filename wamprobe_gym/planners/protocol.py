@@ -18,6 +18,7 @@ class PlanningProblem(Protocol):
         horizon: H, already cut to the steps that are left.
         seeds: `[B]`, the only source of randomness that keeps results reproducible.
         previous: `[B, H, A]`, what is left of the last choice, padded with the no-op.
+        carried: How many steps of `previous` are left of the last choice.
     """
 
     task: TaskSpec
@@ -25,6 +26,7 @@ class PlanningProblem(Protocol):
     horizon: int
     seeds: Array
     previous: Array
+    carried: int
 
     @property
     def context(self) -> Context:
@@ -38,7 +40,7 @@ class PlanningProblem(Protocol):
     def score(self, candidates: Array, *, guided: bool = False) -> Array:
         """The model's values `[B, K]` of `candidates[B, K, H, A]`, in one batched call.
 
-        With `guided`, the task's guidance along the predicted states is added.
+        With `guided`, the task's guidance is added, if every model of the study is valued by its states.
         """
         ...
 

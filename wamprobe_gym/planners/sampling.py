@@ -21,6 +21,7 @@ from wamprobe_gym.core.actions import (
     resting_actions,
 )
 from wamprobe_gym.core.arrays import Array, seal
+from wamprobe_gym.core.defaults import Suggested
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.task import MAX_HORIZON
 from wamprobe_gym.planners.protocol import Plan, Planner, PlanningProblem
@@ -132,7 +133,7 @@ def _even_odds(space: Countable, problem: PlanningProblem, total: float = 1.0) -
 @dataclass(frozen=True, kw_only=True)
 class _Sampling:
     samples: int = 128
-    horizon: int = 12
+    horizon: int = Suggested(12)
 
     def __post_init__(self) -> None:
         require_count("samples", self.samples, MAX_SAMPLES, 3)

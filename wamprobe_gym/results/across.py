@@ -1,9 +1,9 @@
 """`Result.across`: which rows of which runs are the seeds of which method."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from wamprobe_gym.evaluators.catalog import in_catalog_order
 from wamprobe_gym.evaluators.methods import TRIMS, Method, Score, half_width, probability_of_improvement
 from wamprobe_gym.evaluators.metric import Column
 from wamprobe_gym.evaluators.statistics import shown, wilson_interval
-from wamprobe_gym.results.comparison import other_differences
+from wamprobe_gym.results.comparison import method_differences
 from wamprobe_gym.results.run import Run
 
 ONE_SEED = "one seed can't speak for the method"
@@ -105,9 +105,13 @@ def method_rows(runs: Sequence[Run], methods: Any, against: str | None, aggregat
             each for name, ids in listed.items() if name != against for each in ids if each in listed[against]
         ]:
             raise WamprobeError(f"{shared[0]!r} is a seed of two methods, so their difference would mean nothing")
-    for run in runs[1:]:
-        if differences := other_differences(runs[0], run):
-            warnings.warn(f"the pooled results differ in their {'; '.join(differences)}", stacklevel=3)
+    seeds = [(run, each) for run in runs for ids in listed.values() for each in ids if each in run.terms]
+    for first, second in combinations(seeds, 2):
+        if _task_of(first[0]) == _task_of(second[0]) and (differences := method_differences(*first, *second)):
+            raise WamprobeError(
+                f"{first[1]!r} and {second[1]!r} were measured in different ways on one task: "
+                f"{'; '.join(differences.values())}. Run them with the same settings"
+            )
     scores = {name: _scores(runs, ids) for name, ids in listed.items()}
     rivals = None if against is None else scores.pop(against)
     for method, own in scores.items():

@@ -7,12 +7,16 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, require_choice
-from wamprobe_gym.evaluators.metric import Column
+from wamprobe_gym.evaluators.metric import NO_FUTURES, Column
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.storage.documents import Document
 
 _CONTEXT_SETTINGS = ("env", "suite", "suite_seed", "horizon", "branches", "draws", "steps", "success judged")
-_METHOD_SETTINGS = ("planner", "planning horizon", "executed prefix", "samples", "seeds", "discount")
+_PLANNING = ("planner", "planning horizon", "proposals from", "guidance")
+_OF_FRAMES = ("distance to the goal image", "frame distance", "frame encoder")
+# What a run stands for where it doesn't name these.
+_UNSAID = {"discount": 1.0, "terminal value": "", "frame encoder": "", "distance to the goal image": "Euclidean"}
+METHOD_SETTINGS = (*_PLANNING, *_OF_FRAMES, "executed prefix", "samples", "seeds", "discount", "terminal value")
 
 
 class Comparison(Document):
@@ -44,9 +48,24 @@ def _unequal(pairs: Mapping[str, tuple[Any, Any]]) -> list[str]:
     return [f"{name} {a!r} against {b!r}" for name, (a, b) in pairs.items() if a != b and None not in (a, b)]
 
 
-def other_differences(left: Run, right: Run) -> list[str]:
-    """Settings that may explain a difference between two runs as well as their models do."""
-    return _unequal(_settings(left, right, _METHOD_SETTINGS))
+def _method_of(run: Run, model_id: str) -> dict[str, Any]:
+    """The settings that a model's figures rest on."""
+    entry = next(each for each in run.record.models if each.model_id == model_id)
+    settings = _UNSAID | run.record.settings
+    settings["terminal value"] = settings["terminal value"] or ""
+    plans = not any(each.model_id == model_id and each.reason == NO_FUTURES for each in run.record.skipped)
+    idle = [*_PLANNING, "discount", "terminal value"] * (not plans) + ["samples"] * (not entry.stochastic)
+    idle += ["frame distance", "frame encoder"] * (entry.judged_on != "frames")
+    idle += ["distance to the goal image"] * (not entry.ranked_by_goal_image or entry.judged_on == "latents")
+    return {name: None if name in idle else settings.get(name) for name in METHOD_SETTINGS}
+
+
+def method_differences(left: Run, left_model: str, right: Run, right_model: str) -> dict[str, str]:
+    """Another planner explains a difference between two runs as well as another model does."""
+    if left is right:
+        return {}
+    ours, theirs = _method_of(left, left_model), _method_of(right, right_model)
+    return {name: said for name in METHOD_SETTINGS for said in _unequal({name: (ours[name], theirs[name])})}
 
 
 def _what_differs(left: Run, right: Run, column: str) -> str:
@@ -77,12 +96,22 @@ def _terms_of(run: Run, model_id: str, metric: str) -> tuple[Column, Array]:
     return next(item for item in run.terms[model_id].items() if item[0] == metric)
 
 
-def paired_comparison(left: Run, left_model: str, right: Run, right_model: str, metric: str) -> dict[str, Any]:
+def paired_comparison(
+    left: Run, left_model: str, right: Run, right_model: str, metric: str, differing: Sequence[str] = ()
+) -> dict[str, Any]:
     left, right = left.half_with(metric), right.half_with(metric)
     (found, ours), (_, theirs) = _terms_of(left, left_model, metric), _terms_of(right, right_model, metric)
     if found.metric.interval == "none":
         raise WamprobeError(f"{metric} is a test, not a size, so a difference in it means nothing")
     rows, basis = _alignment(left, right)
+    for name in differing:
+        require_choice("setting", name, METHOD_SETTINGS)
+    found_unequal = method_differences(left, left_model, right, right_model)
+    if unequal := {name: said for name, said in found_unequal.items() if name not in differing}:
+        raise WamprobeError(
+            f"the runs differ in more than their models: {'; '.join(unequal.values())}. Run both with the same "
+            f"settings. To measure the effect of those, name them: differing={list(unequal)}, or --differing"
+        )
     left_value, right_value, difference = left.resampler().difference(ours, theirs[rows], found)
     sides = {"left_model": left_model, "right_model": right_model, "left": left_value, "right": right_value}
     return {"metric": metric, **difference._asdict(), **sides, "paired_by": basis}

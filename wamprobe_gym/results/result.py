@@ -227,15 +227,20 @@ class Result:
         """In closed loop and for action chunks: seconds for a batch of decisions, with its size. It varies by run."""
         return _frame(self._run.latency, Latency)
 
-    def compare(self, left: str, right: str, metric: str, *, other: Result | None = None) -> pd.Series[Any]:
+    def compare(
+        self, left: str, right: str, metric: str, *, other: Result | None = None, differing: Sequence[str] = ()
+    ) -> pd.Series[Any]:
         """Model `left` minus model `right` on the same contexts, with a paired 95% interval.
 
         Returns `estimate, lower, upper, contexts` for the difference, and each side's value. With `other`, `right` is
-        a model of that result; results on different contexts are refused.
+        a model of that result; results on different contexts are refused. So are results under another planner or
+        other settings, unless `differing` names those, as in `differing=["planner"]`.
         """
         import pandas as pd
 
-        return pd.Series(paired_comparison(self._run, left, (other or self)._run, right, metric))
+        return pd.Series(
+            paired_comparison(self._run, left, (other or self)._run, right, metric, as_list("differing", differing))
+        )
 
     def across(
         self,

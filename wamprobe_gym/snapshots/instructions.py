@@ -14,6 +14,7 @@ _BLIND_METHODS = frozenset({"add", "discard", "remove", "update", "clear", "issu
 _BLIND_USES = ("CONTAINS_OP", "COMPARE_OP", "POP_JUMP", "TO_BOOL", "UNARY_NOT")
 _WRITING_MODES = frozenset({"w", "a", "wb", "ab", "wt", "at", "w+", "a+"})
 _WRITERS = frozenset({"write_text", "write_bytes", "to_csv", "savetxt", "savez", "savez_compressed", "imwrite"})
+_READING_BACK = frozenset({"fetchone", "fetchall", "lastrowid"})
 _GENERATORS = ("default_rng", "RandomState", "Random")
 
 
@@ -85,7 +86,7 @@ def writes_files(functions: list[FunctionType]) -> bool:
     for code in (each for function in functions for each in codes_in(function.__code__)):
         modes = _WRITING_MODES.intersection(each for each in code.co_consts if isinstance(each, str))
         statements = {str(each).lower()[:7] for each in code.co_consts if isinstance(each, str)}
-        inserts = "execute" in code.co_names and "insert " in statements and "select " not in statements
+        inserts = "insert " in statements and "execute" in code.co_names and not _READING_BACK & {*code.co_names}
         saves = "save" in code.co_names and {"np", "numpy", "torch"}.intersection(code.co_names)
         if _WRITERS.intersection(code.co_names) or ("open" in code.co_names and modes) or inserts or saves:
             return True

@@ -37,6 +37,11 @@ from wamprobe_gym.studies.recording.plan import PlanPiece, RecordingPlan, plan_f
 from wamprobe_gym.studies.workers import run_pieces
 
 
+class _ShortChunk(WamprobeError):
+    def __str__(self) -> str:
+        return "model {!r} gives chunks of {} steps, fewer than the prefix {}".format(*self.args)
+
+
 class _Measured(NamedTuple):
     terms: Terms
     skipped: dict[str, str]
@@ -78,10 +83,7 @@ class _RunChunks:
         seeds = seeding.seeds(seeding.derive(seeding.text_keys(situations.ids), "chunk"), self.seeds)
         stacked = np.stack([runner.act(column) for column in seeds.T], axis=1)
         if stacked.shape[2] < max(self.prefixes):
-            raise WamprobeError(
-                f"model {runner.capabilities.model_id!r} gives chunks of {stacked.shape[2]} steps, "
-                f"fewer than the prefix {max(self.prefixes)}"
-            )
+            raise _ShortChunk(runner.capabilities.model_id, stacked.shape[2], max(self.prefixes))
         return stacked[:, :, : max(self.prefixes)], _Measured(
             {}, {}, runner.action_timings, getattr(model, "peak_memory_bytes", None), runner.unrepeatable
         )
@@ -130,7 +132,7 @@ def evaluate_action_chunks(
     Args:
         models: `ActionPredictorAdapter`s.
         env: An id, or an env with its wrappers.
-        prefixes: How many steps of each chunk to execute; by default the task's horizon.
+        prefixes: How many steps of each chunk to execute; by default the task's horizon, or the shortest chunk.
         seeds: Chunks to draw at each context.
         settings: Each is passed to the model's `with_settings(**setting)`, and gets a row of its own.
         suite: Where the contexts come from, as in `record`.
@@ -154,10 +156,20 @@ def evaluate_action_chunks(
     if cache is not None:
         warn_if_uncached(listed)
     plan = plan_for(listed, options.environment(env), suite, contexts, options.seed, None)
-    steps, failures, tables, pieces = steps or [plan.horizon], Failures(listed), [], []
-    job = _RunChunks(listed, settings, replace(plan, watches_noise=False), seeds, steps, cache)
+    job = _RunChunks(listed, settings, replace(plan, watches_noise=False), seeds, steps or [plan.horizon], cache)
+    while True:
+        try:
+            return _measured(job, labels, options)
+        except _ShortChunk as short:
+            if steps:
+                raise
+            job = replace(job, prefixes=[short.args[1]])
+
+
+def _measured(job: _RunChunks, labels: dict[str, Any], options: StudyOptions) -> Result:
+    plan, failures, tables, pieces = job.plan, Failures(job.models), [], []
     with closing(plan.environment):
-        for table, measured, errors in run_pieces(job, plan.pieces(), executor):
+        for table, measured, errors in run_pieces(job, plan.pieces(), options.executor):
             tables.append(table)
             pieces.append(measured)
             for model_id, error in errors.items():
@@ -179,7 +191,7 @@ def evaluate_action_chunks(
     run = RunRecord(
         kind="action_chunks",
         settings={**origin.settings, "suite": plan.suite, "suite_seed": options.seed}
-        | {"seeds": seeds, "prefixes": steps},
+        | {"seeds": job.seeds, "prefixes": list(job.prefixes)},
         libraries=origin.libraries,
         models=[
             ModelEntry(

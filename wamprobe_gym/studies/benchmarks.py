@@ -13,7 +13,8 @@ from wamprobe_gym.models.checks import model_list
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.simulation.random_suite import all_suites
 from wamprobe_gym.studies.baselines import baselines, environment_baselines
-from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy, LoopOptions
+from wamprobe_gym.studies.closed_loop.options import LoopOptions
+from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.goals.goals import SuiteChoice, is_goals
 from wamprobe_gym.studies.open_loop.profile import profile

@@ -1,14 +1,14 @@
 """How much a study does by default, going by what a step and a prediction cost."""
 
-import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from wamprobe_gym.core.defaults import Suggested
 from wamprobe_gym.models.runner import uses_frames
 from wamprobe_gym.planners import CEM, Planner
-from wamprobe_gym.studies.closed_loop.study import LoopOptions
+from wamprobe_gym.studies.closed_loop.options import LoopOptions
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.goals.collection import BUDGET_FACTOR
 
@@ -22,7 +22,7 @@ class Effort(NamedTuple):
 
 _QUICK, _COSTLY = Effort(50, 200, 48), Effort(5, 16, 8)
 _SLOW = Effort(16, 48, 16, CEM(samples=32, iterations=2))
-_SLOW_STEPS, _SLOW_DECISIONS = 200, 50
+_STEPS_WITHOUT_END, _SLOW_DECISIONS, _LONGEST_PREFIX = 200, 50, 4
 
 
 def effort_for(models: list[Any], environment: EnvHandle) -> Effort:
@@ -31,32 +31,22 @@ def effort_for(models: list[Any], environment: EnvHandle) -> Effort:
     return _COSTLY if simulator.task.costly else _QUICK if is_quick else _SLOW
 
 
-def sized(models: list[Any], environment: EnvHandle, loop: LoopOptions) -> tuple[Effort, LoopOptions, list[str]]:
-    """Fill in what the user left open, by what a step and a prediction cost; with a note if that alters the task."""
-    simulator, effort, notes = environment.simulator, effort_for(models, environment), []
+def sized(models: list[Any], environment: EnvHandle, loop: LoopOptions) -> tuple[Effort, LoopOptions]:
+    """Fill in what the user left open, by what a step and a prediction cost. An episode is never cut for that."""
+    simulator, effort = environment.simulator, effort_for(models, environment)
     is_slow = effort is _SLOW
     if (goals := environment.goals) is not None:
         sizes = (min(size, len(goals.pairs)) for size in (effort.episodes, effort.contexts, effort.wiring_contexts))
         effort = Effort(next(sizes), next(sizes), next(sizes), effort.planner)
         loop = replace(loop, steps=BUDGET_FACTOR * goals.ahead) if loop.steps is None else loop
+    if loop.steps is None and simulator.time_limit is None:
+        loop = replace(loop, steps=Suggested(_STEPS_WITHOUT_END))
     if is_slow:
         effort = effort._replace(planner=None) if simulator.task.policy else effort
-        if loop.steps is None and (simulator.time_limit or _SLOW_STEPS + 1) > _SLOW_STEPS:
-            loop = replace(loop, steps=_SLOW_STEPS)
-            notes.append(
-                f"Episodes were cut to {_SLOW_STEPS} steps, since this env is slow to fork. Give steps for others."
-            )
         # A plan knows only which of its first moves are legal.
         is_masked = simulator.reset(np.zeros(1, dtype=int), 1).mask is not None
         if loop.planner is None and loop.execute_prefix is None and effort.planner is not None and not is_masked:
-            steps = loop.steps or simulator.time_limit or _SLOW_STEPS
-            loop = replace(loop, execute_prefix=min(-(-steps // _SLOW_DECISIONS), loop.horizon or 4))
+            steps = loop.steps or simulator.time_limit or _STEPS_WITHOUT_END
+            loop = replace(loop, execute_prefix=Suggested(min(-(-steps // _SLOW_DECISIONS), _LONGEST_PREFIX)))
     episodes = effort.episodes if loop.episodes is None else loop.episodes
-    return effort, replace(loop, episodes=episodes, planner=loop.planner or effort.planner), notes
-
-
-def profile_horizon(models: list[Any], environment: EnvHandle) -> int:
-    """The least from the usual one up that every model's frame skip divides."""
-    horizon = environment.simulator.task.horizon if environment.goals is None else environment.goals.ahead
-    stride = math.lcm(*(model.capabilities.frame_skip for model in models))
-    return -(-horizon // stride) * stride
+    return effort, replace(loop, episodes=episodes, planner=loop.planner or effort.planner)

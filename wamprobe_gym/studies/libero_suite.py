@@ -24,7 +24,8 @@ from wamprobe_gym.results.rows import ContextTable, concatenate_terms
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.results.summary import latency_of
 from wamprobe_gym.storage.atomic import StrPath
-from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy, LoopOptions
+from wamprobe_gym.studies.closed_loop.options import LoopOptions
+from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.options import StudyOptions

@@ -26,8 +26,9 @@ from wamprobe_gym.results.run import Run, with_profile
 from wamprobe_gym.results.summary import number
 from wamprobe_gym.simulation.images import image_places
 from wamprobe_gym.storage.atomic import StrPath
-from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy, LoopOptions
-from wamprobe_gym.studies.effort import profile_horizon, sized
+from wamprobe_gym.studies.closed_loop.options import LoopOptions
+from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy
+from wamprobe_gym.studies.effort import sized
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.open_loop.profile import profile
@@ -139,11 +140,8 @@ class Robustness:
             name: _varied(environment, name, each) for name, each in variations.items()
         }
         # Every variation gets the planner and the sizes that suit the unchanged env.
-        effort, self._loop, self._notes = sized([model], environment, loop)
-        self._contexts, self._horizon = (
-            effort.contexts if contexts is None else contexts,
-            profile_horizon([model], environment),
-        )
+        effort, self._loop = sized([model], environment, loop)
+        self._contexts = effort.contexts if contexts is None else contexts
         for each in self._envs.values() if not environment.simulator.task.costly else ():
             self._study(each)
 
@@ -157,7 +155,7 @@ class Robustness:
         study, failures = self._study(environment), Failures([self._model])
         with closing(environment), closing(study.tournament.environment):
             run = study.summed_up(played := study.play(failures), failures, study.episodes)
-            plan = plan_for([self._model], environment, None, self._contexts, self._options.seed, self._horizon)
+            plan = plan_for([self._model], environment, None, self._contexts, self._options.seed, None)
             profiled = run_of(profile([self._model], [PlannedSource(plan)], self._options))
         for oracle in (each.model_id for each, _ in played.entrants if is_oracle(each.model)):
             own = {name.on(ORACLE): values for name, values in run.terms[oracle].items() if name in _CONTROL}
@@ -181,7 +179,7 @@ class Robustness:
 
         order = sorted(halves, key=control)
         run = with_profile(*(_as_rows({name: halves[name][side] for name in order}, self._id) for side in (0, 1)))
-        changes, notes = list(_changes(run)), list(self._notes)
+        changes, notes = list(_changes(run)), list(run.record.notes)
         if alone := [name for name in order if column("closed_loop_return", output=ORACLE) not in run.terms[name]]:
             notes.append(
                 f"The oracle was not run for {', '.join(alone)}. Where physics changed, a loss of control there may "

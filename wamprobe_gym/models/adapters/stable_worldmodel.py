@@ -124,6 +124,13 @@ class StableWorldModel(StagedModel):
             model.eval()
         self._model, self._extras, self._separate = model, extras, separate_history
 
+    def action_statistics(self, size: int) -> tuple[Array, Array] | None:
+        """The mean and the deviation that its scaler takes out of actions of that size."""
+        if self._scale is None:
+            return None
+        at_zero, at_one = (as_numpy(self._scale(np.full((1, size), each))).ravel() for each in (0.0, 1.0))
+        return -at_zero / (at_one - at_zero), 1 / np.abs(at_one - at_zero)
+
     def encode_sight(self, sight: Sight) -> Native:
         options: dict[str, list[str]] = {"emb_keys": []} if self._has_patches else {}
         name = "pixels_emb" if self._has_patches else "emb"

@@ -13,7 +13,8 @@ from wamprobe_gym.planners import Planner
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
-from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy, LoopOptions
+from wamprobe_gym.studies.closed_loop.options import LoopOptions
+from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy
 from wamprobe_gym.studies.goals.goals import SuiteChoice
 from wamprobe_gym.studies.options import StudyOptions
 

@@ -1,29 +1,31 @@
 """The closed-loop study: models and controls on the same episodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wamprobe_gym.control.blind import FixedAction, RandomActions
-from wamprobe_gym.control.controller import Controller
+from wamprobe_gym.control.controller import Controller, proposal_policy
 from wamprobe_gym.control.episodes import EpisodePlan, Outcomes
 from wamprobe_gym.core.arrays import batches
+from wamprobe_gym.core.defaults import Suggested, is_given, rounded_up
 from wamprobe_gym.core.errors import ModelError, WamprobeError, require_choice, require_count
 from wamprobe_gym.core.run_summary import FIRST_SUCCESS, NO_PROTOCOL, RunRecord, Skip
-from wamprobe_gym.core.task import MAX_HORIZON, StateFunction
+from wamprobe_gym.core.task import MAX_HORIZON
+from wamprobe_gym.core.tensors import checksum
 from wamprobe_gym.envs.families import UNKNOWN, family_of
 from wamprobe_gym.envs.registry import LIBERO, entry_for_id
 from wamprobe_gym.evaluators.catalog import CLOSED_LOOP_METRICS
 from wamprobe_gym.logs.origin import Origin
 from wamprobe_gym.logs.recording import row_digests
-from wamprobe_gym.models.checks import model_list, require_distinct
+from wamprobe_gym.models.checks import common_stride, model_list, predicts_futures, require_distinct
 from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import warn_of_unrepeatable
-from wamprobe_gym.models.valuation import Valuation, unused_in_planning
-from wamprobe_gym.planners import CEM, FixedCandidates, Planner
+from wamprobe_gym.models.valuation import Valuation, unused_in_planning, value_basis
+from wamprobe_gym.planners import CEM, MPPI, FixedCandidates, PlainCEM, RandomShooting
 from wamprobe_gym.results.result import Result, run_of
 from wamprobe_gym.results.rows import ContextTable, model_entry
 from wamprobe_gym.results.run import Run
@@ -34,6 +36,7 @@ from wamprobe_gym.simulation.stepping import SteppingSimulator
 from wamprobe_gym.simulation.trials import longest_episode
 from wamprobe_gym.studies.closed_loop.analyses import budget_sweep, offline_correlation, offline_settings, with_budgets
 from wamprobe_gym.studies.closed_loop.controls import checked_controls, control_lineup
+from wamprobe_gym.studies.closed_loop.options import LoopOptions, scaled_to_the_data
 from wamprobe_gym.studies.closed_loop.tournament import (
     Tournament,
     episode_ids,
@@ -44,56 +47,17 @@ from wamprobe_gym.studies.closed_loop.tournament import (
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.goals.collection import BUDGET_FACTOR
-from wamprobe_gym.studies.goals.goals import SuiteChoice, with_suite
+from wamprobe_gym.studies.goals.goals import with_suite
 from wamprobe_gym.studies.goals.suite import GOALS
-from wamprobe_gym.studies.options import StudyOptions
+from wamprobe_gym.studies.options import StudyOptions, name_of
 
 MAX_EPISODES = 100_000
 MAX_STEPS = 100_000
 MAX_KEPT_NUMBERS = 250_000_000
 _NOISE_PROBE_STEPS = 1000
-PRESETS: dict[str, dict[str, Any]] = {
-    # With this planner, the oracle would simulate 450,000 steps for each episode.
-    "jepa": {
-        "suite": GOALS,
-        "planner": CEM(samples=300, iterations=30, horizon=25, elite_share=0.1),
-        "execute_prefix": 25,
-        "steps": 50,
-        "controls": ("no-op", "random"),
-    }
-}
+_GUIDED = (CEM, MPPI, RandomShooting)
+_WHERE_THEY_FIT = "keep_trajectories", None
 NOT_FORKED = "without the oracle control, episodes on this env are never forked"
-
-
-@dataclass(frozen=True)
-class LoopOptions:
-    """The fields are the arguments of `evaluate_closed_loop` of the same names."""
-
-    planner: Planner | None = None
-    episodes: int | None = None
-    execute_prefix: int | None = None
-    horizon: int | None = None
-    steps: int | None = None
-    suite: SuiteChoice = None
-    controls: Sequence[str] | None = None
-    budgets: Sequence[int] = ()
-    stop_at_success: bool = False
-    discount: float = 1.0
-    terminal_value: StateFunction | None = None
-    keep_trajectories: bool = False
-    preset: str | None = None
-
-    @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> Self:
-        return cls(**{each.name: arguments[each.name] for each in fields(cls) if each.name in arguments})
-
-    def filled(self) -> Self:
-        """With the preset's values wherever none was given."""
-        if self.preset is None:
-            return self
-        require_choice("preset", self.preset, PRESETS)
-        left_open = {name: value for name, value in PRESETS[self.preset].items() if getattr(self, name) is None}
-        return replace(self, **left_open, stop_at_success=True, preset=None)
 
 
 def _episode_table(tournament: Tournament, episodes: int, origin: Origin) -> ContextTable:
@@ -108,8 +72,10 @@ def _episode_table(tournament: Tournament, episodes: int, origin: Origin) -> Con
 
 
 def _planner_name(planner: Any) -> str:
-    settings = vars(planner) if is_dataclass(planner) else {}
-    plain = [f"{name}={value}" for name, value in settings.items() if isinstance(value, int | float)]
+    settings = {name: each for name, each in getattr(planner, "__dict__", {}).items() if not name.startswith("_")}
+    plain = [f"{name}={value}" for name, value in settings.items() if isinstance(value, int | float | str | tuple)]
+    if isinstance(planner, FixedCandidates) and planner.actions is not None:
+        plain = [f"actions with the checksum {checksum(planner.actions, 0):08x}"]
     return f"{type(planner).__name__}({', '.join(plain)})"
 
 
@@ -125,7 +91,7 @@ def _prepared(
     environment: EnvHandle, loop: LoopOptions, seed: int, *, needs_forks: bool
 ) -> tuple[EnvHandle, EpisodePlan]:
     environment, suite = with_suite(environment, loop.suite, loop.episodes, seed)
-    task, chosen, steps = environment.simulator.task, None, loop.steps
+    task, chosen, steps = environment.simulator.task, None, loop.steps if is_given(loop.steps) else None
     if environment.goals is not None and steps is None:
         steps = BUDGET_FACTOR * environment.goals.ahead
     if suite is not None:
@@ -138,6 +104,9 @@ def _prepared(
         steps = (
             longest_episode(simulator) if isinstance(simulator := environment.simulator, SteppingSimulator) else None
         )
+    # A study that suggests a length has it for an env which never ends, and stops a lingering episode there.
+    if may_stop := isinstance(loop.steps, Suggested) and (is_open_ended or steps is None):
+        steps, is_open_ended = steps or int(loop.steps or 0), False
     if steps is None:
         raise WamprobeError("the env has no time limit: give the number of steps")
     require_count("steps", steps, MAX_STEPS)
@@ -158,9 +127,10 @@ def _prepared(
         layout_horizon,
         is_random,
         bool(loop.stop_at_success),
-        bool(loop.keep_trajectories),
+        loop.keep_trajectories is None or bool(loop.keep_trajectories),
         forks,
         is_open_ended,
+        may_stop,
     )
 
 
@@ -174,6 +144,10 @@ def _settings(
     }
     if any(each.plans for each in controls):
         settings |= {"planner": _planner_name(template.planner), "planning horizon": template.horizon}
+        if (policy := proposal_policy(template.planner, template.task)) is not None:
+            settings["proposals from"] = policy.capabilities.model_id
+        if template.task.guidance is not None:
+            settings["guidance"] = template.is_guided
     settings |= {"executed prefix": template.prefix}
     settings |= {"suite": plan.suite} if plan.suite else {}
     settings |= {"goals": origin.goals} if origin.goals else {}
@@ -181,7 +155,7 @@ def _settings(
     if entry_for_id(origin.env_id) is LIBERO:
         settings["protocol"] = NO_PROTOCOL
     if (valuation := template.valuation).alters_rewards:
-        settings |= {"discount": float(valuation.discount), "terminal value": valuation.terminal_value is not None}
+        settings |= {"discount": float(valuation.discount), "terminal value": name_of(valuation.terminal_value)}
     if fixed := next((c.model for c in controls if isinstance(c.model, FixedAction) and c.model_id != "no-op"), None):
         settings["best fixed action"] = fixed.capabilities.settings["action"]
     return settings
@@ -194,6 +168,21 @@ class Played(NamedTuple):
     skipped: list[Skip]
 
 
+def _notes(plan: EpisodePlan, played: Played) -> Iterator[str]:
+    if plan.stops_at_steps and any(outcomes.totals["stopped"].any() for _, outcomes in played.entrants):
+        yield f"The env has no time limit, so episodes were stopped after {plan.steps:,} steps. Give steps for others."
+    planners = [each for each, _ in played.entrants if each.plans and isinstance(each.planner, _GUIDED)]
+    if any(each.task.guidance and not each.is_guided and not isinstance(each.planner, PlainCEM) for each in planners):
+        yield (
+            "The task's guidance is a function of predicted states, and not every model here is valued by those. So "
+            "all plan without it, and so does the oracle."
+        )
+    for each, outcomes in played.entrants:
+        wanted, longest = each.horizon if each.plans else each.prefix, int(outcomes.totals["longest_plan"].max())
+        if longest < min(wanted, plan.steps) and not isinstance(each.model, FixedAction | RandomActions):
+            yield f"{each.model_id} acts on chunks of {longest} step{'s' * (longest > 1)}, as its policy gives them."
+
+
 class ClosedLoopStudy:
     """Making one checks every argument, so a command can do that before its other work."""
 
@@ -204,7 +193,7 @@ class ClosedLoopStudy:
             if getattr(loop, name) is not None:
                 require_count(name, getattr(loop, name), most)
         for name in ("stop_at_success", "keep_trajectories"):
-            if not isinstance(value := getattr(loop, name), bool | np.bool_):
+            if not isinstance(value := getattr(loop, name), bool | np.bool_) and (name, value) != _WHERE_THEY_FIT:
                 raise WamprobeError(f"{name} must be True or False, not {value!r}")
         valuation = Valuation(options.frame_distance, loop.discount, loop.terminal_value)
         askers = [*listed, getattr(loop.planner, "policy", None)]
@@ -213,13 +202,23 @@ class ClosedLoopStudy:
         task, space = environment.simulator.task, environment.simulator.action_space
         calibrates = plan.suite is not None and all_suites(task)[plan.suite].is_calibration
         planner = FixedCandidates() if loop.planner is None and calibrates else loop.planner
+        planner, stride = scaled_to_the_data(planner, listed, environment), common_stride(listed)
+        bases = {value_basis(each.capabilities, task) for each in listed if predicts_futures(each.capabilities)}
+        # A calibration is laid out for one length of plan.
+        horizon = (
+            rounded_up(plan.horizon, stride)
+            if calibrates and loop.planner is None and not loop.horizon
+            else loop.horizon
+        )
         shared: dict[str, Any] = {
+            # Guidance is a function of states, so a model that is valued otherwise can't have it. Then none does.
+            "is_guided": bases <= {"states"},
             "valuation": valuation,
             "allow_non_finite": options.allow_non_finite,
             "samples": options.samples,
         }
         self.template, *own = (
-            replace(Controller.of(model, task, planner, loop.horizon, loop.execute_prefix), **shared)
+            replace(Controller.of(model, task, planner, horizon, loop.execute_prefix, stride), **shared)
             for model in (RandomActions(space, 1), *listed)
         )
         valuation.require_used([each.model.capabilities for each in own], task)
@@ -230,7 +229,9 @@ class ClosedLoopStudy:
         kept = (
             (len(own) + len(self._controls)) * self.episodes * plan.steps * (len(task.fields) + sum(space.shape or ()))
         )
-        if plan.keeps_trajectories and kept > MAX_KEPT_NUMBERS:
+        if loop.keep_trajectories is None:
+            plan = replace(plan, keeps_trajectories=kept <= MAX_KEPT_NUMBERS)
+        elif plan.keeps_trajectories and kept > MAX_KEPT_NUMBERS:
             raise WamprobeError(
                 f"the trajectories would hold {kept:,} numbers, and the limit is {MAX_KEPT_NUMBERS:,}: keep none, "
                 "or play fewer episodes"
@@ -270,9 +271,12 @@ class ClosedLoopStudy:
                 latency_of(each.model_id, outcomes.latencies, getattr(each.model, "peak_memory_bytes", None))
             )
         judged = "at any step" if tournament.environment.simulator.any_step_counts else "at the end"
+        controllers = [each for each, _ in played.entrants]
         record = RunRecord(
             kind="closed_loop",
-            settings=_settings(origin, judged, plan, self.template, [each for each, _ in played.entrants]),
+            settings=_settings(origin, judged, plan, self.template, controllers)
+            | options.method_settings([each.model for each in controllers], steers=True),
+            notes=list(_notes(plan, played)),
             libraries=origin.libraries,
             models=[
                 model_entry(each.model, outcomes.unrepeatable, unused_in_planning(each.model, each.task))

@@ -58,6 +58,7 @@ def controller_key(controller: Controller) -> str | None:
         controller.samples,
         float(valuation.discount),
         controller.swap.name,
+        [controller.is_guided, controller.takes_shorter_chunks, controller.holds],
     )
 
 

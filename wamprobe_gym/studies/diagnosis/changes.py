@@ -22,6 +22,7 @@ from wamprobe_gym.models.staged import can_follow
 from wamprobe_gym.models.valuation import predicted_values, value_basis
 from wamprobe_gym.planners import CEM, MPPI, RandomShooting
 from wamprobe_gym.planners.sampling import MAX_SAMPLES
+from wamprobe_gym.studies.diagnosis.refusals import answer_or_refusal
 from wamprobe_gym.studies.diagnosis.repair import Repaired
 from wamprobe_gym.studies.diagnosis.swaps import Reading, TrueFutures, UnderTaskScore
 from wamprobe_gym.studies.diagnosis.trials import Trial
@@ -169,12 +170,10 @@ class Suspect:
         """Settle how to have its scores for true futures: in the way that ranks them best."""
         agreements: dict[Reading, float] = {}
         for reading in get_args(Reading):
-            try:
-                agreements[reading] = self._agreement(
-                    self._values(partial(self._true_futures, reading=reading)), self.log().returns
-                )
-            except ModelError as error:
-                return Unavailable("dynamics", f"it can't be asked for one step from each true state: {error}")
+            asked = partial(self._values, partial(self._true_futures, reading=reading))
+            if isinstance(values := answer_or_refusal(asked, partial(self._values, ModelRunner)), ModelError):
+                return Unavailable("dynamics", f"it can't be asked for one step from each true state: {values}")
+            agreements[reading] = self._agreement(values, self.log().returns)
         best = max(agreements, key=lambda reading: round(agreements[reading], 2))
         self._true_futures = partial(self._true_futures, reading=best)
         if agreements[best] >= _AGREEING:

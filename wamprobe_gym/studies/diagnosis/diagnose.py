@@ -12,7 +12,7 @@ from wamprobe_gym.planners import Planner
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
-from wamprobe_gym.studies.closed_loop.study import LoopOptions
+from wamprobe_gym.studies.closed_loop.options import LoopOptions
 from wamprobe_gym.studies.diagnosis.study import Diagnosis
 from wamprobe_gym.studies.goals.goals import SuiteChoice
 from wamprobe_gym.studies.options import StudyOptions
@@ -27,7 +27,7 @@ def diagnose(
     *,
     contexts: int | None = None,
     suite: SuiteChoice = None,
-    keep_trajectories: bool = True,
+    keep_trajectories: bool | None = None,
     execute_prefix: int | None = None,
     horizon: int | None = None,
     steps: int | None = None,
@@ -43,6 +43,7 @@ def diagnose(
     resamples: int = DEFAULT_RESAMPLES,
     cache_dir: StrPath | None = None,
     executor: Executor | None = None,
+    preset: str | None = None,
 ) -> Result:
     """Say whether each model controls and, if it doesn't, why. See `result.verdicts` and `result.causes`.
 
@@ -58,6 +59,8 @@ def diagnose(
         seed: Decides the contexts, the starts, the planner's draws and the bootstrap.
         contexts: Of the profile; by default 200, 48 or 16.
         suite: `"goals"`, `Goals` or their file, for both the profile and the episodes.
+        keep_trajectories: By default they are kept, unless they would pass the limit.
+        preset: As in `evaluate_closed_loop`, but with every control. The oracle then takes most of the time.
         frame_encoder: For the profile, as in `evaluate`.
 
     Raises:

@@ -13,15 +13,16 @@ from wamprobe_gym.core.run_summary import Cause, Skip
 from wamprobe_gym.evaluators.metric import NO_FUTURES
 from wamprobe_gym.logs.recording import Recording
 from wamprobe_gym.models.baselines.faulty import is_oracle
-from wamprobe_gym.models.checks import model_list
+from wamprobe_gym.models.checks import common_stride, model_list
 from wamprobe_gym.results.result import Result, run_of, summary_of
 from wamprobe_gym.results.run import Run, with_profile
-from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy, LoopOptions, Played
+from wamprobe_gym.studies.closed_loop.options import LoopOptions
+from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy, Played
 from wamprobe_gym.studies.closed_loop.tournament import yardstick_of
 from wamprobe_gym.studies.diagnosis.causes import Inquiry, shortfall, stronger_oracle
 from wamprobe_gym.studies.diagnosis.changes import Suspect
 from wamprobe_gym.studies.diagnosis.trials import Bench, Trial
-from wamprobe_gym.studies.effort import effort_for, profile_horizon, sized
+from wamprobe_gym.studies.effort import effort_for, sized
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.goals.goals import is_goals, with_suite
@@ -40,6 +41,8 @@ class Diagnosis:
         self._models, self._options = model_list(models), options
         if not self._models:
             raise WamprobeError("there are no models to diagnose")
+        # Whatever a preset leaves out, a diagnosis needs every control.
+        loop = replace(loop.filled(), controls=None)
         if loop.suite is not None:
             if not is_goals(loop.suite):
                 raise WamprobeError(
@@ -48,15 +51,14 @@ class Diagnosis:
             effort = effort_for(self._models, environment)
             pairs = max(loop.episodes or effort.episodes, contexts or effort.contexts, effort.wiring_contexts)
             environment, _ = with_suite(environment, loop.suite, pairs, options.seed)
-        self._effort, loop, self._notes = sized(self._models, environment, loop)
+        self._effort, loop = sized(self._models, environment, loop)
         self._loop = ClosedLoopStudy(self._models, environment, loop, options)
         task = self._loop.template.task
-        self._usual = Controller.of(self._loop.template.model, task, self._effort.planner)
-        contexts, horizon = (
-            self._effort.contexts if contexts is None else contexts,
-            profile_horizon(self._models, environment),
+        self._usual = Controller.of(
+            self._loop.template.model, task, self._effort.planner, stride=common_stride(self._models)
         )
-        self._plan = plan_for(self._models, environment, None, contexts, options.seed, horizon)
+        contexts = self._effort.contexts if contexts is None else contexts
+        self._plan = plan_for(self._models, environment, None, contexts, options.seed, None)
 
     def _profile(self) -> tuple[Result, ModelError | None]:
         try:
@@ -70,7 +72,7 @@ class Diagnosis:
         plan = replace(self._plan, watches_noise=False)
         return plan.record(PlanPiece(slice(0, self._effort.wiring_contexts), None), self._options.cache)
 
-    def _explained(self, run: Run, played: Played, profiled: Result) -> Run:
+    def _explained(self, run: Run, played: Played, profiled: Result, failures: Failures) -> Run:
         trials = [Trial(*entrant) for entrant in played.entrants]
         oracle = next((each for each in trials if is_oracle(each.controller.model)), None)
         if oracle is None:
@@ -109,7 +111,13 @@ class Diagnosis:
                     resembles,
                     ceiling is not oracle,
                 )
-                rows = inquiry.causes(likeliest := inquiry.likeliest(suspect))
+                try:
+                    rows = inquiry.causes(likeliest := inquiry.likeliest(suspect))
+                except ModelError as error:
+                    failures.add(model_id, error)
+                    skipped.append(Skip(model_id=model_id, metric="causes", reason=str(error)))
+                    conclusions[model_id] = "The model failed while its causes were sought, so none is named."
+                    continue
                 conclusions[model_id] = about_planner + inquiry.conclusion(likeliest, rows)
                 if remedy := inquiry.remedy(likeliest, about_planner):
                     remedies[model_id] = remedy
@@ -127,9 +135,11 @@ class Diagnosis:
         with closing(self._loop.tournament.environment), closing(self._plan.environment):
             profiled, failure = self._profile()
             played = self._loop.play(failures)
-            run = self._explained(self._loop.summed_up(played, failures, self._loop.episodes), played, profiled)
+            run = self._explained(
+                self._loop.summed_up(played, failures, self._loop.episodes), played, profiled, failures
+            )
         run = with_profile(run, replace(run_of(profiled), stored=summary_of(profiled)))
-        result = Result(run.with_record(kind="diagnosis", notes=self._notes))
+        result = Result(run.with_record(kind="diagnosis"))
         if failure is not None:
             failure.result = result
             raise failure

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
@@ -18,9 +19,10 @@ from wamprobe_gym.core.simulator import Futures, Simulator
 from wamprobe_gym.core.task import whole_state
 from wamprobe_gym.logs.recording import Recording, situations_of
 from wamprobe_gym.models.frames import view_of
-from wamprobe_gym.models.runner import inputs_read
+from wamprobe_gym.models.runner import ModelRunner, inputs_read
 from wamprobe_gym.models.sights import sight_of_futures
 from wamprobe_gym.models.staged import Sight, is_recurrent
+from wamprobe_gym.studies.diagnosis.refusals import answer_or_refusal
 from wamprobe_gym.studies.diagnosis.repair import FRAME_FLIPS, Repair, Repaired
 
 # Each part of a repair must leave at most this share of the error; and the whole repair, on new contexts, this.
@@ -73,9 +75,14 @@ class _Comparison:
         return rankdata(values, axis=1), rankdata(log.all_returns.mean(axis=1), axis=1)
 
     def _mismatch(self, repair: Repair) -> Mismatch:
-        try:
-            sides = self._sides(Repaired(self._model, self._situations, repair=repair))
-        except ModelError:
+        def asked(repair: Repair) -> tuple[Array, Array]:
+            return self._sides(Repaired(self._model, self._situations, repair=repair))
+
+        def as_usual() -> None:
+            runner = ModelRunner(self._model, self._situations, allow_non_finite=True)
+            runner.predict(self._log.actions, self._seeds)
+
+        if isinstance(sides := answer_or_refusal(partial(asked, repair), as_usual), ModelError):
             return Mismatch(math.inf, math.inf)
         ours, theirs = (side.reshape(*side.shape[:2], -1).astype(np.float64) for side in sides)
         effects, true_effects = (side - side.mean(axis=1, keepdims=True) for side in (ours, theirs))

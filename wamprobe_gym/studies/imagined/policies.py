@@ -14,6 +14,7 @@ from wamprobe_gym.control.episodes import EpisodeLoop, Outcomes
 from wamprobe_gym.control.imagination import Imagination, SuccessJudge
 from wamprobe_gym.core.arrays import Array, map_nest
 from wamprobe_gym.core.context import Context
+from wamprobe_gym.core.defaults import rounded_up
 from wamprobe_gym.core.errors import ModelError, WamprobeError, as_list
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.core.run_summary import Agreement, Skip
@@ -33,7 +34,8 @@ from wamprobe_gym.results.run import Run
 from wamprobe_gym.results.summary import number
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
-from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy, LoopOptions
+from wamprobe_gym.studies.closed_loop.options import LoopOptions
+from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy
 from wamprobe_gym.studies.closed_loop.tournament import Tournament
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.failures import Failures
@@ -159,6 +161,9 @@ class PolicyRanking:
             raise WamprobeError("it takes two policies or more to rank them")
         loop = replace(loop, controls=(), keep_trajectories=True)
         self._real = study = ClosedLoopStudy(self._policies, environment, loop, options)
+        if loop.steps is None:
+            plan = study.tournament.plan
+            study.tournament = replace(study.tournament, plan=replace(plan, steps=max(plan.steps // skip, 1) * skip))
         # Between the model's steps a policy would see nothing new, and the model would be blamed for its mistakes.
         for name, steps in (("steps", study.tournament.plan.steps), ("execute_prefix", loop.execute_prefix or skip)):
             if steps % skip:
@@ -167,7 +172,9 @@ class PolicyRanking:
                     f"{name}={max(steps - steps % skip, skip)}"
                 )
         players = [
-            replace(each, prefix=skip if isinstance(each.model, _Function) else -(-each.prefix // skip) * skip)
+            replace(
+                each, prefix=skip if isinstance(each.model, _Function) else rounded_up(each.prefix, skip), holds=skip
+            )
             for each in study.tournament.controllers
         ]
         study.tournament = real = replace(study.tournament, controllers=players)
@@ -209,7 +216,7 @@ class PolicyRanking:
         if (skip := self._model.frame_skip) > 1:
             yield (
                 f"The model's frame skip is {skip}, so in both worlds a policy looks only at the model's steps. "
-                "A function's action is held in between, which may lower its true figures."
+                "A policy's last action is held in between, which may lower its true figures."
             )
         for name, own in totals.items():
             if lost := int(own["diverged"].sum()):

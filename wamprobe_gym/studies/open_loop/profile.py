@@ -330,7 +330,9 @@ def _profile(models: Sequence[Any], sources: Sequence[LogSource], options: Study
     ]
     run = RunRecord(
         kind="open_loop",
-        settings=_merged_settings(settings) | {"model_seed": options.seed, "samples": options.samples},
+        settings=_merged_settings(settings)
+        | {"model_seed": options.seed, "samples": options.samples}
+        | options.method_settings(models),
         libraries=libraries,
         models=entries,
         position_groups=list(groups),

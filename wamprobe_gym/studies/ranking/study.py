@@ -17,7 +17,8 @@ from wamprobe_gym.models.checks import model_list
 from wamprobe_gym.reports.numbers import some_of
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.results.run import Run
-from wamprobe_gym.studies.closed_loop.study import MAX_EPISODES, ClosedLoopStudy, LoopOptions, Played
+from wamprobe_gym.studies.closed_loop.options import LoopOptions
+from wamprobe_gym.studies.closed_loop.study import MAX_EPISODES, ClosedLoopStudy, Played
 from wamprobe_gym.studies.closed_loop.tournament import episode_terms, joined, judged_alike, warn_if_uncached
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.failures import Failures
@@ -105,7 +106,10 @@ class Ranking:
             for rank, name in enumerate(terms, start=1)
         ]
         return run.with_record(
-            kind="ranking", settings=run.record.settings | {"budget": self._budget}, standings=standings, notes=notes
+            kind="ranking",
+            settings=run.record.settings | {"budget": self._budget},
+            standings=standings,
+            notes=[*notes, *run.record.notes],
         )
 
     def run(self) -> Result:

@@ -12,12 +12,13 @@ import numpy as np
 from wamprobe_gym.control.controller import history_needed
 from wamprobe_gym.core.actions import checked_actions
 from wamprobe_gym.core.arrays import batches
+from wamprobe_gym.core.defaults import rounded_up
 from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
 from wamprobe_gym.core.simulator import MAX_CONTEXTS, ForkPoints, SuiteRequest
 from wamprobe_gym.core.task import DEFAULT_HISTORY, MAX_HISTORY, MAX_HORIZON
 from wamprobe_gym.logs.format import LogHeader, log_from_arrays, shard_arrays
 from wamprobe_gym.logs.recording import Recording, context_ids, new_log
-from wamprobe_gym.models.checks import predicts_futures, require_divisible
+from wamprobe_gym.models.checks import common_stride, predicts_futures, require_divisible
 from wamprobe_gym.simulation.forking import DEFAULT_DRAWS, fork_draws, require_same_again
 from wamprobe_gym.simulation.random_suite import CANDIDATES, LONGEST_WARM_UP, all_suites
 from wamprobe_gym.storage.cache import Cache, cache_key
@@ -56,7 +57,9 @@ class RecordingPlan:
         seed: int = 0,
         horizon: int | None = None,
         history: int | None = None,
+        stride: int = 1,
     ) -> RecordingPlan:
+        """A horizon that isn't given is made a multiple of `stride`."""
         # Before the env is made, which can take a while.
         if contexts is not None:
             require_count("contexts", contexts, MAX_CONTEXTS)
@@ -67,9 +70,8 @@ class RecordingPlan:
         require_choice("suite", name, {**suites, GOALS: None})
         chosen = suites[name]
         contexts = require_count("contexts", contexts or chosen.default_contexts, chosen.max_contexts)
-        horizon = require_count(
-            "horizon", (chosen.horizon or task.horizon) if horizon is None else horizon, MAX_HORIZON
-        )
+        usual = rounded_up(chosen.horizon or task.horizon, stride)
+        horizon = require_count("horizon", usual if horizon is None else horizon, MAX_HORIZON)
         history = max(
             require_count("history", DEFAULT_HISTORY if history is None else history, MAX_HISTORY),
             task.history,
@@ -174,7 +176,9 @@ def plan_for(
 ) -> RecordingPlan:
     """A plan with enough history for every model."""
     needs = [history_needed(model, environment.simulator.task) for model in models]
-    plan = RecordingPlan.of(environment, suite, contexts, seed, horizon, max([DEFAULT_HISTORY, *needs]))
+    plan = RecordingPlan.of(
+        environment, suite, contexts, seed, horizon, max([DEFAULT_HISTORY, *needs]), common_stride(models)
+    )
     task = plan.environment.simulator.task
     latest = all_suites(task)[plan.suite].latest_start
     plan = replace(plan, history=max([plan.history, *(history_needed(model, task, latest) for model in models)]))

@@ -15,7 +15,6 @@ from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.reports.framing import GHOST, Trail
 from wamprobe_gym.reports.numbers import apart
 from wamprobe_gym.reports.video import Tile, compose, lingering
-from wamprobe_gym.studies.effort import profile_horizon
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.open_loop.evidence import score_model
 from wamprobe_gym.studies.open_loop.examples import shared_contexts
@@ -147,8 +146,6 @@ class _Fork:
 def fork_frames(environment: EnvHandle, model: Any, seed: int, horizon: int | None, side: int) -> Iterator[Array]:
     """Of the few contexts in which the choice matters most, one after another."""
     models, is_costly = [model] * (model is not None), environment.simulator.task.costly
-    if horizon is None and any(capabilities_of(each).frame_skip > 1 for each in models):
-        horizon = profile_horizon(models, environment)
     contexts = _TO_PICK_FROM_IF_COSTLY if is_costly else _TO_PICK_FROM
     contexts = contexts if environment.goals is None else min(contexts, len(environment.goals.pairs))
     plan = plan_for(models, environment, None, contexts, seed, horizon)

@@ -11,12 +11,14 @@ from wamprobe_gym.control.controller import Controller
 from wamprobe_gym.control.episodes import EpisodeLoop, Step, true_return
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.task import judge
-from wamprobe_gym.models.checks import capabilities_of, predicts_futures
+from wamprobe_gym.models.checks import capabilities_of, common_stride, predicts_futures
+from wamprobe_gym.models.valuation import value_basis
 from wamprobe_gym.reports.framing import Trail
 from wamprobe_gym.reports.numbers import apart
 from wamprobe_gym.reports.video import BAD, GOOD, INK, Tile
 from wamprobe_gym.studies.baselines import environment_baselines
-from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy, LoopOptions
+from wamprobe_gym.studies.closed_loop.options import LoopOptions
+from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy
 from wamprobe_gym.studies.effort import sized
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.options import StudyOptions
@@ -86,6 +88,9 @@ class Player:
         tournament = ClosedLoopStudy([], environment, self._loop, StudyOptions()).tournament
         self._environment, self._plan = tournament.environment, tournament.plan
         self.simulator, self.model = self._environment.simulator, self.oracle if model is None else model
+        # The oracle that is shown beside a model plans on that model's terms.
+        self._stride, declared = common_stride([self.model]), capabilities_of(self.model)
+        self._is_guided = not predicts_futures(declared) or value_basis(declared, self.simulator.task) == "states"
 
     @cached_property
     def oracle(self) -> Any:
@@ -101,7 +106,8 @@ class Player:
     def play(self, model: Any, seed: int) -> Episode:
         """With goals, the seed is the number of the pair."""
         simulator, task, seeds, given = self.simulator, self.simulator.task, np.array([seed]), self._loop
-        controller = Controller.of(model, task, given.planner, given.horizon, given.execute_prefix)
+        controller = Controller.of(model, task, given.planner, given.horizon, given.execute_prefix, self._stride)
+        controller = replace(controller, is_guided=self._is_guided)
         history = controller.history(self._plan.latest_start(simulator))
         if (goals := self._environment.goals) is None:
             starts = simulator.reset(seeds, history)

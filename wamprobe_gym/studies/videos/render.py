@@ -11,7 +11,7 @@ from wamprobe_gym.planners import Planner
 from wamprobe_gym.reports.video import require_video_name, write_video
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath, require_writable_file
-from wamprobe_gym.studies.closed_loop.study import LoopOptions
+from wamprobe_gym.studies.closed_loop.options import LoopOptions
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.goals.goals import SuiteChoice, is_goals, with_suite
 from wamprobe_gym.studies.videos.episodes import episode_frames, failure_frames
