@@ -23,6 +23,12 @@ def pytest_configure(config):
         settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache_folder(tmp_path_factory):
+    """Commands keep their unfinished work there."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def challenge():
     """`challenge("BlockPush")` is that task's challenge log, recorded once."""

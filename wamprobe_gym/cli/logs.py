@@ -46,7 +46,7 @@ def record(
     targets = [(each, output / name if len(envs) > 1 else output) for name, each in envs.items()]
     for _, folder in targets:
         require_room_for_log(folder)
-    with working(locals()) as options:
+    with working(locals(), resumes=False) as options:
         for environment, folder in targets:
             plan = RecordingPlan.of(environment, suite, contexts, seed, horizon, history)
             with closing(plan.environment):

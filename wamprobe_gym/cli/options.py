@@ -32,7 +32,7 @@ Horizon = Annotated[int | None, typer.Option(help="Steps in a branch; the defaul
 Folder = Annotated[Path, typer.Option(help="The folder to write.")]
 File = Annotated[Path, typer.Option(help="The file to write.")]
 Preset = Annotated[str | None, typer.Option(help="jepa, for the closed-loop settings of the JEPA papers.")]
-CacheDir = Annotated[Path | None, typer.Option(help="Keep finished work here, and resume from it.")]
+CacheDir = Annotated[Path | None, typer.Option(help="Keep finished work here, for later runs too.")]
 Models = Annotated[
     list[str] | None, typer.Option("--model", help="FILE.py:NAME, MODULE:NAME or ws://HOST:PORT. Repeatable.")
 ]

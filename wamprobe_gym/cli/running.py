@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from wamprobe_gym.cli.resuming import resumable
 from wamprobe_gym.core.cores import usable_cores
 from wamprobe_gym.core.errors import MissingDependencyError, ModelError, WamprobeError, one_line, require_count
 from wamprobe_gym.storage.atomic import require_writable_folder, write_file
@@ -89,7 +90,7 @@ def _progress_bar() -> Iterator[None]:
 
 
 @contextmanager
-def working(flags: Mapping[str, Any]) -> Iterator[StudyOptions]:
+def working(flags: Mapping[str, Any], *, resumes: bool = True) -> Iterator[StudyOptions]:
     """The options among a command's `locals()`, with its workers started, and progress shown on a terminal.
 
     The folder is locked throughout, so a second command that names it is refused before it does any work.
@@ -105,6 +106,8 @@ def working(flags: Mapping[str, Any]) -> Iterator[StudyOptions]:
         raise WamprobeError("give --workers or --scheduler, not both")
     with ExitStack() as stack:
         stack.enter_context(locked(output, wait=False))
+        if "cache_dir" in flags and options.cache is None and resumes:
+            options.cache_dir = options.cache = stack.enter_context(resumable(output))
         if sys.stderr.isatty():
             stack.enter_context(_progress_bar())
         if scheduler is not None:

@@ -30,6 +30,7 @@ from wamprobe_gym.models.valuation import (
     value_basis,
     values_are_returns,
 )
+from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.planners import CEM, PlainCEM, Plan, Planner, PolicyProposals
 from wamprobe_gym.planners.sampling import unclipped
 
@@ -108,6 +109,8 @@ class Controller:
     takes_shorter_chunks: bool = False  # of a policy, where the user named no length
     holds: int = 1  # a shorter chunk's last action is held, to a multiple of these steps
     is_guided: bool = True
+    witnessed: ModelCache | None = None
+    policy_witnessed: ModelCache | None = None
 
     @classmethod
     def of(
@@ -174,7 +177,7 @@ class Controller:
         # The whole batch is asked again, since a controller may keep memory that has a row for each episode.
         keys, left, began = seeding.text_keys(situations.ids), steps_left or MAX_HORIZON, time.perf_counter()
         options = {"allow_non_finite": self.allow_non_finite, "recheck": recheck * len(situations), "planning": True}
-        runner = self.swap.runner(self.model, situations, **options)
+        runner = self.swap.runner(self.model, situations, witnessed=self.witnessed, **options)
         if self.plans:
             made = self._planned(runner, keys, left, leftover)
         else:
@@ -203,6 +206,7 @@ class Controller:
             None if asks_as_drawn else unclipped(self.planner, situations.action_space),
             self.is_guided,
             self.takes_shorter_chunks,
+            self.policy_witnessed,
         )
         problem = ModelProblem(runner, keys, previous, 0 if leftover is None else leftover.shape[1], terms)
         plan = self.planner.plan(problem)

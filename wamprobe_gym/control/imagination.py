@@ -10,7 +10,7 @@ from gymnasium import spaces
 from wamprobe_gym.control.controller import decision_ids, history_needed
 from wamprobe_gym.control.observing import observing
 from wamprobe_gym.core import seeding
-from wamprobe_gym.core.actions import clipped
+from wamprobe_gym.core.actions import clipped, random_actions
 from wamprobe_gym.core.arrays import Array, Nest, Rows, map_nest
 from wamprobe_gym.core.errors import ModelError, WamprobeError, one_line
 from wamprobe_gym.core.simulator import Simulator, Transition, View
@@ -24,10 +24,12 @@ from wamprobe_gym.models.privileged import PrivilegedModel
 from wamprobe_gym.models.runner import ModelRunner, Outputs, inputs_read
 from wamprobe_gym.models.sights import sight_of_present
 from wamprobe_gym.models.staged import is_recurrent, is_staged
+from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.simulation.images import as_frame
 
 SuccessJudge: TypeAlias = Callable[[Array], Any]
 """`frames[M, h, w, 3] -> [M]`; for a model that has no frames, of its states or else its latents."""
+_WITNESSED_STEPS = 8
 _SHOWN = ("frames", "states", "latents")
 
 
@@ -74,7 +76,9 @@ class Imagination:
         *,
         history: int = 1,
         allow_non_finite: bool = False,
+        witnessed: ModelCache | None = None,
     ) -> None:
+        self._witnessed: ModelCache | None = None  # not yet, since its first questions hold stand-ins
         self.declared = declared = capabilities_of(model)
         if not {*_SHOWN} & {*declared.outputs}:
             raise WamprobeError(f"model {declared.model_id!r} predicts no states, frames or latents to go on from")
@@ -90,13 +94,14 @@ class Imagination:
         self._observe = observing(simulator, space, real.starts, frames, has_states=self.has_states)
         self.observes = self._observe is not None
         self._replays = not self._steps_on and not self._feeds_back()
+        self._witnessed = witnessed
 
     def _situations(self, starts: StateBatch, seeds: Array) -> Situations:
         simulator = self.simulator
         return Situations(starts, decision_ids(seeds, 0), simulator.task, simulator.action_space, simulator)
 
     def _runner(self, situations: Situations) -> ModelRunner:
-        return ModelRunner(self._model, situations, allow_non_finite=self._allow_non_finite)
+        return ModelRunner(self._model, situations, allow_non_finite=self._allow_non_finite, witnessed=self._witnessed)
 
     def _as_imagined(self, starts: StateBatch) -> StateBatch:
         return replace(
@@ -152,6 +157,12 @@ class Imagination:
         """New episodes, as the env's `reset(seed=...)` begins them; with `rows`, in place of those alone."""
         real = self._situations(self.simulator.reset(seeds, self._history, options), seeds)
         runner = self._runner(real)
+        if self._steps_on and self._witnessed is not None:
+            # Its later questions start from latents, which can't be stored.
+            steps = _WITNESSED_STEPS * self.declared.frame_skip
+            runner.predict(
+                random_actions(self.simulator.action_space, np.asarray(seeds), 4, steps), np.zeros((len(seeds), 1), int)
+            )
         fresh = {
             "seeds": np.array(seeds),
             "real": vars(real.starts),

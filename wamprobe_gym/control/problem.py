@@ -23,6 +23,7 @@ from wamprobe_gym.models.valuation import (
     predicted_values,
     value_basis,
 )
+from wamprobe_gym.models.witnesses import ModelCache
 
 
 def policy_chunks(runner: ModelRunner, keys: Array, count: int, steps: int, holds: int | None) -> Array:
@@ -44,6 +45,7 @@ class PlanningTerms(NamedTuple):
     doubted: slice | None  # the candidates that may lie outside the action space; None if the model is to get those
     is_guided: bool
     takes_shorter_chunks: bool
+    policy_witnessed: ModelCache | None
 
 
 class ModelProblem:
@@ -137,6 +139,7 @@ class ModelProblem:
     def propose(self, policy: ActionPredictorAdapter, count: int) -> Array:
         capabilities_of(policy)
         holds = self._runner.capabilities.frame_skip if self._terms.takes_shorter_chunks else None
-        chunks = policy_chunks(ModelRunner(policy, self._situations), self._keys, count, self.horizon, holds)
+        runner = ModelRunner(policy, self._situations, witnessed=self._terms.policy_witnessed)
+        chunks = policy_chunks(runner, self._keys, count, self.horizon, holds)
         self.horizon, self.previous = chunks.shape[2], self.previous[:, : chunks.shape[2]]
         return chunks

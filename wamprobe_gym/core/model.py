@@ -30,7 +30,7 @@ class ModelCapabilities:
         frame_skip: The model predicts every s-th step, so its outputs have H / s steps.
         stochastic: Whether the prediction depends on `seeds`. If so, it is sampled several times.
         batch_size: The most contexts in one call; None for no limit.
-        revision: Change it whenever the answers may change. A model without one is never cached.
+        revision: A label for its version. It is shown in reports, and a cache never mixes two.
         image_size: The (height, width) of one camera's frames, in and out.
         cameras: Which cameras to draw, side by side; empty for the task's main view.
         frame_format: Channels last (`"hwc_..."`) or first (`"chw_..."`), and `"..._uint8"` for 0 to 255 or

@@ -1,11 +1,10 @@
 """Asking a model about a scene: in its batches, with its inputs, checked, and through the cache."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeAlias
 
@@ -32,37 +31,17 @@ from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.models.checks import CheckedCall, require_divisible
 from wamprobe_gym.models.frames import to_model, view_of
 from wamprobe_gym.models.privileged import PrivilegedModel
+from wamprobe_gym.models.repeating import agree
 from wamprobe_gym.models.sights import sight_of_goal
 from wamprobe_gym.models.staged import ENCODE_BATCH, Sight, is_recurrent, is_staged
-from wamprobe_gym.storage.cache import Cache, cache_key
-from wamprobe_gym.storage.packing import NotPlainData
+from wamprobe_gym.models.witnesses import ModelCache, Question
+from wamprobe_gym.storage.cache import cache_key
 
 Outputs: TypeAlias = dict[str, Array]
 """A model's declared outputs by name, each `[B, S samples, K, ...]`; frames as channels-last uint8."""
 
 # A batch is what an interruption loses, so a cached model with no batch size of its own gets a modest one.
 _CACHED_BATCH = 32
-
-
-def model_key(capabilities: ModelCapabilities) -> str:
-    """All that a model declares which can change its answers."""
-    declared = asdict(replace(capabilities, batch_size=None, settings=dict(sorted(capabilities.settings.items()))))
-    try:
-        return cache_key(declared)
-    except NotPlainData as error:
-        raise WamprobeError(
-            f"the settings of model {capabilities.model_id!r} must be plain data, not {error}"
-        ) from error
-
-
-def warn_if_uncached(models: Sequence[Any]) -> None:
-    for capabilities in (model.capabilities for model in models if not isinstance(model, PrivilegedModel)):
-        if capabilities.revision is not None:
-            continue
-        warnings.warn(
-            f"model {capabilities.model_id!r} declares no revision, so its results are not cached",
-            stacklevel=4,
-        )
 
 
 def uses_frames(capabilities: ModelCapabilities) -> bool:
@@ -76,31 +55,12 @@ def inputs_read(model: Any) -> tuple[str, ...]:
     return ("frames",) if "frames" in model.capabilities.inputs else ("observations",)
 
 
-def unrepeatable_warning(model_id: str) -> str:
-    return (
-        f"model {model_id!r} is declared deterministic, but answered one query in two ways, so its noise can pass "
-        "for a response: turn off its dropout or other noise, or declare stochastic=True and draw the noise from seeds"
-    )
-
-
-def warn_of_unrepeatable(model_id: str) -> None:
-    warnings.warn(unrepeatable_warning(model_id), stacklevel=4)
-
-
-def _agree(first: Outputs, second: Outputs) -> bool:
-    """Up to the rounding in which two runs on a GPU differ."""
-    return all(
-        ours.shape == second[name].shape
-        and np.allclose(ours, second[name], rtol=1e-4, atol=1 if name == "frames" else 1e-6)
-        for name, ours in first.items()
-    )
-
-
 class ModelRunner:
     """`salt[B]` joins the cache key of each context, for answers that depend on more than the model's inputs.
 
     A model that is declared deterministic is asked its first question again, for up to `recheck` contexts. In
-    `planning`, outputs that no value rests on may be left out.
+    `planning`, outputs that no value rests on may be left out. Where whole episodes are cached and not answers,
+    the model's cache is given as `witnessed`.
     """
 
     portions_itself = False
@@ -109,17 +69,19 @@ class ModelRunner:
         self,
         model: Any,
         situations: Situations,
-        cache: Cache | None = None,
+        cache: ModelCache | None = None,
         salt: Array | None = None,
         *,
         allow_non_finite: bool = False,
         recheck: int = 0,
         planning: bool = False,
+        witnessed: ModelCache | None = None,
     ) -> None:
         self.model, self.situations, self._salt = model, situations, salt
         self.capabilities: ModelCapabilities = model.capabilities
-        self._cache = cache if self.capabilities.revision is not None else None
+        self._cache, self._witnessed = cache, cache or witnessed
         self._goal_latent: Array | None = None
+        self._encodes_goal = is_staged(model) and model.encodes_goal
         self._allow_non_finite, self._planning = allow_non_finite, planning
         self._parts: dict[tuple[int, int], Self] = {}
         is_ours = isinstance(model, PrivilegedModel) or getattr(model, "is_baseline", False)
@@ -178,6 +140,22 @@ class ModelRunner:
         answer = CheckedCall(self.capabilities, self.situations.ids[rows])
         return answer.call(self.model.take_in, self.context[rows], earlier if self.model.is_recurrent else None)
 
+    def _goal_sight(self) -> Sight:
+        sight = sight_of_goal(self.situations, self.model.reads, view_of(self.capabilities))
+        return self._as_read(sight | ({"frames": self.goal_image} if "frames" in self.model.reads else {}))
+
+    def _witness(self, rows: Rows, answer: Any, **arrays: Array) -> None:
+        def question(some: Array) -> Question:
+            chosen = np.arange(len(self.situations))[rows][some]
+            asked = {"context": vars(self.context[chosen]), **rows_of(arrays, some)}
+            has_goal = "actions" in arrays and self._encodes_goal
+            return asked | ({"goal": rows_of(self._goal_sight(), chosen)} if has_goal else {})
+
+        if self._witnessed is not None:
+            # A belief can't be stored, so such a model is asked anew, from the context alone.
+            is_anew = is_recurrent(self.model) and self.situations.memory is not None
+            self._witnessed.witness(self.model, self.situations.ids[rows], question, None if is_anew else answer)
+
     @cached_property
     def memory(self) -> Memory:
         """A staged model takes in the present and the goal here, once."""
@@ -185,9 +163,7 @@ class ModelRunner:
         if situations.memory is not None and np.array_equal(situations.memory.elapsed, situations.starts.elapsed):
             return situations.memory
         if self.model.encodes_goal:
-            sight = sight_of_goal(situations, self.model.reads, view_of(self.capabilities))
-            sight |= {"frames": self.goal_image} if "frames" in self.model.reads else {}
-            goal = CheckedCall(self.capabilities, situations.ids).call(self.model.encode_sight, self._as_read(sight))
+            goal = CheckedCall(self.capabilities, situations.ids).call(self.model.encode_sight, self._goal_sight())
         present = [self._taken_in(rows) for rows in batches(count, self.capabilities.batch_size or count)]
         return Memory(joined(present), goal, situations.starts.elapsed)
 
@@ -228,7 +204,7 @@ class ModelRunner:
             )
             # A model that takes only full batches gives no evidence. One that rounds by its batch needs a third try.
             with suppress(ModelError):
-                self.unrepeatable = not (_agree(first, again := ask(some, 1)) or _agree(again, ask(some, 2)))
+                self.unrepeatable = not (agree(first, again := ask(some, 1)) or agree(again, ask(some, 2)))
             self.recheck_seconds = time.perf_counter() - began
             del self.action_timings[timings:]
         return answer
@@ -238,21 +214,39 @@ class ModelRunner:
 
         `question` has a row for each context.
         """
-        count, cache = len(self.situations), self._cache
-        if cache is None:
-            parts = [self._fresh(ask, rows) for rows in batches(count, self.capabilities.batch_size or count)]
+        count, size = len(self.situations), self.capabilities.batch_size
+        if self._cache is None or self._cache.cache.is_temporary:
+            parts = [self._batch(ask, rows, question) for rows in batches(count, size or count)]
             return parts[0] if len(parts) == 1 else dict(concatenate_nests(parts))
-        inputs = [*(array for _, array in leaves((vars(self.context), self._salt))), *question]
-        prefix = model_key(self.capabilities), list(self.situations.task.fields), self._allow_non_finite
-        keys = [cache_key("answer", prefix, [array[row : row + 1] for array in inputs]) for row in range(count)]
-        answers = [cache.get(key) for key in keys]
+        keys = self._keys([slice(row, row + 1) for row in range(count)], question)
+        answers = list(map(self._cache.cache.get, keys))
         missing = np.flatnonzero([answer is None for answer in answers])
-        for part in batches(len(missing), self.capabilities.batch_size or _CACHED_BATCH):
+        for part in batches(len(missing), size or _CACHED_BATCH):
             fresh = self._fresh(ask, missing[part])
             for position, row in enumerate(missing[part]):
                 answers[row] = {name: array[position] for name, array in fresh.items()}
-                cache.put(keys[row], answers[row])
+                self._keep(keys[row], answers[row])
         return dict(stack_nests(answers))
+
+    def _keys(self, parts: list[slice], question: Sequence[Array]) -> list[str]:
+        assert self._cache is not None
+        inputs = [*(array for _, array in leaves((vars(self.context), self._salt))), *question]
+        inputs += [array for _, array in leaves(self._goal_sight())] if self._encodes_goal else []
+        prefix = self._cache.key, list(self.situations.task.fields), self._allow_non_finite
+        return [cache_key("answer", prefix, [array[rows] for array in inputs]) for rows in parts]
+
+    def _keep(self, key: str, answer: Any) -> None:
+        # Left out, it is asked again, and so the next run learns this of it too.
+        if self._cache is not None and not self.unrepeatable:
+            self._cache.cache.put(key, answer)
+
+    def _batch(self, ask: Callable[[Rows, int], Outputs], rows: slice, question: Sequence[Array]) -> Outputs:
+        """A command that resumes asks in the same batches, so a temporary cache keeps those whole."""
+        if self._cache is None:
+            return self._fresh(ask, rows)
+        if (answer := self._cache.cache.get(key := self._keys([rows], question)[0])) is None:
+            self._keep(key, answer := self._fresh(ask, rows))
+        return dict(answer)
 
     def _checked(self, rows: Rows, actions: Array, predictions: Iterable[Prediction]) -> Outputs:
         wanted, (_, branches, horizon) = self.capabilities, actions.shape[:3]
@@ -284,11 +278,13 @@ class ModelRunner:
                     self.model.predict_from, memory._replace(present=self._taken_in(rows)) if again else memory
                 )
             call = CheckedCall(self.capabilities, self.situations.ids[rows]).call
-            predictions = (
-                call(function, self.context[rows], lent(actions[rows]), seeds=seal(column ^ shift))
-                for column in seeds[rows].T
-            )
-            return self._checked(rows, actions, predictions)
+
+            def sampled(column: Array) -> Prediction:
+                prediction = call(function, self.context[rows], lent(actions[rows]), seeds=seal(column ^ shift))
+                self._witness(rows, prediction, actions=actions[rows], seeds=column ^ shift)
+                return prediction
+
+            return self._checked(rows, actions, map(sampled, seeds[rows].T))
 
         return self._answered(ask, actions, seeds)
 
@@ -323,6 +319,7 @@ class ModelRunner:
             context, began = self.context[rows], time.perf_counter()
             chunk = answer.call(self.model.predict_action, context, seeds=lent(seeds[rows]))
             self.action_timings.append(Timing(time.perf_counter() - began, len(context)))
+            self._witness(rows, chunk, seeds=seeds[rows])
             if self.situations.own_action_space is not space:
                 chunk = answer.call(self.situations.flat_actions, chunk, "BH")
             chunk = answer.array("actions", chunk, (len(seeds[rows]), None, *action_shape(space)))

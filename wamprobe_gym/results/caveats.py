@@ -10,7 +10,7 @@ from wamprobe_gym.evaluators.control import NO_SUCCESS_TEST
 from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, Estimates
 from wamprobe_gym.evaluators.metric import IN_CLOSED_LOOP
 from wamprobe_gym.evaluators.probed import readable_groups
-from wamprobe_gym.models.runner import unrepeatable_warning
+from wamprobe_gym.models.repeating import unrepeatable_warning
 from wamprobe_gym.reports.numbers import listed, some_of
 from wamprobe_gym.results.rows import ContextTable
 

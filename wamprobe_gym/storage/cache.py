@@ -1,18 +1,21 @@
 """A folder of results, each stored under the hash of everything that went into it."""
 
 import hashlib
+import time
 import warnings
 import zlib
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from wamprobe_gym.storage.atomic import StrPath, require_writable_folder, staged, write_content
-from wamprobe_gym.storage.errors import explained
-from wamprobe_gym.storage.packing import pack, unpack
+from wamprobe_gym.storage.errors import StorageError, explained
+from wamprobe_gym.storage.packing import NotPlainData, pack, unpack
 
 _MAGIC = b"wamprobe-gym cache 1\n"
 _DIGEST_BYTES = 32
+_FREE_SECONDS, _SHARE_OF_THE_TIME = 5.0, 0.25
 
 
 def cache_key(*parts: Any) -> str:
@@ -24,11 +27,14 @@ def _seal(key: str, body: bytes) -> bytes:
     return _MAGIC + hashlib.sha256(key.encode() + body).digest()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cache:
     """Entries are single files that appear whole, so any number of processes can share one folder."""
 
     folder: Path
+    is_temporary: bool = False  # it only lets an interrupted command go on, and nobody asked for it
+    _opened: float = field(default_factory=time.time, compare=False)
+    _writing_seconds: float = field(default=0.0, compare=False)
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / key[2:]
@@ -46,15 +52,26 @@ class Cache:
             return None
         return unpack(zlib.decompress(body))
 
-    def put(self, key: str, value: Any) -> None:
+    def _write(self, key: str, value: Any) -> None:
         body = zlib.compress(pack(value), 1)
         with staged(self._path(key), shared=True) as (scratch,):
             # No fsync: an entry lost to a power cut fails its checksum and is recomputed.
             write_content(scratch, _seal(key, body) + body, sync=False)
 
-
-def open_cache(folder: StrPath | None) -> Cache | None:
-    if folder is None:
+    def put(self, key: str, value: Any, *, is_needed: bool = False) -> None:
+        """A temporary cache never stops a study, and drops results that come more quickly than it can write them."""
+        if not self.is_temporary:
+            return self._write(key, value)
+        began = time.time()
+        if is_needed or self._writing_seconds < _FREE_SECONDS + _SHARE_OF_THE_TIME * (began - self._opened):
+            with suppress(StorageError, NotPlainData):
+                self._write(key, value)
+            self._writing_seconds += time.time() - began
         return None
+
+
+def open_cache(folder: StrPath | Cache | None) -> Cache | None:
+    if folder is None or isinstance(folder, Cache):
+        return folder
     require_writable_folder(Path(folder))
     return Cache(Path(folder).absolute())

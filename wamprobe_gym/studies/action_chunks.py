@@ -23,7 +23,9 @@ from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES
 from wamprobe_gym.logs.origin import origin_of
 from wamprobe_gym.logs.recording import Recording, content_digests, situations_of
 from wamprobe_gym.models.checks import model_list, require_distinct
-from wamprobe_gym.models.runner import ModelRunner, warn_if_uncached, warn_of_unrepeatable
+from wamprobe_gym.models.repeating import warn_of_unrepeatable
+from wamprobe_gym.models.runner import ModelRunner
+from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.results.rows import ContextTable, concatenate_terms
 from wamprobe_gym.results.run import Run
@@ -76,10 +78,11 @@ class _RunChunks:
     seeds: int
     prefixes: Sequence[int]
     cache: Cache | None
+    caches: Mapping[str, ModelCache | None]  # by label
     _errors: dict[str, ModelError] = field(default_factory=dict)
 
-    def _ask(self, model: Any, situations: Situations, *, recheck: bool) -> tuple[Array, _Measured]:
-        runner = ModelRunner(model, situations, self.cache, recheck=int(recheck))
+    def _ask(self, model: Any, label: str, situations: Situations, *, recheck: bool) -> tuple[Array, _Measured]:
+        runner = ModelRunner(model, situations, self.caches.get(label), recheck=int(recheck))
         seeds = seeding.seeds(seeding.derive(seeding.text_keys(situations.ids), "chunk"), self.seeds)
         stacked = np.stack([runner.act(column) for column in seeds.T], axis=1)
         if stacked.shape[2] < max(self.prefixes):
@@ -96,7 +99,9 @@ class _RunChunks:
             try:
                 # Each is asked before the next is made, since `with_settings` may change the model in place.
                 answers = [
-                    self._ask(_configured(model, setting), situations, recheck=piece.rows.start == 0)
+                    self._ask(
+                        _configured(model, setting), _label(model, setting), situations, recheck=piece.rows.start == 0
+                    )
                     for setting in self.settings
                 ]
             except ModelError as error:
@@ -153,10 +158,16 @@ def evaluate_action_chunks(
         raise WamprobeError("this study needs models that declare the output 'actions' and have predict_action")
     labels = {_label(model, setting): model for model in listed for setting in settings}
     require_distinct([_label(model, setting) for model in listed for setting in settings])
-    if cache is not None:
-        warn_if_uncached(listed)
     plan = plan_for(listed, options.environment(env), suite, contexts, options.seed, None)
-    job = _RunChunks(listed, settings, replace(plan, watches_noise=False), seeds, steps or [plan.horizon], cache)
+    caches = {
+        label: options.cache_of(_configured(model, setting), ["chunks", plan.environment.name, label])
+        for model in (listed if cache else ())
+        for setting in settings
+        for label in [_label(model, setting)]
+    }
+    job = _RunChunks(
+        listed, settings, replace(plan, watches_noise=False), seeds, steps or [plan.horizon], cache, caches
+    )
     while True:
         try:
             return _measured(job, labels, options)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from wamprobe_gym import __version__
+from wamprobe_gym.core.actions import random_actions
 from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError, one_line, require_choice
 from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.situations import FrameCache
@@ -42,6 +46,8 @@ from wamprobe_gym.snapshots.packages import is_known
 from wamprobe_gym.storage.cache import Cache, cache_key
 from wamprobe_gym.storage.packing import NotPlainData
 from wamprobe_gym.studies.goals.suite import goal_task
+
+_STEPS_TO_TELL_BY = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,9 +157,30 @@ class EnvHandle:
         played = {"goals": self.goals.summary(), "own_dtype": self.goals.own_dtype} if self.goals else {}
         return origin_of(self.env, suite, seed).model_copy(update=played)
 
-    def key(self) -> str | None:
-        """All that decides how the env behaves; None where code of the user's may have changed it."""
-        return self.drawing_key() if self.own_task is None else None
+    @property
+    def name(self) -> str:
+        return self.given if isinstance(self.given, str) else type(self.given.unwrapped).__name__
+
+    def key(self, *, to_resume: bool = False) -> str | None:
+        """All that decides how the env behaves; None where code of the user's may have changed it.
+
+        `to_resume` work that was just interrupted, any env with an id is known by its code and by two episodes.
+        """
+        if self.own_task is not None:
+            return None
+        return self.drawing_key() or (self._as_seen if to_resume and isinstance(self.given, str) else None)
+
+    @cached_property
+    def _as_seen(self) -> str:
+        kinds = [each for layer in layers_of(self.env) for each in type(layer).__mro__ if not is_known(each)]
+        files = {getattr(sys.modules.get(each.__module__), "__file__", None) or "" for each in kinds}
+        code = [Path(file).read_bytes() for file in sorted(files) if Path(file).is_file()]
+        simulator = self.simulator
+        actions = random_actions(simulator.action_space, np.arange(2), 1, _STEPS_TO_TELL_BY)
+        seen = simulator.rollout(simulator.reset(np.arange(2), 1), actions)[:3]
+        return cache_key(
+            self.given, repr(self.kwargs), code, list(seen), self.goals and self.goals.digest(), __version__
+        )
 
     def drawing_key(self) -> str | None:
         """The same, but for the task, which changes no pixel."""

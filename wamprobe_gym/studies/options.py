@@ -12,11 +12,13 @@ from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, require_resamples
 from wamprobe_gym.models.checks import predicts_futures
 from wamprobe_gym.models.valuation import FrameDistance, FrameEncoder
+from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.snapshots.bytecode import code_label
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.storage.cache import Cache, open_cache
 from wamprobe_gym.studies.env_handle import EnvHandle
+from wamprobe_gym.studies.model_caches import ModelCaches
 from wamprobe_gym.studies.workers import require_executor
 
 
@@ -39,9 +41,10 @@ class StudyOptions:
     frame_distance: FrameDistance | None = None
     frame_encoder: FrameEncoder | None = None
     non_finite: str = "raise"
-    cache_dir: StrPath | None = None
+    cache_dir: StrPath | Cache | None = None
     executor: Executor | None = None
     draws_examples: bool = True  # no argument: false for a profile that gets no report
+    model_caches: ModelCaches = field(default_factory=ModelCaches)  # no argument
     cache: Cache | None = field(init=False)
 
     def __post_init__(self) -> None:
@@ -72,6 +75,9 @@ class StudyOptions:
         if steers and any(each.stochastic and predicts_futures(each) for each in declared):
             settings["samples"] = self.samples
         return settings
+
+    def cache_of(self, model: Any, work: Any) -> ModelCache | None:
+        return self.model_caches.of(model, self.cache, work, self.executor)
 
     def environment(self, env: str | Env) -> EnvHandle:
         return EnvHandle.of(env, self.env_kwargs, self.task)

@@ -117,8 +117,8 @@ def _remotely(job: Callable[[Piece], Outcome], pieces: Iterable[Piece], executor
                 yield pickle.loads(running.popleft().result())
         except _deaths() as error:
             raise WamprobeError(
-                "a worker process died, often for lack of memory; with a cache (--cache-dir) or a log folder, the same "
-                "command resumes"
+                "a worker process died, often for lack of memory; with or without --cache-dir, the same command "
+                "resumes, and so does a call with a cache_dir"
             ) from error
         finally:
             for future in running:

@@ -19,7 +19,8 @@ from wamprobe_gym.core.situations import Memory, Situations
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import StateFunction, TaskSpec
 from wamprobe_gym.models.privileged import needs_simulator
-from wamprobe_gym.models.runner import uses_frames, warn_of_unrepeatable
+from wamprobe_gym.models.repeating import warn_of_unrepeatable
+from wamprobe_gym.models.runner import uses_frames
 from wamprobe_gym.models.staged import is_recurrent
 from wamprobe_gym.models.valuation import Valuation
 from wamprobe_gym.planners import Planner

@@ -77,7 +77,7 @@ class StableWorldModel(StagedModel):
             `goal_proprio`, scaled as in training.
         separate_history: Pass past actions as `info["action_history"]`, as source later than release 0.1.1
             expects, and not at the start of each candidate. It is always so for a `ShootingCostEvaluator`.
-        revision: Change it whenever the answers may change. Without one, nothing is cached.
+        revision: A label for its version.
     """
 
     reads = ("frames",)

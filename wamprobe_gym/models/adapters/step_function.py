@@ -102,7 +102,7 @@ def from_step(
         stochastic: If true, `step` takes a third argument `seeds[M]`, and each row's noise must depend on its
             seed alone. The branches of a context share their seeds.
         batch_size: The most contexts in one call; M is that times the number of branches.
-        revision: Set it, and change it with the weights, to have predictions cached.
+        revision: A label for its version.
         device: A torch device, or a module whose device and precision to take. Arguments then come as tensors, and
             stay there for the whole horizon. It isn't needed where `step` is a module, or a method of one.
     """

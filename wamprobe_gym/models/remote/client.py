@@ -40,7 +40,7 @@ def connect(
         api_key: By default, the environment variable `WAMPROBE_API_KEY`.
         timeout: Seconds to wait for each answer.
         model_id: Replaces the name that the server declares.
-        revision: Replaces the server's. openpi declares none, so its answers are cached only if one is given.
+        revision: Replaces the server's. openpi takes no seed, so `cache_dir` reuses its answers only under one.
     """
     address, options = _parse(url)
     try:

@@ -23,7 +23,7 @@ from wamprobe_gym.logs.origin import Origin
 from wamprobe_gym.logs.recording import row_digests
 from wamprobe_gym.models.checks import common_stride, model_list, predicts_futures, require_distinct
 from wamprobe_gym.models.privileged import needs_simulator
-from wamprobe_gym.models.runner import warn_of_unrepeatable
+from wamprobe_gym.models.repeating import warn_of_unrepeatable
 from wamprobe_gym.models.valuation import Valuation, unused_in_planning, value_basis
 from wamprobe_gym.planners import CEM, MPPI, FixedCandidates, PlainCEM, RandomShooting
 from wamprobe_gym.results.result import Result, run_of
@@ -35,13 +35,13 @@ from wamprobe_gym.simulation.random_suite import all_suites
 from wamprobe_gym.simulation.stepping import SteppingSimulator
 from wamprobe_gym.simulation.trials import longest_episode
 from wamprobe_gym.studies.closed_loop.analyses import budget_sweep, offline_correlation, offline_settings, with_budgets
+from wamprobe_gym.studies.closed_loop.caching import EpisodeCache
 from wamprobe_gym.studies.closed_loop.controls import checked_controls, control_lineup
 from wamprobe_gym.studies.closed_loop.options import LoopOptions, scaled_to_the_data
 from wamprobe_gym.studies.closed_loop.tournament import (
     Tournament,
     episode_ids,
     episode_terms,
-    warn_if_uncached,
     yardstick_of,
 )
 from wamprobe_gym.studies.env_handle import EnvHandle
@@ -237,13 +237,12 @@ class ClosedLoopStudy:
                 "or play fewer episodes"
             )
         self._planners = with_budgets(self.template.planner, loop.budgets)
-        self.tournament = Tournament(environment, plan, own, options.cache)
         blind = [name for name in self._controls if name in ("random", "best-fixed-action")]
         require_distinct([*(each.model_id for each in own), *dict.fromkeys(blind)])
+        self.tournament = Tournament(environment, plan, own, EpisodeCache.of(environment, self.template, own, options))
 
     def play(self, failures: Failures) -> Played:
         tournament, executor, own = self.tournament, self.options.executor, self.tournament.controllers
-        warn_if_uncached(tournament)
         added, left_out = control_lineup(self._controls, tournament, self.template, self.episodes, executor)
         if not (entrants := [*own, *added]):
             raise WamprobeError("there are no models and no controls to run")

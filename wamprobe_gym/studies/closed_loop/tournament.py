@@ -1,6 +1,5 @@
 """Many controllers on the same episodes: in pieces, on any executor, and through the cache."""
 
-import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.control.blind import BLIND
-from wamprobe_gym.control.controller import Controller, decision_ids, proposal_policy
+from wamprobe_gym.control.controller import Controller, decision_ids
 from wamprobe_gym.control.episodes import EpisodePlan, Outcomes, episode_seeds, run_episodes
 from wamprobe_gym.core.arrays import Array, batches, concatenate_nests, stack_nests
 from wamprobe_gym.core.errors import ModelError
@@ -17,10 +16,10 @@ from wamprobe_gym.evaluators.catalog import measure
 from wamprobe_gym.evaluators.control import EpisodeEvidence, Yardstick
 from wamprobe_gym.evaluators.metric import Terms
 from wamprobe_gym.models.baselines.faulty import is_oracle
-from wamprobe_gym.models.runner import model_key, uses_frames
-from wamprobe_gym.planners import BUILT_IN
+from wamprobe_gym.models.runner import uses_frames
 from wamprobe_gym.results.rows import concatenate_terms, row_values
-from wamprobe_gym.storage.cache import Cache, cache_key
+from wamprobe_gym.storage.cache import cache_key
+from wamprobe_gym.studies.closed_loop.caching import EpisodeCache
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.workers import run_pieces
@@ -31,35 +30,6 @@ _PIECE_FRAMES = 2048
 
 def episode_ids(indices: Array, plan: EpisodePlan, label: str = "") -> Array:
     return decision_ids(episode_seeds(indices, plan.seed, f"id {plan.suite} {label}") + (indices << 32), -1)
-
-
-def _planner_key(planner: Any) -> Any:
-    """Ours are known by their settings, and a user's by its `revision`; None if it can't be known."""
-    if type(planner) not in BUILT_IN.values():
-        revision = getattr(planner, "revision", None)
-        return revision and [type(planner).__qualname__, str(revision)]
-    settings = (value for name, value in vars(planner).items() if name != "policy")
-    return [type(planner).__name__, *(value if value is None else np.asarray(value) for value in settings)]
-
-
-def controller_key(controller: Controller) -> str | None:
-    policy = proposal_policy(controller.planner, controller.task) if controller.plans else None
-    declared = [model.capabilities for model in (controller.model, policy) if model is not None]
-    planner = _planner_key(controller.planner) if controller.plans else "none"
-    valuation = controller.valuation
-    if planner is None or valuation.distance or valuation.terminal_value or any(c.revision is None for c in declared):
-        return None
-    return cache_key(
-        [model_key(each) for each in declared],
-        planner,
-        controller.horizon,
-        controller.prefix,
-        controller.allow_non_finite,
-        controller.samples,
-        float(valuation.discount),
-        controller.swap.name,
-        [controller.is_guided, controller.takes_shorter_chunks, controller.holds],
-    )
 
 
 def _piece_size(controller: Controller, vectorised: bool) -> int:
@@ -82,7 +52,7 @@ class Tournament:
     environment: EnvHandle
     plan: EpisodePlan
     controllers: Sequence[Controller]
-    cache: Cache | None = None
+    cache: EpisodeCache | None = None
     _errors: dict[int, ModelError] = field(default_factory=dict, init=False)
 
     def _run(self, controller: Controller, indices: Array) -> Outcomes:
@@ -100,17 +70,19 @@ class Tournament:
         return self._errors[number]
 
     def _cached(self, controller: Controller, indices: Array) -> Outcomes:
-        known = self.cache and self.environment.key(), self.cache and controller_key(controller)
-        if self.cache is None or None in known:
+        if self.cache is None:
             return self._run(controller, indices)
+        known = self.cache.key_of(controller)
         keys = [cache_key("episode", known, repr(self.plan), index) for index in indices.tolist()]
-        rows = [self.cache.get(key) for key in keys]
+        rows = [self.cache.folder.get(key) for key in keys]
         fresh = Outcomes({}, [], unrepeatable=False)
         if len(missing := np.flatnonzero([row is None for row in rows])):
-            fresh = self._run(controller, indices[missing])
+            fresh = self._run(self.cache.witnessing(controller), indices[missing])
             for position, row in enumerate(missing):
                 rows[row] = {name: values[position] for name, values in fresh.totals.items()}
-                self.cache.put(keys[row], rows[row])
+                # Left out, they are played again, and so the next run learns this of the model too.
+                if not fresh.unrepeatable:
+                    self.cache.folder.put(keys[row], rows[row])
         return fresh._replace(totals=stack_nests(rows))
 
     def _pieces(self, episodes: range) -> list[tuple[int, slice]]:
@@ -163,17 +135,6 @@ class Tournament:
             raise failures.first
         whole = [number for number, each in enumerate(self.controllers) if each.model_id not in failures.errors]
         return dict(zip(whole, judged_alike([joined(done[number]) for number in whole]), strict=True))
-
-
-def warn_if_uncached(tournament: Tournament) -> None:
-    for controller in tournament.controllers if tournament.cache is not None else ():
-        if tournament.environment.key() is None or controller_key(controller) is None:
-            warnings.warn(
-                f"episodes of {controller.model_id!r} are not cached: that needs a revision on the model, its policy "
-                "and a planner of your own, the id of an env of ours, of Gymnasium or of a built-in family, "
-                "and no frame_distance or terminal_value",
-                stacklevel=3,
-            )
 
 
 def _numbered(episodes: Any) -> Any:

@@ -20,6 +20,7 @@ from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import ModelRunner
 from wamprobe_gym.models.staged import can_follow
 from wamprobe_gym.models.valuation import predicted_values, value_basis
+from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.planners import CEM, MPPI, RandomShooting
 from wamprobe_gym.planners.sampling import MAX_SAMPLES
 from wamprobe_gym.studies.diagnosis.refusals import answer_or_refusal
@@ -135,6 +136,7 @@ class Suspect:
     log: Callable[[], Recording]
     resembles_truth: bool  # whether its futures mostly match the right branch in open loop
     planner_is_weak: bool  # whether the oracle fails under it too
+    cache: ModelCache | None  # for the many small answers that a repair is fitted on
 
     def __post_init__(self) -> None:
         self._basis = value_basis(self.controller.model.capabilities, self.controller.task)
@@ -158,7 +160,7 @@ class Suspect:
         return float(agreeing / max(contexts, 1))
 
     def _wiring(self) -> Change | Unavailable:
-        if (found := find_repair(self.controller.model, self.log(), self.simulator)) is None:
+        if (found := find_repair(self.controller.model, self.log(), self.simulator, self.cache)) is None:
             return Unavailable(
                 "wiring", "no repair of its actions, timing or frames halves its error, so none was played"
             )

@@ -14,6 +14,7 @@ from wamprobe_gym.evaluators.metric import NO_FUTURES
 from wamprobe_gym.logs.recording import Recording
 from wamprobe_gym.models.baselines.faulty import is_oracle
 from wamprobe_gym.models.checks import common_stride, model_list
+from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.results.result import Result, run_of, summary_of
 from wamprobe_gym.results.run import Run, with_profile
 from wamprobe_gym.studies.closed_loop.options import LoopOptions
@@ -72,6 +73,10 @@ class Diagnosis:
         plan = replace(self._plan, watches_noise=False)
         return plan.record(PlanPiece(slice(0, self._effort.wiring_contexts), None), self._options.cache)
 
+    def _resuming_cache(self, model: Any) -> ModelCache | None:
+        own = self._options.cache_of(model, ["profile", self._plan.environment.name])
+        return replace(own, named_by=None) if own is not None and own.cache.is_temporary else None
+
     def _explained(self, run: Run, played: Played, profiled: Result, failures: Failures) -> Run:
         trials = [Trial(*entrant) for entrant in played.entrants]
         oracle = next((each for each in trials if is_oracle(each.controller.model)), None)
@@ -110,6 +115,7 @@ class Diagnosis:
                     log,
                     resembles,
                     ceiling is not oracle,
+                    self._resuming_cache(trial.controller.model),
                 )
                 try:
                     rows = inquiry.causes(likeliest := inquiry.likeliest(suspect))

@@ -22,6 +22,7 @@ from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.runner import ModelRunner, inputs_read
 from wamprobe_gym.models.sights import sight_of_futures
 from wamprobe_gym.models.staged import Sight, is_recurrent
+from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.studies.diagnosis.refusals import answer_or_refusal
 from wamprobe_gym.studies.diagnosis.repair import FRAME_FLIPS, Repair, Repaired
 
@@ -38,7 +39,8 @@ class Mismatch(NamedTuple):
 class _Comparison:
     """One model against the true branches of some contexts, under any repair."""
 
-    def __init__(self, model: Any, log: Recording, simulator: Simulator) -> None:
+    def __init__(self, model: Any, log: Recording, simulator: Simulator, cache: ModelCache | None) -> None:
+        self._cache = cache
         self._model, self._log, self._situations = model, log, situations_of(log, simulator)
         self._seeds = seeding.seeds(seeding.derive(seeding.text_keys(log.ids), "wiring"), 1)
         self._known: dict[Repair, Mismatch] = {}
@@ -76,7 +78,7 @@ class _Comparison:
 
     def _mismatch(self, repair: Repair) -> Mismatch:
         def asked(repair: Repair) -> tuple[Array, Array]:
-            return self._sides(Repaired(self._model, self._situations, repair=repair))
+            return self._sides(Repaired(self._model, self._situations, repair=repair, cache=self._cache))
 
         def as_usual() -> None:
             runner = ModelRunner(self._model, self._situations, allow_non_finite=True)
@@ -224,9 +226,11 @@ class ConfirmedRepair(NamedTuple):
     evidence: str
 
 
-def find_repair(model: Any, log: Recording, simulator: Simulator) -> ConfirmedRepair | None:
+def find_repair(
+    model: Any, log: Recording, simulator: Simulator, cache: ModelCache | None = None
+) -> ConfirmedRepair | None:
     half = len(log) // 2
-    fit, confirm = (_Comparison(model, part, simulator) for part in (log[:half], log[half:]))
+    fit, confirm = (_Comparison(model, part, simulator, cache) for part in (log[:half], log[half:]))
     repair = _fitted(_Search(fit, 24 if log.task.costly else 90), model, log.action_space)
     before, after = (confirm(each).error for each in (Repair.none(len(repair.order), repair.first_label), repair))
     if not (_EXACT < before < math.inf and after <= _CONFIRMED * before):

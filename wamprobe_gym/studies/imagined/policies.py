@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_gym.control.controller import Controller, Swap
+from wamprobe_gym.control.controller import Controller
 from wamprobe_gym.control.episodes import EpisodeLoop, Outcomes
 from wamprobe_gym.control.imagination import Imagination, SuccessJudge
 from wamprobe_gym.core.arrays import Array, map_nest
@@ -27,13 +27,16 @@ from wamprobe_gym.evaluators.metric import mean_terms
 from wamprobe_gym.evaluators.policies import NO_JUDGE, NO_RETURN, agreement
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, Estimate
 from wamprobe_gym.models.checks import capabilities_of, predicts_futures
-from wamprobe_gym.models.runner import ModelRunner, model_key
+from wamprobe_gym.models.runner import ModelRunner
+from wamprobe_gym.models.weights import weights_digest
+from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.results.rows import concatenate_terms
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.results.summary import number
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
+from wamprobe_gym.storage.cache import cache_key
 from wamprobe_gym.studies.closed_loop.options import LoopOptions
 from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy
 from wamprobe_gym.studies.closed_loop.tournament import Tournament
@@ -85,6 +88,7 @@ class _Inside(Tournament):
     model: Any = None
     success: SuccessJudge | None = None
     allow_non_finite: bool = False
+    witnessed: ModelCache | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "imagination"}
@@ -92,7 +96,11 @@ class _Inside(Tournament):
     @cached_property
     def imagination(self) -> Imagination:
         real, history = self.environment, max(each.history() for each in self.controllers)
-        options: dict[str, Any] = {"history": history, "allow_non_finite": self.allow_non_finite}
+        options: dict[str, Any] = {
+            "history": history,
+            "allow_non_finite": self.allow_non_finite,
+            "witnessed": self.witnessed,
+        }
         return Imagination(self.model, real.simulator, real.env.observation_space, self.success, **options)
 
     def require_enough(self, policy: Any) -> None:
@@ -178,10 +186,16 @@ class PolicyRanking:
             for each in study.tournament.controllers
         ]
         study.tournament = real = replace(study.tournament, controllers=players)
-        is_cached = self._model.revision is not None and success is None
-        label = Swap(f"inside {model_key(self._model)}" * is_cached, ModelRunner)
-        players, cache = [replace(each, swap=label) for each in players], real.cache if is_cached else None
-        self._inside = _Inside(real.environment, real.plan, players, cache, model, success, options.allow_non_finite)
+        cache, own = real.cache, None
+        # A judge can't be asked again, so its verdicts are kept only for a command to resume by.
+        if cache is not None and (success is None or cache.folder.is_temporary):
+            own = options.cache_of(model, ["imagined", cache.setting])
+        inside = None
+        if cache is not None and own is not None:
+            inside = replace(cache, setting=cache_key(cache.setting, own.key, weights_digest(success)))
+        self._inside = _Inside(
+            real.environment, real.plan, players, inside, model, success, options.allow_non_finite, own
+        )
         for policy in self._policies:
             self._inside.require_enough(policy)
 

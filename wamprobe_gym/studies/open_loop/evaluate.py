@@ -49,9 +49,9 @@ def evaluate(
         samples: Draws from each stochastic model.
         resamples: Of the bootstrap.
         by_step: Also compute every metric at each step of the horizon. Turn it off to encode fewer frames.
-        frame_distance: Replaces the Euclidean distance between frames: a function of two uint8 arrays
+        frame_distance: Replaces the distances between frames, and to the goal image: a function of two uint8 arrays
             `[M, height, width, 3]` that returns `[M]`, such as LPIPS.
-        cache_dir: Keep predictions here, per context, and reuse them. Only models with a `revision` are cached.
+        cache_dir: Keep predictions here, per context, and reuse them. A model that has changed is asked anew.
         executor: Spreads the work over its workers.
         suite: With an env id, as in `record`.
         contexts: With an env id, as in `record`.

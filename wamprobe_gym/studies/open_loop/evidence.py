@@ -32,7 +32,9 @@ from wamprobe_gym.models.valuation import (
     value_basis,
     values_are_returns,
 )
+from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.results.rows import judged_on
+from wamprobe_gym.studies.model_caches import is_ours
 from wamprobe_gym.studies.open_loop.encodings import EncodedTruth
 from wamprobe_gym.studies.open_loop.probing import ProbeSample, probe_samples
 from wamprobe_gym.studies.open_loop.truth import TrueBranches, flat
@@ -112,12 +114,14 @@ class Scored(NamedTuple):
     unusable: Array  # [N] where a prediction is not finite
 
 
-def score_model(model: Any, truth: TrueBranches, *, recheck: bool = False) -> Scored:
+def score_model(model: Any, truth: TrueBranches, cache: ModelCache | None = None, *, recheck: bool = False) -> Scored:
     log, options, is_random = truth.log, truth.options, truth.situations.is_random
     # A baseline that simulates has no revision for the env's code or the task's score, but the truth shows both.
-    salt = truth.digests if options.cache is not None and needs_simulator(model) else None
+    if cache is not None and cache.cache.is_temporary and is_ours(model) and log.starts.snapshots is None:
+        cache = None  # as arrays, ours take less time than writing their answers would
+    salt = truth.digests if cache is not None and needs_simulator(model) else None
     runner = ModelRunner(
-        model, truth.situations, options.cache, salt, allow_non_finite=options.allow_non_finite, recheck=int(recheck)
+        model, truth.situations, cache, salt, allow_non_finite=options.allow_non_finite, recheck=int(recheck)
     )
     samples = samples_for(model, log.all_states.shape[1], options)
     seeds = seeding.seeds(seeding.derive(truth.id_keys, "model", options.seed), samples)

@@ -22,7 +22,9 @@ from wamprobe_gym.logs.recording import Recording, content_digests, situations_o
 from wamprobe_gym.models.checks import predicts_futures, require_divisible
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.privileged import needs_simulator
-from wamprobe_gym.models.runner import uses_frames, warn_if_uncached, warn_of_unrepeatable
+from wamprobe_gym.models.repeating import warn_of_unrepeatable
+from wamprobe_gym.models.runner import uses_frames
+from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.results.rows import ContextTable, concatenate_terms, model_entry
 from wamprobe_gym.results.run import Run
@@ -112,12 +114,13 @@ class _ScorePiece:
     models: Sequence[Any]
     sources: Sequence[LogSource]
     options: StudyOptions
+    caches: dict[str, ModelCache | None]
     _in_use: int = 0  # only one source keeps its simulator open
     _errors: dict[str, ModelError] = field(default_factory=dict)
     _worst: WorstSoFar = field(default_factory=dict)
 
     def _tally(self, model: Any, truth: TrueBranches, shared: list[str], *, recheck: bool) -> _ModelTotals:
-        scored = score_model(model, truth, recheck=recheck)
+        scored = score_model(model, truth, self.caches[model.capabilities.model_id], recheck=recheck)
         picker = Picker(model.capabilities, truth, scored, self._worst)
         exhibits = picker.exhibits(shared) if self.options.draws_examples else []
         return _ModelTotals(
@@ -241,8 +244,6 @@ def _probe_terms(model: Any, tally: _ModelTotals, table: ContextTable, options: 
 def profile(models: Sequence[Any], sources: Sequence[LogSource], options: StudyOptions) -> Result:
     if not models:
         raise WamprobeError("there are no models to evaluate")
-    if options.cache is not None:
-        warn_if_uncached(models)
     try:
         return _profile(models, sources, options)
     except LateNoise:
@@ -268,7 +269,9 @@ def _scored_pieces(
     if is_all_ours := _is_all_ours(models, sources, options):
         # Threads take turns between NumPy's calls, so they gain only where those are long.
         sources = [replace(each, times_the_size=2) for each in sources if isinstance(each, PlannedSource)]
-    job, pieces = _ScorePiece(models, sources, options), located_pieces(sources, options.cache)
+    labels = [each.plan.environment.name if isinstance(each, PlannedSource) else each.origin.label for each in sources]
+    caches = {model.capabilities.model_id: options.cache_of(model, ["profile", *labels]) for model in models}
+    job, pieces = _ScorePiece(models, sources, options, caches), located_pieces(sources, options.cache)
     if options.executor is not None:
         yield from run_pieces(job, pieces, options.executor)
     elif is_all_ours:

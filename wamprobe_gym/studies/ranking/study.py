@@ -19,7 +19,7 @@ from wamprobe_gym.results.result import Result
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.studies.closed_loop.options import LoopOptions
 from wamprobe_gym.studies.closed_loop.study import MAX_EPISODES, ClosedLoopStudy, Played
-from wamprobe_gym.studies.closed_loop.tournament import episode_terms, joined, judged_alike, warn_if_uncached
+from wamprobe_gym.studies.closed_loop.tournament import episode_terms, joined, judged_alike
 from wamprobe_gym.studies.env_handle import EnvHandle
 from wamprobe_gym.studies.failures import Failures
 from wamprobe_gym.studies.options import StudyOptions
@@ -114,7 +114,6 @@ class Ranking:
 
     def run(self) -> Result:
         reserved, count = max(self._budget // _FRESH_SHARE, 1), len(self._controllers)
-        warn_if_uncached(self._loop.tournament)
         with closing(self._loop.tournament.environment):
             finish = race(self._play, count, self._budget - reserved)
             played = [_count(each) for each in self._raced.values()]

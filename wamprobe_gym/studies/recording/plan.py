@@ -132,9 +132,9 @@ class RecordingPlan:
         points = policy_fork_points(policy, self.environment.simulator, self._request(slice(0, self.contexts)), every)
         return replace(self, suite="policy", points=points)
 
-    def key(self) -> str | None:
+    def key(self, *, to_resume: bool = False) -> str | None:
         """All that decides the pieces; None where that can't be known."""
-        if (env_key := self.environment.key()) is None or self.suite == "policy":
+        if (env_key := self.environment.key(to_resume=to_resume)) is None or self.suite == "policy":
             return None
         return cache_key(
             "plan", env_key, self.suite, self.seed, self.horizon, self.history, self.draws, self.watches_noise
@@ -142,7 +142,7 @@ class RecordingPlan:
 
     def record(self, piece: PlanPiece, cache: Cache | None = None) -> Recording:
         simulator = self.environment.simulator
-        if cache is None or simulator.vectorised or (plan_key := self.key()) is None:
+        if cache is None or simulator.vectorised or (plan_key := self.key(to_resume=cache.is_temporary)) is None:
             return self._simulate(piece)
         key = cache_key(plan_key, piece.rows.start, piece.rows.stop)
         if (stored := cache.get(key)) is not None:

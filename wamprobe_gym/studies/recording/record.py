@@ -63,7 +63,7 @@ def write_log(plan: RecordingPlan, output: Path, view: View | None, options: Stu
     """Stream a log to disk. After an interruption, the same call keeps the pieces that were finished."""
 
     def write(plan: RecordingPlan) -> None:
-        key = plan.key()
+        key = plan.key(to_resume=True)
         writer = LogWriter(output, view, key and cache_key(key, repr(view)))
         job = partial(_write_piece, plan, writer, options.cache)
         writer.finish(list(run_pieces(job, list(enumerate(plan.pieces())), options.executor)))
