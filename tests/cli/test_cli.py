@@ -132,7 +132,9 @@ def test_comparing_closed_loop_runs_names_what_else_differs(command):
         command(f"{EVALUATE} support:gliding --closed-loop --episodes 2 --controls none --planner {planner}")
         Path("out").rename(planner)
     line = "compare cem fixed --left-model glide --right-model glide --metric"
-    assert "planning horizon 12 against 4" in command(f"{line} closed_loop_return")[1]
+    status, out, err = command(f"{line} closed_loop_return")
+    assert (status, out, "planning horizon 12 against 4" in err) == (1, "", True)
+    assert "glide" in command(f"{line} closed_loop_return --differing planner", "--differing", "planning horizon")[1]
     assert "state_fde is in cem/open-loop" in command(f"{line} state_fde")[2]
 
 

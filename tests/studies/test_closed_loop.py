@@ -285,7 +285,7 @@ def test_a_model_that_raises_in_mid_episode_keeps_the_finished_episodes():
         (gliding(), {"planner": CEM}, r"such as CEM\(\)"),
         (gliding(), {"planner": FixedCandidates(), "budgets": [4]}, "samples"),
         (gliding(), {"planner": PolicyProposals()}, "no policy of its own"),
-        (gliding(), {"planner": PolicyProposals(homing(2))}, "chunks of 2 steps, but 4 are needed"),
+        (gliding(), {"planner": PolicyProposals(homing(2), horizon=4)}, "chunks of 2 steps, but 4 are needed"),
         (gliding(model_id="random"), {}, "duplicate model id"),
         (Model(None, outputs="frames"), {}, "can't plan"),
         (Policy(lambda context, seeds: np.zeros((len(context), 2))), {}, r"expected \[2, any, 2\]"),
@@ -313,11 +313,12 @@ def test_results_are_byte_stable_apart_from_latency_and_resume_from_the_cache(tm
     assert wp.Result.load(tmp_path / "plain").latency.set_index("model_id").mean_seconds["model"] > 0
     play("first", 5, cache_dir=tmp_path / "cache")
     assert play("resumed", 6, cache_dir=tmp_path / "cache") == plain
-    assert episodes == [1, 1, 1]
+    # The new episode, after three of the old questions.
+    assert (episodes[-3:], sum(episodes[:-3])) == ([1, 1, 1], 3)
     play("other", 6, RandomShooting(samples=17, horizon=4), cache_dir=tmp_path / "cache")
-    assert episodes == [6, 6, 6, 6]
+    assert episodes[-4:] == [6, 6, 6, 6]
     with pytest.warns(UserWarning, match="not cached"):
-        wp.evaluate_closed_loop(gliding(), POINTMASS, SMALL, 1, controls=(), cache_dir=tmp_path / "cache")
+        wp.evaluate_closed_loop(gliding(), gym.make(POINTMASS), SMALL, 1, controls=(), cache_dir=tmp_path / "cache")
 
 
 def test_latency_is_the_wait_for_a_decision_however_many_episodes_share_it(monkeypatch):

@@ -233,7 +233,13 @@ def test_true_frames_under_a_poor_distance_are_the_value():
 
     model = Model(frames, outputs="frames", goal_distance=True, image_size=(16, 16), frame_skip=1)
     task = replace(draw.task_spec, horizon=1)
-    result = diagnosed(model, planner=RandomShooting(samples=12, horizon=1), episodes=6, steps=16, task=task)
+    options = {"planner": RandomShooting(samples=12, horizon=1), "episodes": 6, "steps": 16, "task": task}
+    assert diagnosed(model, **options).causes.empty
+
+    def euclidean(first, second):
+        return np.linalg.norm((first * 1.0 - second).reshape(len(first), -1), axis=1)
+
+    result = diagnosed(model, frame_distance=euclidean, **options)
     recovered = result.causes.groupby("cause").recovered.max()
     assert result.causes.cause[0] == "value"
     assert recovered["dynamics"] == 0

@@ -129,7 +129,7 @@ def test_the_jepa_preset():
     )
     result = wp.evaluate_closed_loop(model, POINTMASS, episodes=4, preset="jepa", keep_trajectories=True)
     assert set(shapes) == {(300, 25, 2)}
-    assert result.table.model_calls["model"] in (30, 37.5, 45, 52.5, 60)
+    assert result.table.model_calls["model"] in (31, 38.75, 46.5, 54.25, 62)
     assert result.table.closed_loop_success[["model", "no-op"]].tolist() == [1, 0]
     assert result.trajectories.step.max() == 50
 

@@ -349,6 +349,7 @@ def test_an_exact_model_with_a_frame_skip_is_not_blamed_for_it():
     assert result.table.imagined_return.tolist() == pytest.approx(result.table.true_return.tolist())
     assert "frame skip is 4" in str(result)
     with pytest.raises(wp.WamprobeError, match="doesn't divide steps=30: give steps=28"):
-        wp.rank_policies(policies, model, POINTMASS, 10)
+        wp.rank_policies(policies, model, POINTMASS, 10, steps=30)
+    assert wp.rank_policies(policies, model, POINTMASS, 10).table.equals(result.table)
     with pytest.warns(UserWarning, match="give max_episode_steps=28"):
         wp.imagine(POINTMASS, model)

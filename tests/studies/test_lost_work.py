@@ -111,7 +111,7 @@ def test_a_command_writes_the_other_models_or_counts_divergence(command, line):
         (lambda: wp.evaluate(NEVER, POINTMASS, frame_distance="lpips"), "frame_distance"),
         (lambda: wp.evaluate(NEVER, POINTMASS, executor=4), "executor"),
         (lambda: wp.evaluate(NEVER, POINTMASS, non_finite="skip"), "non_finite"),
-        (lambda: wp.evaluate([NEVER, gliding(frame_skip=3)], POINTMASS), "frame skip"),
+        (lambda: wp.evaluate([NEVER, gliding(frame_skip=3)], POINTMASS, horizon=4), "frame skip"),
         (lambda: wp.evaluate_closed_loop(NEVER, POINTMASS, budgets=[8, 2.5]), "budgets"),
         (lambda: wp.evaluate_closed_loop(NEVER, POINTMASS, budgets=8), "budgets must be a list"),
         (lambda: wp.evaluate_action_chunks(homing(), POINTMASS, settings={"nfe": 1}), "list of dicts"),

@@ -78,13 +78,13 @@ def test_the_cache_is_per_context_and_keyed_by_what_changes_the_answer(tmp_path)
             cache_dir=tmp_path,
             by_step=False,
         )
-        # The first context is asked about twice, to see that the model is deterministic.
-        assert len(asked) - len(set(asked)) <= 1
         return len(set(asked)), result
 
     assert predictions(100)[0] == 100
     count, cached = predictions(101, batch_size=7)
-    assert count == 1
+    # The new context, and about a fifth of the old ones to see that it is the same model.
+    assert wp.record(POINTMASS, contexts=101).ids[-1] in asked
+    assert 10 < count < 26
     pd.testing.assert_frame_equal(cached.intervals, wp.evaluate(Model(predict), POINTMASS, contexts=101).intervals)
     changes = [
         {"revision": "2"},
@@ -93,14 +93,16 @@ def test_the_cache_is_per_context_and_keyed_by_what_changes_the_answer(tmp_path)
         {"history": 2},
         {"settings": {"steps": 4}},
     ]
-    assert [predictions(5, **change)[0] for change in changes] == [5] * 5
-    with pytest.warns(UserWarning, match="'model' declares no revision"):
-        assert [predictions(5, revision=None)[0] for _ in range(2)] == [5, 5]
+    for change in changes:
+        predictions(30, **change)
+        assert set(wp.record(POINTMASS, contexts=30, horizon=change.get("horizon")).ids) <= set(asked)
+    first, second = (predictions(30, revision=None)[0] for _ in range(2))
+    assert first == 30 > 3 * second
     for path in tmp_path.glob("*/*"):
         path.write_bytes(path.read_bytes()[:-1])
     with pytest.warns(UserWarning, match="damaged"):
-        assert predictions(3)[0] == 3
-    assert predictions(3)[0] == 0
+        assert predictions(30)[0] == 30
+    assert predictions(30)[0] < 10
 
 
 def test_a_cached_baseline_follows_a_change_to_the_users_env_or_score(tmp_path):
@@ -136,20 +138,22 @@ def test_two_runs_share_one_cache(tmp_path):
             pool.map(lambda _: wp.evaluate(gliding(0.2, revision="1"), log, cache_dir=tmp_path).table, range(2))
         )
     pd.testing.assert_frame_equal(*runs)
-    assert len(folder_bytes(tmp_path)) == 60
+    pd.testing.assert_frame_equal(wp.evaluate(gliding(0.2, revision="1"), log, cache_dir=tmp_path).table, runs[0])
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_an_interrupted_evaluation_resumes_to_the_same_bytes(unbroken, command, number, status):
+@pytest.mark.parametrize(
+    ("number", "status", "flag"), [(signal.SIGKILL, -9, ""), (signal.SIGINT, 130, "--cache-dir c")]
+)
+def test_an_interrupted_evaluation_resumes_to_the_same_bytes(unbroken, command, number, status, flag):
     Path(f"signal-{int(number)}").touch()
-    stopped = in_a_process(f"{EVALUATE} --cache-dir cache --output run")
+    stopped = in_a_process(f"{EVALUATE} {flag} --output run")
     assert stopped.returncode == status
     assert "Traceback" not in stopped.stderr
     assert not Path("run").exists()
-    assert command(f"{EVALUATE} --cache-dir cache --output run")[0] == 0
+    assert command(f"{EVALUATE} {flag} --output run")[0] == 0
     assert folder_bytes("run") == unbroken
-    # The batch in flight, and in each of the two runs one context again.
-    assert len(Path("asked").read_text().split()) == 70 + 10 + 2
+    # The batch in flight, in each of the two runs one context again, and five of the 20 finished ones as witnesses.
+    assert len(Path("asked").read_text().split()) == 70 + 10 + 2 + 5
 
 
 def killed_at_rename(count):

@@ -20,7 +20,7 @@ from wamprobe_gym.core.tensors import rows_of
 from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.valuation import Valuation
-from wamprobe_gym.simulation.random_suite import all_suites
+from wamprobe_gym.simulation.random_suite import all_suites, latest_start
 
 
 def episode_seeds(indices: Array, seed: int, purpose: str = "episode") -> Array:
@@ -43,7 +43,7 @@ class EpisodePlan:
     stops_at_steps: bool = False  # the env might go on for ever, and the user named no length
 
     def latest_start(self, simulator: Simulator) -> int:
-        return 0 if self.suite is None else all_suites(simulator.task)[self.suite].latest_start
+        return 0 if self.suite is None else latest_start(simulator, self.suite)
 
     def seeds(self, simulator: Simulator, indices: Array) -> Array:
         seeds = episode_seeds(indices, self.seed)
@@ -173,6 +173,12 @@ def _empty_trajectories(simulator: Simulator, starts: StateBatch, steps: int) ->
     return paths
 
 
+def _signature(*arrays: Array) -> Array:
+    """A number for each row, which equal rows share and others all but never do."""
+    numbers = np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1, dtype=np.float64)
+    return np.asarray((np.nan_to_num(numbers) * np.sqrt(np.arange(numbers.shape[1]) + np.pi)).sum(axis=1))
+
+
 def run_episodes(
     simulator: Simulator, controller: Controller, starts: StateBatch, seeds: Array, plan: EpisodePlan, *, recheck: bool
 ) -> Outcomes:
@@ -184,6 +190,7 @@ def run_episodes(
     names: tuple[str, ...] = ("returns", "success", "calls", "decisions", "optimism", "error", "motion", "diverged")
     names += ("stopped", "longest_plan")
     totals = {name: np.zeros(len(starts)) for name in names} | {"first_success": np.full(len(starts), np.nan)}
+    totals["start"], totals["course"] = _signature(starts.state, starts.goal), np.zeros(len(starts))
     latencies, unrepeatable = [], False
     totals["optimism"][:] = 0.0 if plan.forks else np.nan
     if plan.keeps_trajectories:
@@ -206,7 +213,10 @@ def run_episodes(
                 totals[name][rows, step.number] = values
         if simulator.replays or not plan.forks:
             _take_frames_in_passing(controller, step)
+        totals["course"][rows] += np.sqrt(step.number) * _signature(now.state, step.actions, rewards, success)
         if step.offset == 0:
+            # A planner that drew other candidates was on another trial, though it may act alike.
+            totals["course"][rows] += _signature(made.candidates[:, -1])
             latencies.append(Timing(made.seconds, len(rows)))
             unrepeatable |= made.unrepeatable
             totals["diverged"][rows[made.diverged]] = 1

@@ -186,3 +186,11 @@ def branch_keys(actions: Array) -> Array:
     bits = np.ascontiguousarray(actions + 0.0, dtype=np.float64).reshape(*actions.shape[:2], -1).view(np.uint64)
     position = seeding.derive(np.arange(bits.shape[-1]), "position")
     return np.asarray(seeding.mix(bits + position).sum(axis=-1, dtype=np.uint64))
+
+
+def wandering(space: ActionSpace, keys: Array, count: int, horizon: int) -> Array:
+    """`[N, count, H, A]`: each keeps to one random action for a random share of its steps."""
+    steady, varying = (random_actions(space, seeding.derive(keys, name), count, horizon) for name in ("steady", "vary"))
+    draws = seeding.uniform(seeding.derive(keys, "mix"), count, horizon + 1)
+    keeps = (draws[..., 1:] < draws[..., :1]).reshape(*steady.shape[:3], *[1] * (steady.ndim - 3))
+    return np.where(keeps, steady[:, :, :1], varying)

@@ -25,6 +25,7 @@ class ModelEntry(DocumentPart):
     revision: str | None = None
     stochastic: bool = False
     unrepeatable: bool = False  # declared deterministic, but it answered one query in two ways
+    has_own_code: bool = False  # its imagined latents are no predictions of its encodings
     unused: list[str] = Field(default_factory=list)  # declared outputs that this run has no use for
 
 
@@ -194,6 +195,9 @@ class RunRecord(DocumentPart):
     libraries: dict[str, str]
     models: list[ModelEntry]
     position_groups: list[str] = Field(default_factory=list)
+    untested: dict[str, int] = Field(default_factory=dict)  # parts of the state, with the few contexts that moved each
+    has_only_constant_actions: bool = False
+    repeats: dict[str, list[int]] = Field(default_factory=dict)  # by model: for each row, the first of the same episode
     skipped: list[Skip] = Field(default_factory=list)
     by_step: list[Slice] = Field(default_factory=list)
     examples: list[Example] = Field(default_factory=list)

@@ -37,6 +37,8 @@ class TaskSpec:
         groups: Named parts of the state, as indices. Errors are reported per group. `"object"` also gets the
             phantom and missed motion metrics; `"flags"` holds no positions and raises no findings.
         secondary: Groups that stay out of whole-state metrics and findings, such as velocities.
+        moving_parts: Lists of indices. A verdict is "no fault found" only if actions moved each, and the default
+            contexts seek to. By default they are the groups of positions, and each field that is in no group.
         angles: Indices of fields in radians, which are compared modulo 2π.
         quaternions: Four indices for each quaternion, so that q and −q count as one rotation.
         resolution: For each group, for the whole `"state"` and for `"returns"`, the difference below which
@@ -67,6 +69,7 @@ class TaskSpec:
     _: KW_ONLY
     groups: Mapping[str, Sequence[int]] = field(default_factory=dict)
     secondary: Sequence[str] = ()
+    moving_parts: Sequence[Sequence[int]] | None = None
     angles: Sequence[int] = ()
     quaternions: Sequence[Sequence[int]] = ()
     resolution: Mapping[str, float] = field(default_factory=dict)
@@ -94,6 +97,7 @@ class TaskSpec:
         groups = {name: _indices(f"group {name!r}", indices, fields) for name, indices in self.groups.items()}
         angles = _indices("angles", self.angles, fields)
         quaternions = tuple(_indices("each of quaternions", indices, fields) for indices in self.quaternions)
+        parts = [_indices("each of moving_parts", indices, fields) for indices in self.moving_parts or ()]
         rotating = [*angles, *(index for indices in quaternions for index in indices)]
         if any(len(indices) != 4 for indices in quaternions) or len(set(rotating)) != len(rotating):
             raise WamprobeError("each quaternion has four fields, and no field is in two angles or quaternions")
@@ -121,6 +125,7 @@ class TaskSpec:
             "fields": fields,
             "groups": groups,
             "secondary": tuple(self.secondary),
+            "moving_parts": None if self.moving_parts is None else tuple(filter(None, parts)),
             "angles": angles,
             "holding": holding,
             "tolerance": {name: float(value) for name, value in self.tolerance.items()},

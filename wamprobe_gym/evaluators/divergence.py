@@ -1,6 +1,7 @@
 """Has a prediction blown up? Each test looks at one context alone, and gives flags `[N, last steps]`."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,10 +28,12 @@ def _states_diverge(states: StateEvidence) -> Array:
     return np.asarray(error > limit)[:, states.layout.steps[0] :]
 
 
-def _latents_diverge(latents: AppearanceEvidence) -> Array:
+def _latents_diverge(latents: AppearanceEvidence, *, may_have_own_code: bool) -> Array:
     ours, size = (
         length(side.ends[:, :, side.layout.steps[0] :]).max(axis=1) for side in (latents.predicted, latents.true)
     )
+    if may_have_own_code:
+        size = np.maximum(size, length(latents.predicted.mean[:, :, :1]).max(axis=1))
     return np.asarray((ours > _TIMES_THE_MOTION * size) & (size > 0))
 
 
@@ -43,12 +46,14 @@ def _values_diverge(values: ValueEvidence) -> Array:
 class PredictionEvidence(NamedTuple):
     by_kind: Mapping[str, Any]  # the other evidence of one prediction
     non_finite: Array  # [N, wanted steps]
+    may_have_own_code: bool = False  # so its first imagined latents set their scale
 
 
 @metric(CORRECT, "Share that diverges", "0", "prediction", bounds=SHARE)
 def divergence(prediction: PredictionEvidence) -> Array:
     diverged = prediction.non_finite * 1.0
-    tests: dict[str, Any] = {"states": _states_diverge, "latents": _latents_diverge, "values": _values_diverge}
+    of_latents = partial(_latents_diverge, may_have_own_code=prediction.may_have_own_code)
+    tests: dict[str, Any] = {"states": _states_diverge, "latents": of_latents, "values": _values_diverge}
     for kind, test in tests.items():
         if not isinstance(evidence := prediction.by_kind[kind], str | None):
             flags = test(evidence)

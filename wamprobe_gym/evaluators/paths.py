@@ -166,6 +166,15 @@ class BranchPaths:
         return self.parts.size(self.effects)
 
     @cached
+    def field_effects(self) -> Array:
+        """`[N, K, D]` the size of each field's effect at the last step; 0 within the noise of sampling."""
+        sizes = np.abs(self.effects[:, :, -1])
+        if self.count == 1:
+            return np.asarray(sizes)
+        spread = np.std([self._effects(sample)[:, :, -1] for sample in self._raw.swapaxes(0, 1)], axis=0, ddof=1)
+        return np.asarray(sizes * (sizes > NOISE_MARGIN * spread / np.sqrt(self.count)))
+
+    @cached
     def whole(self) -> Array:
         """`[N, H, K, fields of the whole state]`."""
         return picked(self.mean.swapaxes(1, 2), self.parts.whole)

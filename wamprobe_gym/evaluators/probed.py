@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, Estimates, Finding, Subject, doubts, findings_of
+from wamprobe_gym.evaluators.findings import Finding, Subject, doubts, findings_of
 from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, WITHOUT_FLAGS, Column
+from wamprobe_gym.evaluators.rules import MIN_CONTEXTS, Estimates
 from wamprobe_gym.evaluators.statistics import Estimate
 
 # A probe that misreads true effects by more than this share says nothing of predicted ones.

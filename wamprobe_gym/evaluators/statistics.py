@@ -175,7 +175,7 @@ class Resampler:
             if math.isnan(share := found.estimate):
                 return found
             # When every episode comes out the same way the resamples agree, which makes nothing certain.
-            within, trials = min(max(share, 0.0), 1.0), terms[:, 1].sum()
+            within, trials = min(max(share, 0.0), 1.0), terms[:, 1].sum() * self._units(defined) / defined.sum()
             lower, upper = (end + share - within for end in wilson_interval(within * trials, trials))
             return _rounded(share, np.fmin(found.lower, lower), np.fmax(found.upper, upper), found.contexts)
         estimate, units = float(metric.reduce(self._by_episode(terms).sum(axis=0))), self._units(defined)

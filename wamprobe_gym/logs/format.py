@@ -60,6 +60,7 @@ class TaskDescription(DocumentPart):
     # Under wrappers that rescale: the scale and offset of the states, and of the actions.
     units: tuple[list[float], list[float], list[float], list[float]] | None = None
     goal_is_a_state: bool = False
+    moving_parts: list[list[int]] | None = None
 
     @classmethod
     def of(cls, task: TaskSpec) -> "TaskDescription":

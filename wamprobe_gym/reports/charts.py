@@ -6,8 +6,8 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 from wamprobe_gym.core.run_summary import Number
-from wamprobe_gym.evaluators.findings import TRUSTED_ERROR
 from wamprobe_gym.evaluators.metric import ORACLE, PROBE_FLOOR, PROBED, SHARE
+from wamprobe_gym.evaluators.rules import TRUSTED_ERROR
 from wamprobe_gym.reports.content import MOST_SHOWN, ReportContent
 from wamprobe_gym.reports.leading import change_in
 from wamprobe_gym.reports.numbers import figure, with_interval

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from wamprobe_gym.core.run_summary import FindingEntry, RunSummary
 from wamprobe_gym.evaluators.advice import by_lead
 from wamprobe_gym.evaluators.catalog import stored_column
-from wamprobe_gym.evaluators.findings import POOR_RANKING
 from wamprobe_gym.evaluators.metric import PROBED, USEFUL, WITHOUT_FLAGS
+from wamprobe_gym.evaluators.rules import POOR_RANKING
 
 ANSWERS = {"fails": "No", "no fault found": "Yes", "inconclusive": "Inconclusive", "partly tested": "Partly tested"}
 
@@ -28,7 +28,11 @@ class ModelFindings(NamedTuple):
 
     @property
     def explained(self) -> list[str]:
-        return [f"{asked} {ANSWERS[self.verdicts[asked]]}. {reason}" for asked, reason in self.reasons.items()]
+        """A reason that holds for several questions is said once."""
+        asked: dict[str, list[str]] = {}
+        for question, reason in self.reasons.items():
+            asked.setdefault(reason, []).append(f"{question} {ANSWERS.get(self.verdicts[question], 'Not tested')}.")
+        return [" ".join([*answers, reason]) for reason, answers in asked.items()]
 
 
 def model_findings(summary: RunSummary, *, steers: bool) -> list[ModelFindings]:

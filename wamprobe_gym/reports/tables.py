@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from wamprobe_gym.core.run_summary import Latency, RunSummary
-from wamprobe_gym.evaluators.findings import DIVERGES, RULES
+from wamprobe_gym.evaluators.findings import DIVERGES
+from wamprobe_gym.evaluators.rules import RULES
 from wamprobe_gym.reports.numbers import figure
 
 
@@ -23,7 +24,7 @@ def findings_matrix(summary: RunSummary) -> Table:
     raised = {(entry.model_id, entry.finding) for entry in summary.findings}
     # The gallery has no faulty encoder, head or ensemble.
     others = ("blind_encoder", "wrong_reward", "wrong_termination", "overconfident")
-    names = [rule.finding for rule in RULES if "states" in rule.spaces and rule.finding not in others] + [DIVERGES]
+    names = [*dict.fromkeys(r.finding for r in RULES if "states" in r.spaces and r.finding not in others), DIVERGES]
     rows = [
         [Cell(model.model_id), *(Cell("x" if (model.model_id, name) in raised else " ") for name in names)]
         for model in summary.run.models

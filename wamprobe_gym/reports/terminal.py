@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from wamprobe_gym.core.run_summary import RunSummary
 from wamprobe_gym.evaluators.advice import ADVICE
+from wamprobe_gym.evaluators.metric import CORRECT, MATTERS
 from wamprobe_gym.reports.answers import Answers, Card
 from wamprobe_gym.reports.content import ReportContent
 from wamprobe_gym.reports.findings import ModelFindings
@@ -88,6 +89,8 @@ def _model_lines(model: ModelFindings, card: Card | None, spelled_out: int) -> I
         sentences = [*model.lead, *sentences, *[f"Also: {rest}"] * bool(rest)]
     else:
         overall = next((each for each in ("fails", "inconclusive") if each in verdicts), "no fault found")
+        if overall == "no fault found" and any(model.verdicts.get(each) != overall for each in (MATTERS, CORRECT)):
+            overall = "partly tested"
         yield _wrapped(
             f"{model.model_id}: {rest or ('not tested' if set(verdicts) == {'not tested'} else overall)}", "  "
         )

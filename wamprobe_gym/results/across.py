@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import combinations
 from typing import Any
 
@@ -14,7 +15,7 @@ from wamprobe_gym.evaluators.methods import TRIMS, Method, Score, half_width, pr
 from wamprobe_gym.evaluators.metric import Column
 from wamprobe_gym.evaluators.statistics import shown, wilson_interval
 from wamprobe_gym.results.comparison import method_differences
-from wamprobe_gym.results.run import Run
+from wamprobe_gym.results.run import Run, joint_trials
 
 ONE_SEED = "one seed can't speak for the method"
 COLUMNS = ["method", "metric", "estimate", "lower", "upper", "seeds", "note"]
@@ -56,14 +57,18 @@ def _checked(methods: Any, runs: Sequence[Run]) -> dict[str, list[str]]:
     return listed
 
 
-def _scores(runs: Sequence[Run], ids: Sequence[str]) -> dict[Column, list[Score]]:
-    """Of the metrics that all these seeds have, on every task."""
+def _scores(runs: Sequence[Run], ids: Sequence[str], seeds: set[str]) -> dict[Column, list[Score]]:
+    """Of the metrics that all these seeds have, on every task. `seeds` are those of all methods."""
     tasks, scores, count = list(dict.fromkeys(map(_task_of, runs))), dict[Column, list[Score]](), 0
     for place, run in enumerate(runs):
         own = [model_id for model_id in ids if model_id in run.terms]
         count += len(own)
         for half in filter(None, (run, run.profile)):
-            resampler, contexts = half.resampler(), half.fingerprint or str(place)
+            contexts, trials = (
+                half.fingerprint or str(place),
+                [half.trials(each) for each in half.terms if each in seeds],
+            )
+            resampler = half.resampler(trials=reduce(joint_trials, trials) if half.record.repeats and trials else None)
             for model_id in own:
                 for name, terms in half.terms.get(model_id, {}).items():
                     value, left_out = resampler.left_out(name.metric, terms)
@@ -112,7 +117,7 @@ def method_rows(runs: Sequence[Run], methods: Any, against: str | None, aggregat
                 f"{first[1]!r} and {second[1]!r} were measured in different ways on one task: "
                 f"{'; '.join(differences.values())}. Run them with the same settings"
             )
-    scores = {name: _scores(runs, ids) for name, ids in listed.items()}
+    scores = {name: _scores(runs, ids, {each for _, each in seeds}) for name, ids in listed.items()}
     rivals = None if against is None else scores.pop(against)
     for method, own in scores.items():
         for name in in_catalog_order(name for name in own if rivals is None or name in rivals):

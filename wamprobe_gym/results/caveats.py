@@ -7,9 +7,9 @@ import numpy as np
 from wamprobe_gym.core.run_summary import FIRST_SUCCESS, NO_PROTOCOL, FindingEntry, RunRecord
 from wamprobe_gym.evaluators.catalog import column
 from wamprobe_gym.evaluators.control import NO_SUCCESS_TEST
-from wamprobe_gym.evaluators.findings import MIN_CONTEXTS, Estimates
 from wamprobe_gym.evaluators.metric import IN_CLOSED_LOOP
 from wamprobe_gym.evaluators.probed import readable_groups
+from wamprobe_gym.evaluators.rules import MIN_CONTEXTS, Estimates
 from wamprobe_gym.models.repeating import unrepeatable_warning
 from wamprobe_gym.reports.numbers import listed, some_of
 from wamprobe_gym.results.rows import ContextTable
@@ -27,11 +27,6 @@ def run_caveats(run: RunRecord, contexts: ContextTable, fingerprint: str | None)
         )
     if goals := run.settings.get("goals"):
         yield f"Goals are later states of the same episode: {goals}."
-    if run.settings.get("suite") == "forks":
-        yield (
-            "A model is tested only on the candidates that were forked. If those are the task's few constant "
-            "actions, wrong physics can pass; record(policy=...) gives varied ones."
-        )
     if run.kind == "open_loop" and len(spaces := {model.judged_on for model in run.models} - {"values"}) > 1:
         others = some_of([f"{m.model_id} on {m.judged_on}" for m in run.models if m.judged_on in spaces - {"states"}])
         yield f"Dependence and retrieval are not on one scale: they judge {others}, and other rows on states."
@@ -54,10 +49,11 @@ def run_caveats(run: RunRecord, contexts: ContextTable, fingerprint: str | None)
     profiled = run.settings.get("offline env")
     if profiled is not None and profiled != run.settings["env"]:
         yield f"The offline metrics are from {listed(profiled)}, and the returns from {run.settings['env']}."
-    if by_goal_image := [model.model_id for model in run.models if model.ranked_by_goal_image]:
+    by_goal_image = [model.model_id for model in run.models if model.ranked_by_goal_image]
+    if by_goal_image and run.kind == "open_loop":
         yield (
-            f"For {some_of(by_goal_image)}, branches are valued by their distance to the goal image. That "
-            "distance can rank even exact predictions poorly, so a failure to choose well may be its fault."
+            f"For {some_of(by_goal_image)}, branches are valued by their distance to the goal image. "
+            "true_future_ranking says how well that distance ranks exact predictions."
         )
     if run.kind == "open_loop" and len(contexts.ids) < MIN_CONTEXTS:
         yield f"A finding needs at least {MIN_CONTEXTS} contexts, and this run has {len(contexts.ids)}."
@@ -76,7 +72,8 @@ def _splits_true_ties(estimates: Estimates) -> bool:
 def _unread(run: RunRecord, estimates: Mapping[str, Estimates]) -> Iterator[str]:
     """Where sizes and directions go unjudged."""
     unprobed, unread = [], {}
-    for name in (model.model_id for model in run.models if model.judged_on in ("frames", "latents")):
+    judged = [each for each in run.models if each.judged_on not in each.unused and not each.has_own_code]
+    for name in (model.model_id for model in judged if model.judged_on in ("frames", "latents")):
         if not (readable := readable_groups(estimates.get(name, {}))):
             unprobed.append(name)
         elif groups := [
@@ -86,8 +83,9 @@ def _unread(run: RunRecord, estimates: Mapping[str, Estimates]) -> Iterator[str]
     if unprobed:
         yield (
             f"On frames and latents, correctness is only partly tested without a probe, as for {some_of(unprobed)}: "
-            "a response that is missing or matches the wrong future is caught, but one of the wrong size is not. "
-            "Frames need a frame_encoder for a probe."
+            "a response that is missing or matches the wrong future is caught, but one of the wrong size is not."
+        ) + " Frames need a frame_encoder for a probe." * any(
+            e.model_id in unprobed and e.judged_on == "frames" for e in judged
         )
     if unread:
         yield (
@@ -103,7 +101,9 @@ def _unused(run: RunRecord) -> Iterator[str]:
     for outputs, names in models.items():
         whose = f"the {outputs} of {some_of(names)}"
         if run.kind == "open_loop":
-            yield f"No metric judges {whose}: actions need closed loop, and frames and latents a deterministic env."
+            needs = ["actions need closed loop"] * ("actions" in outputs)
+            needs += ["frames and latents are judged only in a deterministic env"] * (outputs != "actions")
+            yield f"No metric judges {whose}, since {', and '.join(needs)}."
         else:
             yield (
                 f"No choice in closed loop rests on {whose}: values come from the first that it has of scores, "

@@ -8,7 +8,7 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, require_choice
 from wamprobe_gym.evaluators.metric import NO_FUTURES, Column
-from wamprobe_gym.results.run import Run
+from wamprobe_gym.results.run import Run, joint_trials
 from wamprobe_gym.storage.documents import Document
 
 _CONTEXT_SETTINGS = ("env", "suite", "suite_seed", "horizon", "branches", "draws", "steps", "success judged")
@@ -112,6 +112,8 @@ def paired_comparison(
             f"the runs differ in more than their models: {'; '.join(unequal.values())}. Run both with the same "
             f"settings. To measure the effect of those, name them: differing={list(unequal)}, or --differing"
         )
-    left_value, right_value, difference = left.resampler().difference(ours, theirs[rows], found)
+    repeats = left_model in left.record.repeats and right_model in right.record.repeats
+    trials = joint_trials(left.trials(left_model), right.trials(right_model)[rows]) if repeats else None
+    left_value, right_value, difference = left.resampler(trials=trials).difference(ours, theirs[rows], found)
     sides = {"left_model": left_model, "right_model": right_model, "left": left_value, "right": right_value}
     return {"metric": metric, **difference._asdict(), **sides, "paired_by": basis}

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from wamprobe_gym.core.run_summary import Interval, Number, RunRecord, Slice, TrustHorizon
 from wamprobe_gym.evaluators.catalog import column
-from wamprobe_gym.evaluators.findings import TRUSTED_ERROR, Estimates
 from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, WITHOUT_FLAGS, Column
 from wamprobe_gym.evaluators.probed import readable_groups
+from wamprobe_gym.evaluators.rules import TRUSTED_ERROR, Estimates
 
 Steps = dict[int, tuple[float, float, float]]
 """At each step: an estimate, and its interval."""

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from wamprobe_gym.core.arrays import Array, Rows
 from wamprobe_gym.core.run_summary import Latency, RunRecord, RunSummary
-from wamprobe_gym.core.seeding import require_seed
+from wamprobe_gym.core.seeding import require_seed, text_keys
 from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS, column, in_catalog_order
 from wamprobe_gym.evaluators.metric import IN_CLOSED_LOOP, Column, Terms
 from wamprobe_gym.evaluators.statistics import Estimate, Resampler, require_resamples
@@ -39,15 +41,41 @@ class Run:
     def fingerprint(self) -> str | None:
         return fingerprint_of(self.contexts.digests) if self.contexts.digests[0] else None
 
-    def resampler(self, rows: Rows = slice(None)) -> Resampler:
-        contexts, record = self.contexts, self.record
-        return Resampler(contexts.episodes[rows], contexts.digests[rows], record.resamples, record.bootstrap_seed)
+    @cached_property
+    def _episodes(self) -> Array:
+        """Those with the same contexts are one. A calibration repeats its few situations on purpose."""
+        digests, episodes = self.contexts.digests, self.contexts.episodes
+        if (
+            not digests[0]
+            or self.record.settings.get("suite") == "reference"
+            or len(set(digests.tolist())) == len(digests)
+        ):
+            return episodes
+        names, places = np.unique(episodes, return_inverse=True)
+        contents = np.zeros(len(names), dtype=np.uint64)
+        np.add.at(contents, places, text_keys(digests))
+        _, first, alike = np.unique(contents, return_index=True, return_inverse=True)
+        return np.asarray(names[first[alike]][places])
+
+    def trials(self, model_id: str) -> Array:
+        """For each row, a label of what is resampled as one. A model's identical episodes share theirs."""
+        firsts = self.record.repeats.get(model_id)
+        return self._episodes if firsts is None else self._episodes[firsts]
+
+    def resampler(self, rows: Rows = slice(None), trials: Array | None = None) -> Resampler:
+        units, record = self._episodes if trials is None else trials, self.record
+        return Resampler(units[rows], self.contexts.digests[rows], record.resamples, record.bootstrap_seed)
 
     def estimates(self, rows: Array | None = None, models: Iterable[str] = ()) -> dict[str, dict[Column, Estimate]]:
         """Of the given models on the given contexts; by default, of all on all."""
         within = slice(None) if rows is None else rows
         tables = {name: {c: values[within] for c, values in self.terms[name].items()} for name in models or self.terms}
-        return self.resampler(within).estimates(tables)
+        found = self.resampler(within).estimates(
+            {name: own for name, own in tables.items() if name not in self.record.repeats}
+        )
+        for name in tables.keys() & self.record.repeats.keys():
+            found |= self.resampler(within, self.trials(name)).estimates({name: tables[name]})
+        return {name: found[name] for name in tables if name in found}
 
     def with_record(self, **changes: Any) -> "Run":
         return replace(self, record=self.record.model_copy(update=changes))
@@ -64,6 +92,11 @@ class Run:
     def half_with(self, metric: str) -> "Run":
         """The run that has a metric's rows."""
         return self.profile if self.profile is not None and metric in self.profile.columns else self
+
+
+def joint_trials(first: Array, second: Array) -> Array:
+    """A pair of episodes is one trial with another only if both sides repeat."""
+    return np.asarray(np.strings.add(np.strings.add(first, "|"), second))
 
 
 def with_profile(loop: Run, profile: Run) -> Run:

@@ -18,16 +18,10 @@ from wamprobe_gym.core.run_summary import (
 )
 from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.evaluators.catalog import column
-from wamprobe_gym.evaluators.findings import (
-    MIN_CONTEXTS,
-    Estimates,
-    Finding,
-    Subject,
-    divergence_finding,
-    findings_of,
-)
+from wamprobe_gym.evaluators.findings import Finding, Subject, divergence_finding, findings_of
 from wamprobe_gym.evaluators.metric import QUESTIONS, USEFUL, Terms
 from wamprobe_gym.evaluators.probed import probed_findings
+from wamprobe_gym.evaluators.rules import MIN_CONTEXTS, Estimates
 from wamprobe_gym.evaluators.statistics import Estimate, shown
 from wamprobe_gym.evaluators.verdicts import Answer, closed_loop_answer, open_loop_answers
 from wamprobe_gym.results.caveats import model_caveats, run_caveats
@@ -60,7 +54,15 @@ def _by_phase(run: Run) -> Iterator[Slice]:
 def _judged(run: Run, model: ModelEntry, estimates: Estimates) -> tuple[list[Finding], dict[str, Answer]]:
     """A model's findings and verdicts. Contexts in which it diverges would swamp the rest, so they stand apart."""
     contexts, divergence = run.contexts, run.terms[model.model_id].get(column("divergence"))
-    subject, found, sound = Subject(model.judged_on, run.record.position_groups, model.stochastic), [], estimates
+    subject = Subject(
+        model.judged_on,
+        run.record.position_groups,
+        model.stochastic,
+        run.record.untested,
+        run.record.has_only_constant_actions,
+        model.has_own_code,
+    )
+    found, sound = [], estimates
     if divergence is not None and (diverged := divergence[:, 0] > 0).any():
         found, kept, sound = [divergence_finding(contexts.ids[diverged].tolist(), len(diverged))], ~diverged, {}
         if kept.sum() >= MIN_CONTEXTS:

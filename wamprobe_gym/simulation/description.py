@@ -51,6 +51,10 @@ def _size(parts: Parts) -> int:
     return sum(spaces.flatdim(space) for _, space in parts)
 
 
+def _stacks(layer: Env) -> bool:
+    return isinstance(layer, gym.wrappers.FrameStackObservation)
+
+
 def _name(place: Place) -> str:
     return "_".join(map(str, place)) or "obs"
 
@@ -98,6 +102,7 @@ class StateReader:
                 f"the observations of {type(self._base).__name__} give a state of {size} numbers, and 1 to "
                 f"{MAX_STATE_SIZE} are needed: give the env `state` and `task_spec` attributes, or use register_family"
             )
+        self.reads_observations = not (self._reads_family or self._describes_itself)
         self.guesses_noop = not (task or declared) and not self._family.classes
         self.task: TaskSpec = task or with_wrapped_actions(own or self._default_task(env, declared), env)
         if len(self.task.fields) != size:
@@ -139,10 +144,14 @@ class StateReader:
 
     def _default_task(self, env: Env, declared: TaskSpec | None) -> TaskSpec:
         fields: list[str] = []
-        groups = {}
+        groups, parts = {}, list[tuple[int, ...]]()
         for path, space in self._parts:
             name, size = _name(path), spaces.flatdim(space)
             groups[f"obs_{name}"] = range(len(fields), len(fields) + size)
+            # The numbers of a one-hot part, or of a board, make sense only together.
+            is_listed = isinstance(space, spaces.Box) and len(space.shape) < 2 + any(map(_stacks, layers_of(env)))
+            own = groups[f"obs_{name}"]
+            parts += [(index,) for index in own] if is_listed else [tuple(own)]
             fields += numbered(name, size)
         noop = declared.noop if declared else _zero_action(self._base)
         if not fields:
@@ -155,7 +164,12 @@ class StateReader:
                     "a model gets it, and only a model of frames is judged on it",
                     stacklevel=2,
                 )
-        return TaskSpec(fields, groups=groups if len(groups) > 1 else {}, noop=noop)
+        is_the_envs = len(fields) == _size(
+            [((), self._base.observation_space)] * _is_flattenable(self._base.observation_space)
+        )
+        fixed = set(self._family.fixed(self._base) if is_the_envs else ())
+        parts = [part for part in parts if not fixed.issuperset(part)]
+        return TaskSpec(fields, groups=groups if len(groups) > 1 else {}, noop=noop, moving_parts=parts)
 
     def _bands(self, observation: Any) -> list[float]:
         bands = np.array_split(np.asarray(part_at(observation, self._images[0]), dtype=np.float64).ravel(), _BAND_COUNT)

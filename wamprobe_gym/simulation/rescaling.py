@@ -157,16 +157,25 @@ def normalisers(env: Env) -> list[Any]:
     ]
 
 
-def with_wrapped_states(task: TaskSpec, env: Env, *, statistics_move: bool) -> TaskSpec | None:
-    """The task for the numbers that the wrappers give; None unless each of those stands for one of the env's own."""
-    total = _Line(np.ones(len(task.fields)), np.zeros(len(task.fields)))
-    for layer in (layers := rewriters(env)):
+def observation_line(env: Env, size: int) -> _Line | None:
+    """What the wrappers make of the env's own numbers; None unless each of theirs stands for one of those."""
+    total = _Line(np.ones(size), np.zeros(size))
+    for layer in rewriters(env):
         if (line := _line_of(layer)) is None or line.scale.shape != total.scale.shape:
             return None
         total = _Line(total.scale * line.scale, total.offset * line.scale + line.offset)
-    if statistics_move and any(getattr(layer, "update_running_mean", False) for layer in layers):
+    return total
+
+
+def with_wrapped_states(task: TaskSpec, env: Env, *, statistics_move: bool) -> TaskSpec | None:
+    """The task for the numbers that the wrappers give, if there is one."""
+    if (total := observation_line(env, len(task.fields))) is None:
+        return None
+    if statistics_move and any(getattr(layer, "update_running_mean", False) for layer in rewriters(env)):
         # No one function of these numbers is the score, since their meaning changes with every step.
-        return TaskSpec(task.fields, groups=task.groups, secondary=task.secondary, noop=task.noop)
+        return TaskSpec(
+            task.fields, groups=task.groups, secondary=task.secondary, noop=task.noop, moving_parts=task.moving_parts
+        )
     members = {**task.groups, "state": whole_state(task)}
     resolution = {
         name: value * (np.abs(total.scale[list(members[name])]).min() if name in members else 1.0)

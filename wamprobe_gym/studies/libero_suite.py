@@ -109,6 +109,7 @@ class LiberoSuite:
         record = last.model_copy(
             update={
                 "kind": "libero_suite",
+                "repeats": {},  # each episode has an init state of its own
                 "settings": last.settings | settings | {"success judged": "by LIBERO, which ends the episode"},
                 "skipped": [
                     each for each in last.skipped if each.metric in _REPORTED and each.model_id in failures.errors

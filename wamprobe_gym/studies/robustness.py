@@ -22,7 +22,7 @@ from wamprobe_gym.planners import Planner
 from wamprobe_gym.reports.content import HEADLINES
 from wamprobe_gym.reports.numbers import rough, with_interval
 from wamprobe_gym.results.result import Result, run_of
-from wamprobe_gym.results.run import Run, with_profile
+from wamprobe_gym.results.run import Run, joint_trials, with_profile
 from wamprobe_gym.results.summary import number
 from wamprobe_gym.simulation.images import image_places
 from wamprobe_gym.storage.atomic import StrPath
@@ -76,13 +76,17 @@ def _as_rows(runs: Mapping[str, Run], model_id: str) -> Run:
 
     first = next(iter(runs.values()))
     record = first.record.model_copy(update={field: renamed(field) for field in ("models", "skipped", "examples")})
+    repeats = {name: run.record.repeats[model_id] for name, run in runs.items() if model_id in run.record.repeats}
+    record = record.model_copy(update={"repeats": repeats})
     return Run(record, first.contexts, {name: run.terms[model_id] for name, run in runs.items()})
 
 
 def _changes(run: Run) -> Iterator[Change]:
     for half in filter(None, (run, run.profile)):
-        resampler, usual = half.resampler(), half.terms[UNCHANGED]
+        usual = half.terms[UNCHANGED]
         for name, terms in ((name, terms) for name, terms in half.terms.items() if name != UNCHANGED):
+            trials = joint_trials(half.trials(name), half.trials(UNCHANGED)) if half.record.repeats else None
+            resampler = half.resampler(trials=trials)
             for each in (each for each in half.columns if each in terms and each in usual):
                 if each.metric.id in _COMPARED:
                     varied, unchanged, gap = resampler.difference(terms[each], usual[each], each)

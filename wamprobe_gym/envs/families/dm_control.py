@@ -105,7 +105,11 @@ def _task(env: Any) -> TaskSpec:
     # The JEPA papers' test of a goal pose: 0.05 radians for each joint.
     is_reacher = is_subclass(type(env._env.task), "dm_control.suite.reacher:Reacher") and "position" in judged
     tolerance = dict.fromkeys(numbered("position", 2), 0.05) if is_reacher else {}
-    return laid_out(parts, judged, DEFAULT_RESOLUTION, noop=noop, tolerance=tolerance)
+    task = laid_out(parts, judged, DEFAULT_RESOLUTION, noop=noop, tolerance=tolerance)
+    # Some groups hold an object's pose beside the arm's, so their fields count one by one.
+    mixed, aims = {"position", "object_pos", "box_pos"} & {*judged}, ("target_pos", "target_position")
+    whole = [task.groups[name] for name in judged if name in task.groups and name not in (*mixed, *aims)]
+    return replace(task, moving_parts=[*whole, *((at,) for name in sorted(mixed) for at in task.groups[name])])
 
 
 def _state(env: Any) -> Any:

@@ -1,7 +1,7 @@
 """What a family of other people's environments declares."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
@@ -52,11 +52,14 @@ class Family:
     task: Callable[[Any], TaskSpec | None] = _nothing  # names the numbers of `state`; None for the observation's
     state: Callable[[Any], Any] = _nothing
     goal: Callable[[Any], Any] = _nothing
+    fixed: Callable[[Any], Sequence[int]] = lambda env: ()  # with no task: observed numbers that need not move
     is_picture: Callable[[Any, Any], bool] = lambda env, space: True  # of a space that looks like an image
     success: Callable[[Any, tuple[Any, ...]], Any] = _nothing  # of the outcome of its step; None leaves it to the info
     any_step_counts: Callable[[Any], bool] = lambda env: False  # otherwise success is judged at the end
     instruction: Callable[[Any], str | None] = _nothing  # of the present episode
     zero_holds_still: Callable[[Any], bool] = lambda env: True  # where it has no task that names a no-op
+    expert: Callable[[Any], StateFunction | None] = _nothing  # `(state, goal) -> action`, which handles its object
+    near_its_object: Callable[[Any], AbstractContextManager[Any]] = _as_it_is  # for a reset, where no search gets there
     ends_only_at_its_goal: bool = False  # so it can be stepped on, toward another goal
 
     # Snapshots.

@@ -1,5 +1,6 @@
 """Gymnasium's MuJoCo envs, and others that derive from its class."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from wamprobe_gym.core.shadowing import shadowed
@@ -15,10 +16,25 @@ def render(env: Any, size: tuple[int, int]) -> Any:
         return env.render()
 
 
+def _fixed(env: Any) -> Sequence[int]:
+    """Targets, and the inertias and forces that follow the positions and velocities."""
+    beyond = range(
+        env.model.nq + env.model.nv - 2, env.observation_space.shape[0] if env.observation_space.shape else 0
+    )
+    known: dict[str, Sequence[int]] = {
+        "ReacherEnv": (4, 5, 10),
+        "PusherEnv": range(19, 23),
+        "InvertedDoublePendulumEnv": (8, 9, 10),
+        **dict.fromkeys(("AntEnv", "HumanoidEnv", "HumanoidStandupEnv"), beyond),
+    }
+    return known.get(type(env).__name__, ()) if type(env).__module__.startswith("gymnasium.") else ()
+
+
 MUJOCO = Family(
     ("gymnasium.envs.mujoco.mujoco_env:MujocoEnv",),
     ("mujoco",),
     is_gymnasiums=True,
+    fixed=_fixed,
     save=save_physics,
     load=load_physics,
     settle=settle_contacts,

@@ -1,8 +1,10 @@
 """Meta-World. Its success tests read more than the state, so success comes from its `info`."""
 
 import sys
+import warnings
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.reach import Reach, Target, with_approach
 from wamprobe_gym.core.shadowing import shadowed
-from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.task import StateFunction, TaskSpec
 from wamprobe_gym.envs.families.family import Family, Package, among
 from wamprobe_gym.envs.families.gymnasium_mujoco import MUJOCO
 from wamprobe_gym.envs.families.parts import along, laid_out, numbered
@@ -71,6 +73,20 @@ def _task(env: Any) -> TaskSpec:
     return with_approach(replace(task, score=Reach.of(task, [target]).score))
 
 
+def _expert(env: Any) -> StateFunction | None:
+    """Meta-World's own scripted policy. It reads the target, which some envs hide."""
+    kinds = import_module("metaworld.env_dict").ALL_V3_ENVIRONMENTS
+    if (name := next((name for name, kind in kinds.items() if isinstance(env, kind)), None)) is None:
+        return None
+    script = import_module("metaworld.policies").ENV_POLICY_MAP[name]()
+
+    def act(state: Array, goal: Array) -> Array:
+        with warnings.catch_warnings(action="ignore"):  # that it asks for more than the range
+            return np.asarray(np.clip(script.get_action(np.r_[state[:-3], goal]), -1, 1))
+
+    return act
+
+
 def _observe(env: Any) -> Any:
     """`_get_obs` would shift the previous frame out."""
     if env.curr_path_length:
@@ -91,6 +107,7 @@ SAWYER = replace(
     task=_task,
     state=_observe,
     goal=lambda env: env._target_pos,
+    expert=_expert,
     any_step_counts=lambda env: True,
     skips=lambda name: MUJOCO.skips(name) or name.endswith("_space"),
     observe=_observe,

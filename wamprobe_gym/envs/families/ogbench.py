@@ -49,6 +49,18 @@ def _seeded_maze(env: Any, seed: int) -> AbstractContextManager[None]:
     return nullcontext()
 
 
+def _beside_the_ball(env: Any) -> AbstractContextManager[None]:
+    """Only a trained ant walks as far as its ball. So a reset puts the ball a leg's length away, and clear of walls."""
+    if (place := getattr(env, "set_agent_ball_xy", None)) is None:
+        return nullcontext()
+
+    def place_both(agent: Any, ball: Any) -> None:
+        inward = np.subtract(env.ij_to_xy(env.xy_to_ij(agent)), agent) + 1e-3
+        place(agent, agent + 0.8 * inward / np.linalg.norm(inward))
+
+    return shadowed(env, set_agent_ball_xy=place_both)
+
+
 def _has_sliders(env: Any) -> bool:
     return hasattr(env, "_target_drawer_pos")
 
@@ -119,6 +131,7 @@ MAZES = replace(
     skips=_is_left_out,
     observe=lambda env: env.get_ob(),
     seeded=_seeded_maze,
+    near_its_object=_beside_the_ball,
     render=lambda env, size: env.render(),
 )
 MANIPULATION = Family(

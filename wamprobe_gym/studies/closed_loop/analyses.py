@@ -12,10 +12,12 @@ from wamprobe_gym.core.run_summary import BudgetInterval, Correlation
 from wamprobe_gym.evaluators.catalog import column
 from wamprobe_gym.evaluators.correlation import spearman_test
 from wamprobe_gym.evaluators.metric import Terms
-from wamprobe_gym.evaluators.statistics import Resampler, shown
+from wamprobe_gym.evaluators.rules import Estimates
+from wamprobe_gym.evaluators.statistics import shown
 from wamprobe_gym.planners.sampling import MAX_SAMPLES
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.results.summary import interval_fields, number
+from wamprobe_gym.studies.closed_loop.repeats import first_of_each
 from wamprobe_gym.studies.closed_loop.tournament import Tournament, episode_terms
 from wamprobe_gym.studies.failures import Failures
 
@@ -30,7 +32,7 @@ def with_budgets(planner: Any, budgets: Sequence[int]) -> dict[int, Any]:
 def budget_sweep(
     tournament: Tournament,
     planners: Mapping[int, Any],
-    resampler: Resampler,
+    run: Run,
     episodes: int,
     executor: Executor | None,
     failures: Failures,
@@ -46,9 +48,10 @@ def budget_sweep(
     outcomes = replace(tournament, controllers=[controller for _, controller in entrants]).play(
         episodes, executor, failures
     )
-    estimates = resampler.estimates(
-        {index: episode_terms(entrants[index][1], outcome)[0] for index, outcome in outcomes.items()}
-    )
+    estimates: dict[int, Estimates] = {}
+    for index, outcome in outcomes.items():
+        trials = None if tournament.plan.is_random else run.contexts.episodes[first_of_each(outcome.totals)]
+        estimates |= run.resampler(trials=trials).estimates({index: episode_terms(entrants[index][1], outcome)[0]})
     for index, (budget, controller) in enumerate(entrants):
         for metric in map(column, ("closed_loop_success", "closed_loop_return", "optimism")):
             if metric in estimates.get(index, ()):

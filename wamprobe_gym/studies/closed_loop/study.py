@@ -38,6 +38,7 @@ from wamprobe_gym.studies.closed_loop.analyses import budget_sweep, offline_corr
 from wamprobe_gym.studies.closed_loop.caching import EpisodeCache
 from wamprobe_gym.studies.closed_loop.controls import checked_controls, control_lineup
 from wamprobe_gym.studies.closed_loop.options import LoopOptions, scaled_to_the_data
+from wamprobe_gym.studies.closed_loop.repeats import first_of_each
 from wamprobe_gym.studies.closed_loop.tournament import (
     Tournament,
     episode_ids,
@@ -168,7 +169,17 @@ class Played(NamedTuple):
     skipped: list[Skip]
 
 
+def _repeats(played: Played) -> Iterator[tuple[str, list[int]]]:
+    for each, outcomes in played.entrants:
+        if (firsts := first_of_each(outcomes.totals).tolist()) != list(range(len(firsts))):
+            yield each.model_id, firsts
+
+
 def _notes(plan: EpisodePlan, played: Played) -> Iterator[str]:
+    starts = max((outcomes.totals["start"] for _, outcomes in played.entrants), key=len)
+    if not plan.is_random and 2 * (distinct := len(np.unique(starts))) <= len(starts):
+        few = "all have the same start" if distinct == 1 else f"have only {distinct} distinct starts"
+        yield f"The {len(starts)} episodes {few}, as far as the state shows. Identical ones count once in an interval."
     if plan.stops_at_steps and any(outcomes.totals["stopped"].any() for _, outcomes in played.entrants):
         yield f"The env has no time limit, so episodes were stopped after {plan.steps:,} steps. Give steps for others."
     planners = [each for each, _ in played.entrants if each.plans and isinstance(each.planner, _GUIDED)]
@@ -276,6 +287,7 @@ class ClosedLoopStudy:
             settings=_settings(origin, judged, plan, self.template, controllers)
             | options.method_settings([each.model for each in controllers], steers=True),
             notes=list(_notes(plan, played)),
+            repeats={} if plan.is_random else dict(_repeats(played)),
             libraries=origin.libraries,
             models=[
                 model_entry(each.model, outcomes.unrepeatable, unused_in_planning(each.model, each.task))
@@ -305,7 +317,7 @@ class ClosedLoopStudy:
             everyone = replace(tournament, controllers=[each for each, _ in played.entrants])
             # Every model has its episodes by now, so a failure in the sweep is raised with all of those.
             with suppress(ModelError):
-                sweep = list(budget_sweep(everyone, self._planners, run.resampler(), self.episodes, executor, failures))
+                sweep = list(budget_sweep(everyone, self._planners, run, self.episodes, executor, failures))
         profiled = run_of(offline) if offline else None
         correlations = [] if profiled is None else list(offline_correlation(profiled, run.terms))
         settings = run.record.settings | offline_settings(profiled)

@@ -90,9 +90,8 @@ class Inquiry:
         after, before, best, own = (
             each.values(self.outcome, episodes) for each in (*self._trials(change), self.ceiling, self.model)
         )
-        return self.run.resampler(slice(episodes)).estimates({0: {share: share_terms(after - before, best - own)}})[0][
-            share
-        ]
+        resampler = self.run.resampler(slice(episodes), self.run.trials(self.model.controller.model_id))
+        return resampler.estimates({0: {share: share_terms(after - before, best - own)}})[0][share]
 
     def _play(self, changes: list[Change], episodes: int) -> None:
         self.bench.extend([trial for each in changes for trial in self._trials(each)], episodes)

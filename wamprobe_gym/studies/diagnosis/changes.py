@@ -136,6 +136,7 @@ class Suspect:
     log: Callable[[], Recording]
     resembles_truth: bool  # whether its futures mostly match the right branch in open loop
     planner_is_weak: bool  # whether the oracle fails under it too
+    has_own_code: bool  # its imagined latents are no predictions of its encodings
     cache: ModelCache | None  # for the many small answers that a repair is fitted on
 
     def __post_init__(self) -> None:
@@ -160,7 +161,11 @@ class Suspect:
         return float(agreeing / max(contexts, 1))
 
     def _wiring(self) -> Change | Unavailable:
-        if (found := find_repair(self.controller.model, self.log(), self.simulator, self.cache)) is None:
+        if (
+            found := find_repair(
+                self.controller.model, self.log(), self.simulator, self.cache, has_own_code=self.has_own_code
+            )
+        ) is None:
             return Unavailable(
                 "wiring", "no repair of its actions, timing or frames halves its error, so none was played"
             )
@@ -237,6 +242,11 @@ class Suspect:
                 )
         elif isinstance(dynamics, Unavailable):
             yield Unavailable("value", "that needs predicted states, and a task with a score function")
+        elif self.has_own_code:
+            reason = (
+                "its imagined latents have a code of their own, so encoded true futures may mean nothing to its heads"
+            )
+            yield Unavailable("value", reason)
         elif self.resembles_truth:
             detail = f"the task's value{' and no frame skip' * (skip > 1)}, once it has true futures"
             yield Change("value", detail, advice, self.oracle, dynamics.after)

@@ -115,6 +115,7 @@ class Diagnosis:
                     log,
                     resembles,
                     ceiling is not oracle,
+                    any(each.has_own_code for each in summary.run.models if each.model_id == model_id),
                     self._resuming_cache(trial.controller.model),
                 )
                 try:

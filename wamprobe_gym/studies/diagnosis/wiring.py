@@ -39,8 +39,10 @@ class Mismatch(NamedTuple):
 class _Comparison:
     """One model against the true branches of some contexts, under any repair."""
 
-    def __init__(self, model: Any, log: Recording, simulator: Simulator, cache: ModelCache | None) -> None:
-        self._cache = cache
+    def __init__(
+        self, model: Any, log: Recording, simulator: Simulator, cache: ModelCache | None, *, has_own_code: bool
+    ) -> None:
+        self._cache, self._has_own_code = cache, has_own_code
         self._model, self._log, self._situations = model, log, situations_of(log, simulator)
         self._seeds = seeding.seeds(seeding.derive(seeding.text_keys(log.ids), "wiring"), 1)
         self._known: dict[Repair, Mismatch] = {}
@@ -69,7 +71,7 @@ class _Comparison:
         if "frames" in outputs:
             return outputs["frames"][:, :, -1], self._last_sight(("frames",))["frames"]
         # A belief also holds the actions that it was told of, so it agrees with itself under any wiring.
-        if "latents" in outputs and not is_recurrent(self._model):
+        if "latents" in outputs and not (is_recurrent(self._model) or self._has_own_code):
             return outputs["latents"][:, :, -1], runner.encode(self._last_sight(inputs_read(self._model)), 2)
         from scipy.stats import rankdata
 
@@ -227,10 +229,12 @@ class ConfirmedRepair(NamedTuple):
 
 
 def find_repair(
-    model: Any, log: Recording, simulator: Simulator, cache: ModelCache | None = None
+    model: Any, log: Recording, simulator: Simulator, cache: ModelCache | None = None, *, has_own_code: bool = False
 ) -> ConfirmedRepair | None:
     half = len(log) // 2
-    fit, confirm = (_Comparison(model, part, simulator, cache) for part in (log[:half], log[half:]))
+    fit, confirm = (
+        _Comparison(model, part, simulator, cache, has_own_code=has_own_code) for part in (log[:half], log[half:])
+    )
     repair = _fitted(_Search(fit, 24 if log.task.costly else 90), model, log.action_space)
     before, after = (confirm(each).error for each in (Repair.none(len(repair.order), repair.first_label), repair))
     if not (_EXACT < before < math.inf and after <= _CONFIRMED * before):

@@ -91,6 +91,7 @@ def _draws(simulator: Simulator, sources: Iterator[Source], ahead: int, seed: in
             yield SHORT
             continue
         step = int(seeding.uniform(seeding.derive(np.array([turn]), "goal start", seed), 1)[0, 0] * (room + 1))
+        step = step if source.step is None else source.step
         if (source.number, step) in seen:
             yield None
             continue

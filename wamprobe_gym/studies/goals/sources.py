@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wamprobe_gym.core import seeding
+from wamprobe_gym.core.actions import wandering
 from wamprobe_gym.core.arrays import Nest
 from wamprobe_gym.core.errors import WamprobeError, as_list, one_line
 from wamprobe_gym.core.native_actions import flat_actions
 from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.logs.goal_pairs import GoalEpisode
-from wamprobe_gym.simulation.random_suite import LONGEST_WARM_UP, wandering
+from wamprobe_gym.simulation.random_suite import LONGEST_WARM_UP, sought_actions
 from wamprobe_gym.storage.documents import json_bytes, parse_json
 from wamprobe_gym.studies.goals.suite import begun
 from wamprobe_gym.studies.recording.policy import policy_episode, require_policy
@@ -22,17 +23,27 @@ class Source(NamedTuple):
     number: int  # a recorded episode keeps it when it comes round again
     episode: GoalEpisode
     observations: Nest = None  # `[steps + 1, ...]` as they were recorded
+    step: int | None = None  # where its pair starts, if not anywhere
 
 
 def random_play(simulator: Simulator, seed: int, ahead: int) -> Iterator[Source]:
-    """In stretches of five steps, since actions that change at every step go nowhere."""
+    """In stretches of five steps, since actions that change at every step go nowhere.
+
+    Where that leaves an object alone, most episodes seek it, and their pairs end as it moves.
+    """
     for number in count():
         key = seeding.derive(np.array([number]), "goal episode", seed)
         actions = np.concatenate(wandering(simulator.action_space, key, -(-(LONGEST_WARM_UP + ahead) // 5), 5)[0])
         own = simulator.dealt(seeding.seeds(key, 1)[:, 0], np.array([number]), seed)
+        step = None
+        if (sought := sought_actions(simulator, number, key, own)) is not None:
+            step, actions = (
+                max(len(sought) - ahead, 0),
+                np.concatenate([sought, actions[: max(ahead - len(sought), 0)]]),
+            )
         if not simulator.vectorised and (start := simulator.reset(own, 1)).mask is not None:
             actions = np.asarray(simulator.rollout(start, actions[None, None]).actions)[0, 0]
-        yield Source(number, GoalEpisode(seed=int(own[0]), options=None, actions=actions.tolist()))
+        yield Source(number, GoalEpisode(seed=int(own[0]), options=None, actions=actions.tolist()), step=step)
 
 
 def policy_play(policy: Any, simulator: Simulator, seed: int, history: int) -> Iterator[Source]:

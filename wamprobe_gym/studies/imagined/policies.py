@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ from wamprobe_gym.models.weights import weights_digest
 from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.results.rows import concatenate_terms
-from wamprobe_gym.results.run import Run
+from wamprobe_gym.results.run import Run, joint_trials
 from wamprobe_gym.results.summary import number
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
@@ -210,14 +210,24 @@ class PolicyRanking:
 
     def _agreement(self, run: Run, totals: list[dict[str, Array]]) -> Iterator[Agreement]:
         found: dict[tuple[Any, str], Any] = {}
+        trials = reduce(joint_trials, map(run.trials, run.terms))
+        distinct = np.sort(np.unique(trials, return_index=True)[1])
         for outcome in ("success", "return"):
             true, imagined = (np.stack([own[f"{side}_{outcome}"] for own in totals]) for side in ("true", "imagined"))
             if not (np.isnan(true).any() or np.isnan(imagined).any()):
-                measures = agreement(true, imagined, self._options.resamples, self._options.seed)
+                measures = agreement(
+                    true[:, distinct], imagined[:, distinct], self._options.resamples, self._options.seed
+                )
                 found |= {(outcome, name): values for name, values in measures.items()}
                 if outcome == "success":
                     false = {column("false_success"): mean_terms((imagined * (1 - true)).mean(axis=0))}
-                    found[outcome, "false_success"] = next(iter(run.resampler().estimates({0: false})[0].values()))[:3]
+                    found[outcome, "false_success"] = next(
+                        iter(
+                            run.resampler(trials=trials if run.record.repeats else None)
+                            .estimates({0: false})[0]
+                            .values()
+                        )
+                    )[:3]
         for (outcome, name), values in found.items():
             yield Agreement(
                 outcome=outcome, measure=name, **dict(zip(Estimate._fields, map(number, values), strict=False))
@@ -266,7 +276,7 @@ class PolicyRanking:
             | {"world model": self._model.model_id, "its revision": self._model.revision},
             skipped=skipped,
             agreement=list(self._agreement(run, list(totals.values()))),
-            notes=list(self._notes(totals, skipped)),
+            notes=[*self._notes(totals, skipped), *run.record.notes],
         )
         failures.raise_with(result := Result(run))
         return result

@@ -36,6 +36,7 @@ from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.results.rows import judged_on
 from wamprobe_gym.studies.model_caches import is_ours
 from wamprobe_gym.studies.open_loop.encodings import EncodedTruth
+from wamprobe_gym.studies.open_loop.own_code import may_have_own_code
 from wamprobe_gym.studies.open_loop.probing import ProbeSample, probe_samples
 from wamprobe_gym.studies.open_loop.truth import TrueBranches, flat
 from wamprobe_gym.studies.options import StudyOptions
@@ -154,7 +155,9 @@ def score_model(model: Any, truth: TrueBranches, cache: ModelCache | None = None
     else:
         evidence["encodings"] = evidence["probe"] = _RANDOM if is_encoded(declared, options) else _NO_ENCODER
         width = outputs["latents"].shape[-1] if "latents" in outputs else 0
-    prediction = PredictionEvidence(evidence, unusable.repeat(len(truth.layout.steps), axis=1))
+    prediction = PredictionEvidence(
+        evidence, unusable.repeat(len(truth.layout.steps), axis=1), may_have_own_code(declared)
+    )
     terms, skipped = measure(evidence | {"prediction": prediction}, judged_on(declared))
     # What stands in for a non-finite prediction is no measure of the model, so its context has no other metric.
     for name in terms.keys() - {"divergence"} if unusable.any() else ():

@@ -12,10 +12,10 @@ from wamprobe_gym.core.task import TaskSpec, conceal
 from wamprobe_gym.core.tensors import joined, rows_of
 from wamprobe_gym.evaluators.catalog import measure, metrics_reading
 from wamprobe_gym.evaluators.encoder import Encodings, Interventions, ProbeEvidence
-from wamprobe_gym.evaluators.findings import MIN_CONTEXTS
 from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, Terms
 from wamprobe_gym.evaluators.paths import BranchLayout, BranchPaths, StateEvidence, StateParts, held
 from wamprobe_gym.evaluators.probe import Probe, features_of
+from wamprobe_gym.evaluators.rules import MIN_CONTEXTS
 from wamprobe_gym.studies.open_loop.truth import TrueBranches
 
 _MOST_CONTEXTS, _FEWEST_KEPT, _MOST_BYTES = 256, 32, 128 * 2**20

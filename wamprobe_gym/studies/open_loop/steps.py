@@ -38,6 +38,9 @@ class StepTotals:
         self.sums |= {key: self.sums[key] + own if key in self.sums else own for key, own in other.sums.items()}
         self.contexts.update(other.contexts)
 
+    def discard(self, name: Column) -> None:
+        self.sums = {key: own for key, own in self.sums.items() if key[0] != name}
+
     def _merged(self) -> dict[Column, tuple[list[int], Array]]:
         """Pooled logs may differ in their horizons."""
         merged: dict[Column, tuple[list[int], Array]] = {}

@@ -17,6 +17,7 @@ from wamprobe_gym.evaluators.appearance import (
     FRAME_RESOLUTION,
     Appearances,
 )
+from wamprobe_gym.evaluators.coverage import Coverage
 from wamprobe_gym.evaluators.paths import BranchLayout, BranchPaths, StateParts, cross_distances
 from wamprobe_gym.evaluators.video import TrueVideo
 from wamprobe_gym.logs.recording import Recording, branch_order, content_digests
@@ -86,6 +87,10 @@ class TrueBranches:
     @cached
     def paths(self) -> BranchPaths:
         return BranchPaths(self.states, self.log.starts.state, self.layout, StateParts(self.log.task))
+
+    @cached
+    def coverage(self) -> Coverage:
+        return Coverage.of(self.paths, self.log.starts.scene_goal, self.log.actions)
 
     @cached
     def returns(self) -> Array:

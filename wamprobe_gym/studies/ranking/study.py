@@ -35,6 +35,10 @@ def _placed(terms: Terms, first: int, episodes: int) -> Terms:
     return {name: np.pad(own, ((first, episodes - first - len(own)), (0, 0))) for name, own in terms.items()}
 
 
+def _placed_repeats(firsts: list[int], first: int, episodes: int) -> list[int]:
+    return [*range(first), *(first + each for each in firsts), *range(first + len(firsts), episodes)]
+
+
 def _count(outcomes: Outcomes | None) -> int:
     return 0 if outcomes is None else len(outcomes.totals["returns"])
 
@@ -87,7 +91,11 @@ class Ranking:
                 {column(c, output=IN_RACE): own for c, own in in_race.items() if c in _RACED}, 0, episodes
             )
             counts[name] = _count(raced) + _count(fresh) * (entrant == winner)
-        run = replace(run, terms=terms)
+        repeats = {
+            name: _placed_repeats(firsts, first_fresh * (name == entrants[0][0].model_id), episodes)
+            for name, firsts in run.record.repeats.items()
+        }
+        run = replace(run, terms=terms).with_record(repeats=repeats)
         names = (self._controllers[each].model_id for each in finish.order[1:] if each not in finish.clear_losers)
         best, *rivals = leaders = [self._controllers[winner].model_id, *names]
         notes = [

@@ -19,8 +19,9 @@ from wamprobe_gym.core.task import DEFAULT_HISTORY, MAX_HISTORY, MAX_HORIZON
 from wamprobe_gym.logs.format import LogHeader, log_from_arrays, shard_arrays
 from wamprobe_gym.logs.recording import Recording, context_ids, new_log
 from wamprobe_gym.models.checks import common_stride, predicts_futures, require_divisible
+from wamprobe_gym.models.staged import is_recurrent
 from wamprobe_gym.simulation.forking import DEFAULT_DRAWS, fork_draws, require_same_again
-from wamprobe_gym.simulation.random_suite import CANDIDATES, LONGEST_WARM_UP, all_suites
+from wamprobe_gym.simulation.random_suite import CANDIDATES, LONGEST_WARM_UP, all_suites, latest_start
 from wamprobe_gym.storage.cache import Cache, cache_key
 from wamprobe_gym.studies.env_handle import EnvHandle, piece_size
 from wamprobe_gym.studies.goals.goals import SuiteChoice, with_suite
@@ -180,7 +181,7 @@ def plan_for(
         environment, suite, contexts, seed, horizon, max([DEFAULT_HISTORY, *needs]), common_stride(models)
     )
     task = plan.environment.simulator.task
-    latest = all_suites(task)[plan.suite].latest_start
+    latest = latest_start(plan.environment.simulator, plan.suite) if any(map(is_recurrent, models)) else 0
     plan = replace(plan, history=max([plan.history, *(history_needed(model, task, latest) for model in models)]))
     for capabilities in filter(predicts_futures, (model.capabilities for model in models)):
         require_divisible(capabilities, plan.horizon)
