@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ def statistics_held(env: Env) -> Iterator[None]:
 
 class Beginnings:
     """Before each reset, what a reset might not renew goes back to how it was found, and every generator is seeded."""
+
+    is_near_its_object = False  # for a search, where the family can help it so
 
     def __init__(self, env: Env) -> None:
         self._env, self._layers, self._is_checked = env, stateful_layers(env), False
@@ -67,7 +69,11 @@ class Beginnings:
         seed_generators(Graph(self._layers, "carried").generators(), seed ^ 2**62)
         for layer in normalisers(self._env):
             layer.update_running_mean = False
-        with self._journal.lending(seed):
+        base = self._layers[0]
+        with (
+            self._journal.lending(seed),
+            family_of(base).near_its_object(base) if self.is_near_its_object else nullcontext(),
+        ):
             return self._env.reset(seed=seed, options=options)
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:

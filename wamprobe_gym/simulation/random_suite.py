@@ -97,10 +97,12 @@ def _quest_of(index: int, quests: list[Quest]) -> Quest | None:
     return quests[(3 * turn + place // 2) % len(quests)] if quests and place in (1, 3, 4) else None
 
 
-def _last_touch(simulator: Simulator, quest: Quest, key: Array, start: StateBatch, most: int) -> Leg | None:
+def _last_touch(
+    simulator: Simulator, quest: Quest, key: Array, start: StateBatch, most: int, breadth: int = 1
+) -> Leg | None:
     """A leg in which some plan moves the part: the first, or one of the `most` that follow it."""
     further, touch = int(seeding.uniform(seeding.derive(key, "touch"), 1)[0, 0] * (most + 1)), None
-    for leg in Seeker(simulator, _survey(simulator).terrain, quest.aim, key).legs(start, list(quest.fields)):
+    for leg in Seeker(simulator, _survey(simulator).terrain, quest.aim, key, breadth).legs(start, list(quest.fields)):
         further -= touch is not None
         touch = leg if quest.effects(leg.states).max() > quest.clear_move else touch
         if touch is not None and further <= 0:
@@ -121,11 +123,11 @@ def _sought(
     simulator: Simulator, quest: Quest, key: Array, seed: Array, request: SuiteRequest
 ) -> tuple[StateBatch, Array] | None:
     """A situation, and a plan `[H, A]` from it that moves the part."""
-    for attempt in range(_ATTEMPTS):
+    for attempt in range(_ATTEMPTS if quest.aim.at or quest.name == "object" else _ATTEMPTS // 2):
         own = seeding.derive(key, "attempt", attempt)
         start = begun_near(simulator, seeding.seeds(own, 1)[:, 0] if attempt else seed, request.history)
         most = _LEGS_OF_AN_EXPERT if quest.aim.player else _LEGS_OF_A_SEARCH
-        if (touch := _last_touch(simulator, quest, own, start, most)) is not None:
+        if (touch := _last_touch(simulator, quest, own, start, most, 1 + attempt * bool(quest.aim.at))) is not None:
             effects = quest.effects(touch.states)
             plan, first = touch.plans[best := effects.max(axis=1).argmax()], (effects[best] > quest.clear_move).argmax()
             skipped = max(first + 1 - request.horizon, 0)

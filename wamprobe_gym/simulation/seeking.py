@@ -13,10 +13,10 @@ from gymnasium import spaces
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import bounds, random_actions, resting_actions, wandering
 from wamprobe_gym.core.arrays import Array, length
+from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import MAX_HISTORY
-from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.simulation.stepping import SteppingSimulator
 
 LEG, LATEST = 5, MAX_HISTORY - 1
@@ -33,6 +33,7 @@ class Aim(NamedTuple):
     movers: tuple[int, ...]
     at: tuple[int, ...] = ()
     player: Player | None = None  # who plays in the search's place
+    first_place: tuple[float, ...] = ()  # to try before the random ones
 
 
 class Leg(NamedTuple):
@@ -64,6 +65,7 @@ class Seeker:
     terrain: Terrain
     aim: Aim
     key: Array  # [1]
+    breadth: int = 1  # how many times the usual number of plans it tries
     steps: int = 0  # that it has simulated, replayed ones too
     _trials: list[tuple[Array, Array, Array]] = field(default_factory=list)
 
@@ -102,6 +104,10 @@ class Seeker:
             return np.asarray(
                 state[at] + (self._draws("poke", turn, len(at)) - 0.5) * terrain.reach[movers] * stalls / 2
             )
+        if self.aim.first_place and not place:
+            return np.asarray(
+                self.aim.first_place + (self._draws("poke", turn, len(movers)) - 0.5) * terrain.reach[movers] / 4
+            )
         middle, half = (terrain.high + terrain.low)[movers] / 2, (terrain.high - terrain.low)[movers] / 2
         return np.asarray(middle + (2 * self._draws("place", place, len(movers)) - 1) * 2.5 * half)
 
@@ -132,7 +138,9 @@ class Seeker:
         last, place, stalls, nearest, count, taken = None, 0, 0, np.inf, 6, list[Array]()
         for turn in range(LATEST // LEG):
             target = self._target(state := own(now.state[0]), place, stalls, turn)
-            futures = simulator.rollout(now, (plans := self._plans(now, target, last, turn, count))[None])
+            futures = simulator.rollout(
+                now, (plans := self._plans(now, target, last, turn, count := count * self.breadth))[None]
+            )
             plans, states = plans if futures.actions is None else futures.actions[0], own(futures.states[0])
             self.steps += count * (LEG + int(now.elapsed[0]) * simulator.replays) + LEG
             self._trials.append((plans.mean(axis=1), np.tile(state, (count, 1)), states[:, -1]))
@@ -148,7 +156,7 @@ class Seeker:
                 min(float(gap), nearest),
                 8 if stalls or type(simulator.action_space) is not spaces.Box else 4,
             )
-            if stalls and not self.aim.at:
+            if not self.aim.at and stalls > (2 if self.aim.first_place and not place else 0):
                 place, stalls, nearest = place + 1, 0, np.inf
             if stalls > _PATIENCE:
                 return
@@ -158,7 +166,7 @@ def begun_near(simulator: Simulator, seed: Array, history: int) -> StateBatch:
     """A reset, with any help that the env's family gives a search."""
     if not isinstance(simulator, SteppingSimulator) or simulator.replays:
         return simulator.reset(seed, history)
-    with family_of(base := simulator.env.unwrapped).near_its_object(base):
+    with shadowed(simulator.beginnings, is_near_its_object=True):
         return simulator.reset(seed, history)
 
 

@@ -15,7 +15,7 @@ from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.simulation.rescaling import observation_line
-from wamprobe_gym.simulation.seeking import LEG, Aim, Seeker, Terrain, begun_near
+from wamprobe_gym.simulation.seeking import LEG, Aim, Leg, Seeker, Terrain, begun_near
 from wamprobe_gym.simulation.stepping import SteppingSimulator
 
 STARTS, _BRANCHES = 8, 4
@@ -112,6 +112,11 @@ def _clear_move(task: TaskSpec, terrain: Terrain, name: str, fields: tuple[int, 
     return max(10 * resolution, 0.01 * float(length((terrain.high - terrain.low)[list(fields)])))
 
 
+def _place(quest: Quest, aim: Aim, leg: Leg) -> tuple[float, ...]:
+    """Where the movers were as the part moved. A button, say, is there in every episode."""
+    return tuple(leg.states[quest.effects(leg.states).max(axis=1).argmax(), -1, list(aim.movers)].tolist())
+
+
 def surveyed(simulator: Simulator, starts: StateBatch) -> Survey:
     """`starts` are a few situations of random play."""
     task, (terrain, states) = simulator.task, _terrain(simulator, starts)
@@ -135,7 +140,7 @@ def surveyed(simulator: Simulator, starts: StateBatch) -> Survey:
         seeker, start = Seeker(simulator, terrain, aim, key), begun_near(simulator, seeding.seeds(key, 1)[:, 0], 1)
         for leg in seeker.legs(start, [index for each in shy for index in each.fields]):
             moved = [each for each in shy if each.effects(leg.states).max() > each.clear_move]
-            found += [each._replace(aim=aim) for each in moved]
+            found += [each._replace(aim=aim._replace(first_place=_place(each, aim, leg))) for each in moved]
             shy = [each for each in shy if each not in moved]
             if moved or steps + seeker.steps > _MOST_STEPS * (1 + 3 * has_object):
                 break
