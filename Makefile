@@ -46,7 +46,7 @@ test-libero: .venv-libero/.ready
 # Other people's envs, in the two sets that can be installed together.
 test-farama: MORE_TESTS = tests/families/test_metaworld.py
 test-farama test-control: test-%: .venv-%/.ready
-	FAMILIES=$* .venv-$*/bin/python $(COVERED) -m pytest tests/families/test_family_contract.py tests/families/test_$*.py $(MORE_TESTS)
+	FAMILIES=$* .venv-$*/bin/python $(COVERED) -m pytest $(patsubst %,tests/families/test_%.py,family_contract objects $*) $(MORE_TESTS)
 
 test-peers: .venv/.test .venv-openpi/.ready
 	OPENPI_PYTHON=$(abspath .venv-openpi/bin/python) $(BIN)/python -m pytest tests/peers/test_openpi_client.py

@@ -57,6 +57,18 @@ def homing(steps=4, noise=0.0, **declared):
     return Policy(act, **declared)
 
 
+def knowing(log, frozen=(), name="model"):
+    """It is exact, but for some fields, which stay where they are."""
+    rows = {each: row for row, each in enumerate(log.ids)}
+
+    def predict(context, actions, seeds):
+        states = np.array(log.states[[rows[each] for each in context.ids]])
+        states[..., list(frozen)] = context.state[:, None, None, list(frozen)]
+        return {"states": states}
+
+    return Model(predict, name)
+
+
 def findings(result, model_id):
     table = result.findings
     return set(table[table.model_id == model_id].finding)

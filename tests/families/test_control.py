@@ -8,13 +8,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from family_cases import CASES, Frozen
-from support import Policy, findings
+from support import POINTMASS, Model, Policy, findings
 from test_docs import blocks
 
 import wamprobe_gym as wp
 from wamprobe_gym.envs.families import import_package_of
-from wamprobe_gym.planners import CEM
-from wamprobe_gym.wrappers import CounterfactualWrapper
+from wamprobe_gym.planners import CEM, PlainCEM
+from wamprobe_gym.wrappers import ClosedLoopWrapper, CounterfactualWrapper
 
 
 def make(env_id, **kwargs):
@@ -170,3 +170,41 @@ torch.optim.Adam(torch.nn.Linear(1, 1).parameters())
 )
 def test_torchs_optimisers_can_be_imported_after_a_frame_is_drawn(before):
     subprocess.run([sys.executable, "-c", LATE_IMPORT.format(before)], check=True, cwd=Path(__file__).parent)
+
+
+@pytest.mark.parametrize("scaler", [((0.0, 0.0), (1.0, 1.0)), ((0.1, -0.2), (0.3, 0.5))])
+def test_the_jepa_planner_is_stable_worldmodels_cem_given_the_same_noise(scaler, monkeypatch):
+    import torch
+    from stable_worldmodel import PlanConfig
+    from stable_worldmodel.solver import CEMSolver
+
+    (mean, deviation), seeds, asked = np.array(scaler), [], {"ours": [], "theirs": []}
+
+    def cost(side, actions):
+        """Bumpy, so that another elite would lead elsewhere."""
+        asked[side].append(np.array(actions[0]))
+        return (np.sin(3 * actions.cumsum(axis=2)) + (actions - 0.3) ** 2).sum(axis=(2, 3))
+
+    class Noting(PlainCEM):
+        def plan(self, problem):
+            seeds.extend(problem.seeds.tolist())
+            return super().plan(problem)
+
+    class Theirs(torch.nn.Linear):
+        def get_cost(self, info, scaled):
+            return torch.from_numpy(cost("theirs", mean + deviation * scaled.numpy()))
+
+    model = Model(lambda context, actions, seeds: {"scores": -cost("ours", actions)}, outputs=("scores",))
+    env = ClosedLoopWrapper(gym.make(POINTMASS), model, Noting(mean=mean, deviation=deviation), execute_prefix=25)
+    env.reset(seed=0)
+    decision = env.plan()
+
+    noise = np.random.default_rng(seeds[0])
+    monkeypatch.setattr(torch, "randn", lambda *shape, **rest: torch.from_numpy(noise.standard_normal(shape)))
+    solver = CEMSolver(Theirs(1, 1).double())
+    horizon = decision.candidates.shape[1]
+    solver.configure(action_space=gym.spaces.Box(-1, 1, (1, 2)), n_envs=1, config=PlanConfig(horizon, horizon))
+    plan = mean + deviation * solver.solve({"start": torch.zeros(1, 1)})["actions"][0].numpy()
+    # The first question is asked twice, to see that the model repeats itself.
+    np.testing.assert_allclose(asked["ours"][1:31], asked["theirs"], atol=1e-5)
+    np.testing.assert_allclose(decision.candidates[decision.choice], plan.clip(-1, 1), atol=1e-5)

@@ -1,16 +1,19 @@
 """torch modules and tensors, with no glue. Where there is a GPU, they run on it."""
 
+import runpy
 from dataclasses import replace
+from types import SimpleNamespace
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import POINTMASS, Model, findings, glide
+from support import POINTMASS, ROOT, Model, findings, glide
 from test_examples import run_example
 
 import wamprobe_gym as wp
-from wamprobe_gym.planners import CEM
+from wamprobe_gym.planners import CEM, FixedCandidates
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -121,3 +124,44 @@ def test_an_ensemble_that_mbrl_trained_is_diagnosed(tmp_path):
     assert {"wrong_reward", "wrong_effect"} <= findings(result, "pets-60")
     assert all(result.compare("pets-2000", "pets-60", each).upper < 0 for each in ("effect_error", "reward_error"))
     assert result.table.coverage["pets-2000"] > 0.7
+
+
+def test_a_network_that_was_trained_gets_its_new_results_from_the_same_cache(tmp_path):
+    net = Point().to(DEVICE).eval()
+    model = wp.from_step(net, revision="1")
+    for speed, episodes, success in ((-0.25, 4, 0), (0.25, 8, 1)):
+        net.speed.data.fill_(speed)
+        profile = wp.evaluate(model, POINTMASS, contexts=20, cache_dir=tmp_path)
+        assert profile.table.effect_gain["model"] == pytest.approx(4 * speed, abs=0.1)
+        loop = wp.evaluate_closed_loop(model, POINTMASS, episodes=episodes, cache_dir=tmp_path)
+        assert loop.table.closed_loop_success["model"] == success
+
+
+class Tokens(torch.nn.Module):
+    """DINO-WM's layout: 384 visual features, 10 proprioceptive and 10 for the action, whose x and y fill the others."""
+
+    num_hist, action_encoder = 1, SimpleNamespace(in_chans=10)
+
+    def encode(self, seen, actions):
+        return self.replace_actions_from_z(torch.zeros(*actions.shape[:2], 4, 404), actions)
+
+    def replace_actions_from_z(self, tokens, actions):
+        return torch.cat([tokens[..., :394], actions[:, :, None].expand(-1, -1, 4, -1)], -1)
+
+    def predict(self, tokens):
+        return tokens[..., [394] * 384 + [395] * 10 + list(range(394, 404))]
+
+    def separate_emb(self, tokens):
+        return {"visual": tokens[..., :384], "proprio": tokens[:, :, 0, 384:394]}, tokens[:, :, 0, 394:]
+
+
+@pytest.mark.parametrize(("alpha", "choice"), [(1.0, 0), (0.01, 1)])
+def test_the_dino_wm_adapter_weighs_proprioception_by_alpha(alpha, choice):
+    adapter = runpy.run_path(ROOT / "examples/field_adapters.py")["dino_wm"]
+    model = adapter(Tokens(), lambda actions: actions, lambda states: states, alpha, image_size=(16, 16))
+    planner = FixedCandidates(np.array([[0.25, 0.0], [0.0, 1.0]])[:, None].repeat(5, axis=1))
+    env = wp.wrappers.ClosedLoopWrapper(gym.make(POINTMASS), model, planner, execute_prefix=5)
+    env.reset(seed=0)
+    decision = env.plan()
+    assert decision.scores.tolist() == pytest.approx([-0.0625, -alpha])
+    assert decision.choice == choice

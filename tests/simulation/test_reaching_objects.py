@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import wrappers
 from gymnasium.spaces import Box, Discrete
-from support import BLOCKPUSH, POINTMASS, Model, dynamics, gliding
+from support import BLOCKPUSH, POINTMASS, dynamics, gliding, knowing
 
 import wamprobe_gym as wp
 from wamprobe_gym.wrappers import CounterfactualWrapper
@@ -46,18 +46,6 @@ def warmed(env):
         env.reset(seed=seed)
         env.step(np.ones(2, np.float32))
     return env
-
-
-def knowing(log, frozen=(), name="model"):
-    """It is exact, but for some fields, which stay where they are."""
-    rows = {each: row for row, each in enumerate(log.ids)}
-
-    def predict(context, actions, seeds):
-        states = np.array(log.states[[rows[each] for each in context.ids]])
-        states[..., list(frozen)] = context.state[:, None, None, list(frozen)]
-        return {"states": states}
-
-    return Model(predict, name)
 
 
 @pytest.mark.parametrize(
