@@ -124,8 +124,8 @@ class Inquiry:
         if any(each.cause == "dynamics" and self._is_promising(each) for each in self.changes):
             self._screen(suspect.places())
         ordered = sorted(self.changes, key=self._specificity)
-        # True futures mend every fault of a prediction, so the dynamics are the cause only if nothing else is.
-        last_resorts = [each for each in ordered if each.cause == "dynamics"]
+        # True futures mend every fault of a prediction, and a partial repair may only offset some other fault.
+        last_resorts = [each for each in ordered if each.cause == "dynamics" or each.is_partial]
         for candidates in ([each for each in ordered if each not in last_resorts], last_resorts):
             for change in candidates:
                 for episodes in self.bench.stages[1:]:

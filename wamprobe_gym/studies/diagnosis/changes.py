@@ -41,6 +41,7 @@ class Change(NamedTuple):
     before: Trial | None = None  # None for the model as it is
     is_broad: bool = False  # says less than the other changes of its cause
     evidence: str = ""  # what is known whether or not it helps
+    is_partial: bool = False  # a repair that leaves much of the error
 
 
 class Unavailable(NamedTuple):
@@ -170,8 +171,10 @@ class Suspect:
                 "wiring", "no repair of its actions, timing or frames halves its error, so none was played"
             )
         advice = "It is fed the wrong thing: make that repair in the adapter."
+        if found.is_partial:
+            advice = "Part of its error looks like wrong wiring: check the adapter against how it was trained."
         trial = self._swapped(repr(found.repair), partial(Repaired, repair=found.repair))
-        return Change("wiring", str(found.repair), advice, trial, evidence=found.evidence)
+        return Change("wiring", str(found.repair), advice, trial, evidence=found.evidence, is_partial=found.is_partial)
 
     def _read_scores(self) -> Unavailable | None:
         """Settle how to have its scores for true futures: in the way that ranks them best."""

@@ -28,6 +28,8 @@ from wamprobe_gym.studies.diagnosis.repair import FRAME_FLIPS, Repair, Repaired
 
 # Each part of a repair must leave at most this share of the error; and the whole repair, on new contexts, this.
 _WORTHWHILE, _CONFIRMED = 0.8, 0.5
+# A model that is merely inaccurate can lose half its error to a repair, but seldom more than this leaves.
+_COMPLETE = 0.2
 _EXACT = 1e-4
 
 
@@ -226,6 +228,7 @@ def _fitted(search: _Search, model: Any, space: Any) -> Repair:
 class ConfirmedRepair(NamedTuple):
     repair: Repair
     evidence: str
+    is_partial: bool
 
 
 def find_repair(
@@ -243,4 +246,5 @@ def find_repair(
         repair,
         f"The repair was fitted on {half} contexts, and removes {1 - after / before:.0%} of the error on "
         f"{len(log) - half} others. All other figures are without it.",
+        is_partial=after > _COMPLETE * before,
     )
