@@ -69,7 +69,7 @@ class FramePredictor:
 
 
 def blob_distance(first, second):
-    """How far apart the blue discs are. Unlike a pixel distance, it still changes when they don't overlap."""
+    """How far apart the blue discs are. It knows this scene, as the default distance does not."""
 
     def centre(frames):
         blue = np.maximum(frames[..., 2].astype(float) - frames[..., 1] - 10, 0) ** 2 + 1e-9
