@@ -81,8 +81,9 @@ def test_the_studies_for_a_paper_open_with_their_own_tables():
     assert wp.evaluate(wp.baselines(log)[0], log).table.state_fde.item() == 0
 
 
-def test_a_snapshot_of_the_first_format_goes_on_like_the_episode_that_it_was_taken_in():
-    """0.2.0 saved it three steps after `reset(seed=0)`, with the action 1."""
+@pytest.mark.parametrize("release", ["v2", "v3"])
+def test_a_snapshot_goes_on_like_the_episode_that_it_was_taken_in(release):
+    """It was saved three steps after `reset(seed=0)`, with the action 1."""
 
     def made():
         return gym.wrappers.NormalizeObservation(gym.wrappers.FrameStackObservation(gym.make("Pendulum-v1"), 2))
@@ -90,14 +91,26 @@ def test_a_snapshot_of_the_first_format_goes_on_like_the_episode_that_it_was_tak
     env, stock, push = wp.wrappers.CounterfactualWrapper(made()), made(), np.ones(1, np.float32)
     stock.reset(seed=0)
     expected = [stock.step(push)[0] for _ in range(4)]
-    assert wp.restore(env, wp.Snapshot.load(FIXTURES / "v2/wrapped-snapshot.json")) == pytest.approx(expected[2])
+    assert wp.restore(env, wp.Snapshot.load(FIXTURES / release / "wrapped-snapshot.json")) == pytest.approx(expected[2])
     assert env.fork([[push]]).states[0, 0] == pytest.approx(expected[3].ravel())
     assert env.step(push)[0] == pytest.approx(expected[3])
 
 
-def test_what_was_played_in_double_precision_is_played_so_again():
-    log = FIXTURES / "v2/pendulum-log"
+@pytest.mark.parametrize("release", ["v2", "v3"])
+def test_logs_and_goals_are_played_again_in_the_precision_that_they_were_recorded_in(release):
+    log = FIXTURES / release / "pendulum-log"
     assert wp.evaluate(wp.baselines(log)[0], log).table.state_ade.item() == 0
-    assert len(wp.record("Pendulum-v1", FIXTURES / "v2/pendulum-goals.json")) == 2
+    assert len(wp.record("Pendulum-v1", FIXTURES / release / "pendulum-goals.json")) == 2
+
+
+def test_an_episode_that_was_played_in_double_precision_is_played_so_again():
     run = wp.Result.load(FIXTURES / "v2/pendulum-run")
     run.replay("random", run.per_context.context_id.item(), gym.make("Pendulum-v1"))
+
+
+def test_masks_repeated_episodes_and_untested_parts_are_kept():
+    log, folder = wp.BranchLog.load(FIXTURES / "v3/masked-log"), FIXTURES / "v3"
+    assert log.context.action_mask.shape == (2, 6)
+    assert np.take_along_axis(log.context.action_mask, log.actions[:, :, 0], axis=1).all()
+    assert "all have the same start" in " ".join(str(wp.Result.load(folder / "one-start-run")).split())
+    assert wp.Result.load(folder / "partly-tested-run").verdicts.correct["model"] == "partly tested"
