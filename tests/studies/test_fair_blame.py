@@ -122,7 +122,8 @@ def test_an_error_while_causes_are_sought_is_raised():
     def cause(step):
         return wp.diagnose(wp.from_step(step), POINTMASS, CEM(samples=32, iterations=2), **SMALL).causes.cause[0]
 
-    assert cause(sound := Swapped()) == "wiring"
+    sound = Swapped()
+    assert cause(sound) == "wiring"
     for share, mends in ((0.4, False), (0.6, True), (0.8, True), (0.99, False)):
         with pytest.raises(wp.ModelError, match="the server went away"):
             cause(Swapped(int(share * sound.calls), mends))
