@@ -122,7 +122,7 @@ class Controller:
         prefix: int | None = None,
         stride: int = 1,
     ) -> "Controller":
-        """A horizon that the user didn't give is made a multiple of `stride`, and of the model's frame skip."""
+        """A horizon or prefix that the user didn't give is made a multiple of `stride`, and of the model's frame skip."""
         capabilities = capabilities_of(model)
         if planner is None:
             planner = PolicyProposals() if _works_in_chunks(task) else CEM()
@@ -133,10 +133,12 @@ class Controller:
         has_horizon, has_prefix = is_given(horizon), is_given(prefix)
         horizon = require_count("horizon", horizon, MAX_HORIZON)
         prefix = prefix if prefix is None else require_count("execute_prefix", prefix, MAX_HORIZON)
+        stride = math.lcm(stride, common_stride([model]))
         if not has_horizon:
-            horizon = rounded_up(max(horizon, (prefix or 1) * has_prefix), math.lcm(stride, common_stride([model])))
+            horizon = rounded_up(max(horizon, (prefix or 1) * has_prefix), stride)
         if prefix is None or not has_prefix:
-            prefix = min(prefix or (horizon if _works_in_chunks(task) else 1), horizon)
+            # A model sees nothing within one of its steps, so it can't tell that a part of one leads astray.
+            prefix = min(rounded_up(prefix or (horizon if _works_in_chunks(task) else 1), stride), horizon)
         if predicts_futures(capabilities):
             if prefix > horizon:
                 raise WamprobeError(f"execute_prefix is {prefix}, which is longer than the horizon {horizon}")

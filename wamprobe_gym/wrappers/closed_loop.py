@@ -86,7 +86,7 @@ class ClosedLoopWrapper(HistoryWrapper):
         env: Any env.
         model: A `WAMAdapter`; or an `ActionPredictorAdapter`, whose chunks are executed as they come.
         planner: By default `CEM()`; or `PolicyProposals()` where the task has a policy or is costly, as LIBERO is.
-        execute_prefix: Steps executed per cycle; by default 1, or on those tasks the horizon.
+        execute_prefix: Steps executed per cycle; by default one step of the model, or on those tasks the horizon.
         horizon: Replaces the planner's. It is cut to the steps left in the episode.
         task: Replaces the env's own `TaskSpec`.
         discount: As in `evaluate_closed_loop`.

@@ -56,8 +56,8 @@ def evaluate_closed_loop(
             and `FixedCandidates()` on the reference suite.
         episodes: By default 100, or 5 where the task is costly.
         seed: Decides the starts, the planner's draws and the bootstrap.
-        execute_prefix: Steps executed per decision; by default 1, or the horizon where the task has a policy or
-            is costly.
+        execute_prefix: Steps executed per decision; by default one step of the model, or the horizon where the task
+            has a policy or is costly.
         horizon: Replaces the planner's. It is cut to the steps left in the episode.
         steps: The length of an episode; by default the time limit, or one horizon on the reference suite.
         suite: Start from the contexts of this suite, and not from the env's own starts. Where those lie in mid-episode,
