@@ -49,6 +49,28 @@ def test_a_model_that_was_trained_gets_its_new_results(kept, revision, tmp_path)
         assert loop.table.closed_loop_success["model"] == success
 
 
+def test_hidden_training_of_a_beliefs_update_shows(tmp_path):
+    read, write = out_of_sight()
+    model = wp.from_recurrent(
+        lambda seen: seen[:, :2],
+        lambda belief, actions, seen: belief + read() * (seen[:, :2] - belief),
+        lambda belief, actions: belief + 0.25 * actions,
+        lambda belief: belief,
+    )
+    for gain in (1, 0):
+        write(gain)
+        loop = wp.evaluate_closed_loop(model, POINTMASS, episodes=10, controls=[], cache_dir=tmp_path)
+        assert loop.table.closed_loop_success["model"] == gain
+
+
+def test_predictions_that_were_written_again_get_their_new_results(tmp_path):
+    log = wp.record(POINTMASS, contexts=10)
+    for shift in (0, 3):
+        np.savez(tmp_path / "ours.npz", ids=np.array(log.ids), states=log.states + [shift, 0])
+        model = wp.models.from_predictions(tmp_path / "ours.npz", log)
+        assert wp.evaluate(model, log, cache_dir=tmp_path / "cache").table.state_fde.item() == pytest.approx(shift)
+
+
 def test_hidden_training_shows_even_if_it_changed_only_one_region(tmp_path):
     read, write = out_of_sight()
     model = wp.from_step(lambda states, actions: states + np.where(states[:, :1] > 0.5, read(), 0.25) * actions)

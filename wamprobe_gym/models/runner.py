@@ -145,15 +145,19 @@ class ModelRunner:
         return self._as_read(sight | ({"frames": self.goal_image} if "frames" in self.model.reads else {}))
 
     def _witness(self, rows: Rows, answer: Any, **arrays: Array) -> None:
+        # A belief can't be stored, so such a model is asked anew, as if its episode had begun with the context.
+        is_anew = is_recurrent(self.model) and self.situations.memory is not None
+
         def question(some: Array) -> Question:
             chosen = np.arange(len(self.situations))[rows][some]
-            asked = {"context": vars(self.context[chosen]), **rows_of(arrays, some)}
+            context = self.context[chosen]
+            if is_anew:
+                context = replace(context, elapsed=context.elapsed.clip(max=context.states.shape[1] - 1))
+            asked = {"context": vars(context), **rows_of(arrays, some)}
             has_goal = "actions" in arrays and self._encodes_goal
             return asked | ({"goal": rows_of(self._goal_sight(), chosen)} if has_goal else {})
 
         if self._witnessed is not None:
-            # A belief can't be stored, so such a model is asked anew, from the context alone.
-            is_anew = is_recurrent(self.model) and self.situations.memory is not None
             self._witnessed.witness(self.model, self.situations.ids[rows], question, None if is_anew else answer)
 
     @cached_property

@@ -29,7 +29,7 @@ def declared_key(capabilities: ModelCapabilities) -> str:
 
 
 def is_ours(model: Any) -> bool:
-    return isinstance(model, PrivilegedModel) or getattr(model, "is_baseline", False)
+    return bool(getattr(model, "is_baseline", False))
 
 
 @dataclass
@@ -44,7 +44,8 @@ class ModelCaches:
 
     def of(self, model: Any, cache: Cache | None, work: Any, executor: Executor | None) -> ModelCache | None:
         """`work` is plain data that names what the model is asked about, so that it is asked again about the same."""
-        if cache is None:
+        # Stored predictions are read as quickly as a cache, and their files may have been written again.
+        if cache is None or (isinstance(model, PrivilegedModel) and not is_ours(model)):
             return None
         declared = model.capabilities
         if is_ours(model):
