@@ -66,6 +66,38 @@ def test_default_contexts_move_the_puck_of_an_env_that_we_know_nothing_of(make, 
     assert f"missed_motion_obs_{puck[0]}" in set(result.findings.metric)
 
 
+def test_a_model_that_never_closes_the_gripper_fails():
+    log = wp.record("wamprobe/GripperCatch-v0", contexts=30)
+    result = wp.evaluate([knowing(log, name="exact"), knowing(log, [4, 5, 6], "frozen")], log, by_step=False)
+    assert result.verdicts.correct.tolist() == ["no fault found", "fails"]
+    assert "missed_motion_closed" in set(result.findings.metric)
+
+
+def test_a_latent_model_answers_for_a_small_part_too():
+    def step(states, actions, dial=1e-3):
+        return states + np.float64(actions)[..., [0, 1, 0]] * [0.05, 0.05, dial]
+
+    class Dial(gym.Env):
+        action_space, observation_space = Box(-1, 1, (2,)), Box(-np.inf, np.inf, (3,), np.float64)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.state = self.np_random.uniform(-0.5, 0.5, 3)
+            return self.state, {}
+
+        def step(self, action):
+            self.state = step(self.state, action)
+            return self.state, 0.0, False, False, {}
+
+    models = [
+        wp.from_latent(lambda seen: seen, step, "exact"),
+        wp.from_latent(lambda seen: seen, lambda latents, actions: step(latents, actions, 0), "frozen"),
+        wp.from_latent(lambda seen: seen[:, :2], lambda latents, actions: latents + 0.05 * actions, "blind"),
+    ]
+    verdicts = wp.evaluate(models, wrappers.TimeLimit(Dial(), 40)).verdicts
+    assert verdicts.correct.tolist() == ["no fault found", "fails", "partly tested"]
+
+
 def test_a_context_that_was_sought_is_the_same_whatever_the_total():
     few, more = (wp.record(wrappers.TimeLimit(Rink(), 100), contexts=count) for count in (2, 5))
     assert few.phases.tolist() == ["random play", "moving the obs_2"]

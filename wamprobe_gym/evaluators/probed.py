@@ -39,7 +39,9 @@ def _as_state_metrics(estimates: Estimates) -> Iterator[tuple[Column, Estimate]]
     readable = readable_groups(estimates)
     for each, found in estimates.items():
         group = _GROUP_BEHIND.get(each.metric.id, each.group)
-        if each.output == PROBED and readable.get(group, group != each.group and readable.get("")):
+        # A part has no effect error to be read by. One that the probe misses too is left in doubt by the widening.
+        is_part = each.metric.id == "missed_motion" and bool(each.group)
+        if each.output == PROBED and (is_part or readable.get(group, group != each.group and readable.get(""))):
             floor = estimates[each.on(PROBE_FLOOR)]
             if not math.isnan(floor.lower):
                 yield each.on(""), widened(each, found, floor)

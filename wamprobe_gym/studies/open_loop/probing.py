@@ -11,6 +11,7 @@ from wamprobe_gym.core.rotations import difference
 from wamprobe_gym.core.task import TaskSpec, conceal
 from wamprobe_gym.core.tensors import joined, rows_of
 from wamprobe_gym.evaluators.catalog import measure, metrics_reading
+from wamprobe_gym.evaluators.coverage import missed_parts, mostly_missed
 from wamprobe_gym.evaluators.encoder import Encodings, Interventions, ProbeEvidence
 from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, Terms
 from wamprobe_gym.evaluators.paths import BranchLayout, BranchPaths, StateEvidence, StateParts, held
@@ -31,6 +32,7 @@ _OF_ENDPOINTS = (
     "missed_motion",
 )
 _OF_EVERY_STEP = ("state_ade", "response_lag", "steering_response")
+_SHAPE = ("groups", "secondary", "angles", "quaternions", "resolution", "moving_parts")
 TOO_FEW = dict.fromkeys(metrics_reading(["probe"]), f"a probe needs contexts from {MIN_CONTEXTS} episodes or more")
 
 
@@ -63,7 +65,7 @@ def probe_samples(truth: TrueBranches, encodings: Encodings, usable: Array) -> l
     }
     if moved is not None:
         arrays |= {"moves": moved.moves, "before": features_of(moved.before), "after": features_of(moved.after)}
-    shape = {name: getattr(log.task, name) for name in ("groups", "secondary", "angles", "quaternions", "resolution")}
+    shape = {name: getattr(log.task, name) for name in _SHAPE}
     groups = moved.groups if moved else ()
     name = log.origin.label, *log.task.fields, *groups, *arrays["true"].shape[1:]
     setting = _Setting(name, TaskSpec(log.task.fields, **shape), truth.kept, layout.steps, groups)
@@ -128,11 +130,15 @@ def _probed(setting: _Setting, arrays: dict[str, Array], *, with_state_metrics: 
         moved = Interventions(setting.groups, arrays["moves"], np.zeros_like(start), changes)
     terms, skipped = measure({"probe": ProbeEvidence(parts, errors, deviations, moved)})
     names = _OF_ENDPOINTS + _OF_EVERY_STEP * (len(setting.wanted) == len(setting.kept))
+    missed: dict[str, Terms] = {}
     for output, side in {PROBED: "predicted", PROBE_FLOOR: "true"}.items() if with_state_metrics else ():
         # As changes from the present, so that what the probe misreads in a whole scene cancels.
         paths = start[:, None, None] + difference(task, readings[side], readings["present"][:, None, None])
         evidence = StateEvidence(BranchPaths(paths[:, None], start, layout, parts), true)
         terms |= {name.on(output): own for name, own in measure({"states": evidence}, "states", names)[0].items()}
+        missed[output] = missed_parts(evidence)
+    for name in dict.fromkeys(name for own in missed.values() for name in mostly_missed(own)):
+        terms |= {name.on(output): own[name][:, None] for output, own in missed.items()}
     return Probed(arrays["ids"], arrays["episodes"], setting.kept, terms, skipped)
 
 
