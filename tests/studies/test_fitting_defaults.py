@@ -1,13 +1,15 @@
 """Defaults fit the model, and like is compared with like."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
-from support import POINTMASS, gliding, homing
+from support import POINTMASS, Policy, gliding, homing
 
 import wamprobe_gym as wp
-from wamprobe_gym.planners import CEM, MPPI, RandomShooting
+from wamprobe_gym.planners import CEM, MPPI, PlainCEM, PolicyProposals, RandomShooting
 
 QUICK = CEM(samples=16, iterations=2)
 
@@ -33,6 +35,12 @@ def test_default_horizons_fit_any_frame_skip(skips):
 
 def test_diagnose_takes_a_frame_skip_of_five():
     assert wp.diagnose(skipping(5), POINTMASS, episodes=12, contexts=20).verdicts.useful["skip-5"] != "fails"
+
+
+@pytest.mark.parametrize("skip", [2, 5])
+def test_an_exact_model_controls_whatever_its_frame_skip(skip):
+    loop = wp.evaluate_closed_loop(skipping(skip), POINTMASS, episodes=20, controls=[])
+    assert loop.table.closed_loop_success.item() == 1
 
 
 def test_a_horizon_that_the_user_gave_is_not_changed():
@@ -79,6 +87,63 @@ def test_runs_of_different_methods_are_not_paired_unasked(change, named):
     with pytest.raises(wp.WamprobeError, match=named):
         first.across({"gliding": ["glide", "same"]}, others=[second])
     assert second.compare("same", "glide", "closed_loop_return", other=first, differing=[named])["estimate"] != 0
+
+
+def scored(weight):
+    task = gym.make(POINTMASS).unwrapped.task_spec
+    return {"task": replace(task, score=lambda states, goal: -weight * np.abs(states - goal).sum(axis=-1))}
+
+
+def pendulum(scale=None, **arguments):
+    env = gym.make("Pendulum-v1", **arguments)
+    return {"env": env if scale is None else gym.wrappers.TransformReward(env, lambda reward: scale * reward)}
+
+
+def proposing(gain):
+    policy = Policy(lambda context, seeds: np.clip(gain * (context.goal - context.state), -1, 1)[:, None])
+    return {"planner": PolicyProposals(policy)}
+
+
+def searching(deviation):
+    return {"planner": PlainCEM(samples=20, iterations=2, deviation=[deviation] * 2)}
+
+
+def returns(env=POINTMASS, planner=QUICK, **options):
+    model = (
+        gliding()
+        if env == POINTMASS
+        else wp.from_step(lambda s, a: (s, a[:, 0]), "glide", outputs=("states", "rewards"))
+    )
+    return wp.evaluate_closed_loop(model, env, planner, episodes=2, steps=4, controls=[], **options)
+
+
+@pytest.mark.parametrize(
+    ("setting", "one", "other", "named"),
+    [
+        (scored, 1, 10, "task"),
+        (pendulum, 1, 2, "env"),
+        (lambda g: pendulum(g=g), 10, 2, "env"),
+        (proposing, 1, -1, "proposals from"),
+        (searching, 1, 0.01, "planner"),
+    ],
+)
+def test_runs_that_differ_in_code_or_in_their_envs_arguments_are_not_paired_unasked(setting, one, other, named):
+    first, same, second = (returns(**setting(value)) for value in (one, one, other))
+    assert first.compare("glide", "glide", "closed_loop_return", other=same)["estimate"] == 0
+    with pytest.raises(wp.WamprobeError, match=f"more than their models: {named} "):
+        first.compare("glide", "glide", "closed_loop_return", other=second)
+    assert first.compare("glide", "glide", "closed_loop_return", other=second, differing=[named])["estimate"] != 0
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (lambda: {"env": "Pendulum-v1"}, lambda: pendulum(g=10, render_mode="rgb_array")),
+        (lambda: {"planner": CEM(), "horizon": 3}, lambda: {"planner": CEM(horizon=3)}),
+    ],
+)
+def test_one_setting_spelled_in_two_ways_is_paired(one, other):
+    assert returns(**one()).compare("glide", "glide", "closed_loop_return", other=returns(**other()))["estimate"] == 0
 
 
 def test_a_model_gains_nothing_on_itself():

@@ -192,6 +192,7 @@ class RunRecord(DocumentPart):
 
     kind: RunKind
     settings: dict[str, Any]
+    setup: dict[str, str] = Field(default_factory=dict)  # of episodes: the env's arguments, and checksums of own code
     libraries: dict[str, str]
     models: list[ModelEntry]
     position_groups: list[str] = Field(default_factory=list)

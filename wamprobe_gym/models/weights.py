@@ -78,7 +78,7 @@ def _content(thing: Any) -> bytes | None:
     return None
 
 
-def weights_digest(model: Any) -> str:
+def weights_digest(model: Any, own_numbers: tuple[type, ...] = (float,)) -> str:
     """It is the same in another process, and changes with training. A library's own numbers, such as a socket's
     latency, are left out unless they are arrays."""
     leaves: set[bytes] = set()
@@ -86,7 +86,7 @@ def weights_digest(model: Any) -> str:
     waiting = deque([("", model, True)])
     while waiting and len(seen) < _MOST_OBJECTS:
         name, thing, is_own = waiting.popleft()
-        if isinstance(thing, float):
+        if isinstance(thing, own_numbers):
             leaves |= {f"{name}={thing!r}".encode()} if is_own else set()
         elif not isinstance(thing, _PASSED_OVER) and id(thing) not in seen:
             seen[id(thing)] = thing

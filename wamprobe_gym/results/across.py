@@ -25,7 +25,8 @@ _TASK_SETTINGS = ("env", "suite", "goals", "horizon", "steps", "success judged")
 
 def _task_of(run: Run) -> str:
     settings = run.record.settings
-    return ", ".join(f"{name} {settings[name]}" for name in _TASK_SETTINGS if name in settings)
+    made = [f"{name} {said}" for name, said in run.record.setup.items() if said and name in ("env", "task")]
+    return ", ".join([*(f"{name} {settings[name]}" for name in _TASK_SETTINGS if name in settings), *made])
 
 
 def _checked(methods: Any, runs: Sequence[Run]) -> dict[str, list[str]]:

@@ -1,5 +1,6 @@
 """Paired comparisons, which are only fair on the same contexts."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
@@ -16,7 +17,8 @@ _PLANNING = ("planner", "planning horizon", "proposals from", "guidance")
 _OF_FRAMES = ("distance to the goal image", "frame distance", "frame encoder")
 # What a run stands for where it doesn't name these.
 _UNSAID = {"discount": 1.0, "terminal value": "", "frame encoder": "", "distance to the goal image": "Euclidean"}
-METHOD_SETTINGS = (*_PLANNING, *_OF_FRAMES, "executed prefix", "samples", "seeds", "discount", "terminal value")
+_OF_VALUES = ("discount", "terminal value")
+METHOD_SETTINGS = (*_PLANNING, *_OF_FRAMES, *_OF_VALUES, "executed prefix", "samples", "seeds", "env", "task")
 
 
 class Comparison(Document):
@@ -48,15 +50,20 @@ def _unequal(pairs: Mapping[str, tuple[Any, Any]]) -> list[str]:
     return [f"{name} {a!r} against {b!r}" for name, (a, b) in pairs.items() if a != b and None not in (a, b)]
 
 
-def _method_of(run: Run, model_id: str) -> dict[str, Any]:
+def _method_of(run: Run, model_id: str, *, with_setup: bool) -> dict[str, Any]:
     """The settings that a model's figures rest on."""
     entry = next(each for each in run.record.models if each.model_id == model_id)
-    settings = _UNSAID | run.record.settings
+    settings: dict[str, Any] = _UNSAID | run.record.settings
     settings["terminal value"] = settings["terminal value"] or ""
     plans = not any(each.model_id == model_id and each.reason == NO_FUTURES for each in run.record.skipped)
-    idle = [*_PLANNING, "discount", "terminal value"] * (not plans) + ["samples"] * (not entry.stochastic)
+    idle = [*_PLANNING, *_OF_VALUES] * (not plans) + ["samples"] * (not entry.stochastic)
     idle += ["frame distance", "frame encoder"] * (entry.judged_on != "frames")
     idle += ["distance to the goal image"] * (not entry.ranked_by_goal_image or entry.judged_on == "latents")
+    # The contexts' digests tell the env's name, and the horizon is a setting of its own.
+    settings |= {"env": "", "task": ""}
+    settings |= {"planner": re.sub(r"(, )?horizon=\d+", "", settings["planner"])} if "planner" in settings else {}
+    for name, more in run.record.setup.items() if with_setup else ():
+        settings[name] = f"{settings.get(name, '')} {more}".strip() if more else settings.get(name)
     return {name: None if name in idle else settings.get(name) for name in METHOD_SETTINGS}
 
 
@@ -64,7 +71,8 @@ def method_differences(left: Run, left_model: str, right: Run, right_model: str)
     """Another planner explains a difference between two runs as well as another model does."""
     if left is right:
         return {}
-    ours, theirs = _method_of(left, left_model), _method_of(right, right_model)
+    with_setup = bool(left.record.setup and right.record.setup)  # runs before version 3 have none
+    ours, theirs = (_method_of(*side, with_setup=with_setup) for side in ((left, left_model), (right, right_model)))
     return {name: said for name in METHOD_SETTINGS for said in _unequal({name: (ours[name], theirs[name])})}
 
 

@@ -76,18 +76,18 @@ def _settings(layer: Env) -> Mapping[str, Any]:
     return {} if layer.spec is None else layer.spec.kwargs
 
 
-def _comparable(value: Any) -> Any:
+def comparable(value: Any) -> Any:
     """An argument as plain data in a fixed order. Of a function or another object, only its presence shows."""
     if is_dataclass(value) and not isinstance(value, type):
         value = {entry.name: getattr(value, entry.name) for entry in fields(value)}
     if isinstance(value, Mapping):
-        return sorted(([repr(key), _comparable(part)] for key, part in value.items()), key=itemgetter(0))
+        return sorted(([repr(key), comparable(part)] for key, part in value.items()), key=itemgetter(0))
     if isinstance(value, set | frozenset):
-        return sorted(map(_comparable, value), key=repr)
+        return sorted(map(comparable, value), key=repr)
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, tuple | list | range):
-        return list(map(_comparable, value))
+        return list(map(comparable, value))
     if isinstance(value, Enum | PurePath | bytes | gym.Space):
         return str(value)
     return value if is_setting(value) else "an object"
@@ -108,7 +108,7 @@ def identity_of(layer: Env) -> Identity:
         # Gymnasium's wrappers and ours go by their public names, which outlive a move between modules.
         path = kind.__name__ if isinstance(layer, gym.Wrapper) else f"{_family(kind)}.{kind.__name__}"
         hashes = {
-            name: hashlib.sha256(repr(_comparable(value)).encode()).hexdigest()[:16]
+            name: hashlib.sha256(repr(comparable(value)).encode()).hexdigest()[:16]
             for name, value in settings
             if not is_setting(value)
         }

@@ -39,6 +39,7 @@ from wamprobe_gym.studies.closed_loop.caching import EpisodeCache
 from wamprobe_gym.studies.closed_loop.controls import checked_controls, control_lineup
 from wamprobe_gym.studies.closed_loop.options import LoopOptions, scaled_to_the_data
 from wamprobe_gym.studies.closed_loop.repeats import first_of_each
+from wamprobe_gym.studies.closed_loop.setup import setup_of
 from wamprobe_gym.studies.closed_loop.tournament import (
     Tournament,
     episode_ids,
@@ -72,8 +73,11 @@ def _episode_table(tournament: Tournament, episodes: int, origin: Origin) -> Con
     return ContextTable(ids, ids, np.full(episodes, "start"), np.concatenate(digests))
 
 
-def _planner_name(planner: Any) -> str:
+def _planner_name(planner: Any, horizon: int) -> str:
     settings = {name: each for name, each in getattr(planner, "__dict__", {}).items() if not name.startswith("_")}
+    settings |= {"horizon": horizon} if settings.get("horizon") else {}
+    if isinstance(planner, PlainCEM):
+        settings = {name: tuple(np.ravel(each).tolist()) if np.ndim(each) else each for name, each in settings.items()}
     plain = [f"{name}={value}" for name, value in settings.items() if isinstance(value, int | float | str | tuple)]
     if isinstance(planner, FixedCandidates) and planner.actions is not None:
         plain = [f"actions with the checksum {checksum(planner.actions, 0):08x}"]
@@ -144,7 +148,7 @@ def _settings(
         "steps": plan.steps,
     }
     if any(each.plans for each in controls):
-        settings |= {"planner": _planner_name(template.planner), "planning horizon": template.horizon}
+        settings |= {"planner": _planner_name(template.planner, template.horizon), "planning horizon": template.horizon}
         if (policy := proposal_policy(template.planner, template.task)) is not None:
             settings["proposals from"] = policy.capabilities.model_id
         if template.task.guidance is not None:
@@ -247,6 +251,7 @@ class ClosedLoopStudy:
                 f"the trajectories would hold {kept:,} numbers, and the limit is {MAX_KEPT_NUMBERS:,}: keep none, "
                 "or play fewer episodes"
             )
+        self._setup = setup_of(environment.env, self.template)
         self._planners = with_budgets(self.template.planner, loop.budgets)
         blind = [name for name in self._controls if name in ("random", "best-fixed-action")]
         require_distinct([*(each.model_id for each in own), *dict.fromkeys(blind)])
@@ -286,6 +291,7 @@ class ClosedLoopStudy:
             kind="closed_loop",
             settings=_settings(origin, judged, plan, self.template, controllers)
             | options.method_settings([each.model for each in controllers], steers=True),
+            setup=self._setup,
             notes=list(_notes(plan, played)),
             repeats={} if plan.is_random else dict(_repeats(played)),
             libraries=origin.libraries,
