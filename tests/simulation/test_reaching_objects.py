@@ -66,13 +66,6 @@ def test_default_contexts_move_the_puck_of_an_env_that_we_know_nothing_of(make, 
     assert f"missed_motion_obs_{puck[0]}" in set(result.findings.metric)
 
 
-def test_a_model_that_never_closes_the_gripper_fails():
-    log = wp.record("wamprobe/GripperCatch-v0", contexts=30)
-    result = wp.evaluate([knowing(log, name="exact"), knowing(log, [4, 5, 6], "frozen")], log, by_step=False)
-    assert result.verdicts.correct.tolist() == ["no fault found", "fails"]
-    assert "missed_motion_closed" in set(result.findings.metric)
-
-
 def test_a_latent_model_answers_for_a_small_part_too():
     def step(states, actions, dial=1e-3):
         return states + np.float64(actions)[..., [0, 1, 0]] * [0.05, 0.05, dial]

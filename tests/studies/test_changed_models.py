@@ -66,7 +66,7 @@ def test_hidden_training_of_a_beliefs_update_shows(tmp_path):
 def test_predictions_that_were_written_again_get_their_new_results(tmp_path):
     log = wp.record(POINTMASS, contexts=10)
     for shift in (0, 3):
-        np.savez(tmp_path / "ours.npz", ids=np.array(log.ids), states=log.states + [shift, 0])
+        np.savez(tmp_path / "ours.npz", ids=np.array(log.ids), states=log.states + np.array([shift, 0]))
         model = wp.models.from_predictions(tmp_path / "ours.npz", log)
         assert wp.evaluate(model, log, cache_dir=tmp_path / "cache").table.state_fde.item() == pytest.approx(shift)
 

@@ -174,9 +174,8 @@ def test_scores_that_are_wrong_from_true_states_too_clear_nothing():
 def test_exact_predictions_at_too_coarse_a_frame_skip_are_not_called_wrong():
     true = wp.from_step(dynamics("GripperCatch"))
     model = Model(lambda c, a, s: {"states": true.predict_future(c, a, seeds=s).states[:, :, 4::5]}, frame_skip=5)
-    result = diagnosed(
-        model, "wamprobe/GripperCatch-v0", CEM(samples=32, horizon=10, iterations=2), episodes=8, steps=30
-    )
+    planner = CEM(samples=32, horizon=10, iterations=2)
+    result = diagnosed(model, "wamprobe/GripperCatch-v0", planner, episodes=8, steps=30, execute_prefix=1)
     assert result.causes.cause[0] == "horizon"
     assert result.causes.set_index("detail").recovered["true futures"] == 0
 

@@ -122,7 +122,7 @@ class Controller:
         prefix: int | None = None,
         stride: int = 1,
     ) -> "Controller":
-        """A horizon or prefix that the user didn't give is made a multiple of `stride`, and of the model's frame skip."""
+        """A horizon or prefix that the user didn't give is made a multiple of `stride` and of the frame skip."""
         capabilities = capabilities_of(model)
         if planner is None:
             planner = PolicyProposals() if _works_in_chunks(task) else CEM()

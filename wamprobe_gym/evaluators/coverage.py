@@ -6,7 +6,6 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.moving_parts import moving_parts, part_resolution, shows_the_goal, state_scale
-from wamprobe_gym.core.task import FLAGS
 from wamprobe_gym.evaluators.catalog import column
 from wamprobe_gym.evaluators.metric import Column, Terms, pooled_terms
 from wamprobe_gym.evaluators.paths import BranchPaths, StateEvidence
@@ -72,10 +71,9 @@ class Coverage:
 
 
 def missed_parts(states: StateEvidence) -> Terms:
-    """`missed_motion` for each flag, and each part that is no group. In the whole state, its error would go unseen."""
+    """`missed_motion` for each part that is no group. In the whole state, a small part's error would go unseen."""
     task, terms = states.task, {}
-    flags = {task.fields[index]: (index,) for index in task.groups.get(FLAGS, ())}
-    for name, fields in (moving_parts(task) | flags).items():
+    for name, fields in moving_parts(task).items():
         if name not in task.groups:
             true, ours = (
                 length(each[..., list(fields)])
