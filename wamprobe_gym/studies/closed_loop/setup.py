@@ -1,4 +1,4 @@
-"""What two runs must share to be compared, where their settings can't tell: the env's arguments, and the user's code."""
+"""What two runs must share to be compared, beyond their settings: the env's arguments, and the user's code."""
 
 import hashlib
 import inspect
