@@ -1,18 +1,26 @@
 """Predicted states from a tidy CSV, however it was saved."""
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
+from typing import Annotated, TypeAlias
 
 import numpy as np
+from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.columns import field_columns, normalised
 from wamprobe_gym.core.errors import StorageError
 from wamprobe_gym.storage.documents import open_text
-from wamprobe_gym.storage.tables import read_table
+from wamprobe_gym.storage.tables import Row, read_table
 
 MAX_CSV_BYTES = 2**30
 _KEYS = ("context_id", "sample", "branch", "step")
+# A float, since NumPy writes a whole number as 1.0e+00.
+_Index: TypeAlias = Annotated[float, Field(ge=0, le=10**6, multiple_of=1)]
+_Step: TypeAlias = Annotated[_Index, Field(gt=0)]
+_Grid: TypeAlias = dict[tuple[int, ...], list[float]]
+"""The state at each context, sample, branch and step, all counted from 0."""
 
 
 def _header_strength(cells: list[str]) -> int:
@@ -22,7 +30,7 @@ def _header_strength(cells: list[str]) -> int:
 def _place(header: list[str], name: str, path: Path) -> int | None:
     places = [index for index, cell in enumerate(header) if normalised(cell) == normalised(name)]
     # Case and spacing count only where they tell two fields apart.
-    if len(places) > 1 and len(places := [index for index in places if header[index].strip() == name]) != 1:
+    if len(places) > 1 and len(places := [index for index in places if header[index] == name]) != 1:
         raise StorageError(f"{path} has two columns named {name!r}")
     return places[0] if places else None
 
@@ -47,70 +55,55 @@ def _columns(header: list[str], fields: Sequence[str], path: Path) -> list[int |
     return places
 
 
-def _number(text: str) -> float:
-    text = text.strip().replace("−", "-")
-    return float(text if "." in text or text.count(",") != 1 else text.replace(",", "."))
-
-
 def read_states(path: Path, fields: Sequence[str]) -> tuple[list[str], Array]:
     """The context ids, and states `[N, S, K, H, D]`. Branches count from 0 and steps from 1."""
     with open_text(path) as file:
         if (size := path.stat().st_size) > MAX_CSV_BYTES:
             raise StorageError(f"{path} has {size:,} bytes; the limit for CSV is {MAX_CSV_BYTES:,}, so use .npz")
         _, header, rows = read_table(file, str(path), _header_strength, "with a context_id column near its top")
-        return _states(header, rows, fields, path)
-
-
-def _states(
-    header: list[str], rows: Iterable[tuple[int, list[str]]], fields: Sequence[str], path: Path
-) -> tuple[list[str], Array]:
-    places, heading = _columns(header, fields, path), list(map(normalised, header[:2]))
-    ids: dict[str, int] = {}
-    lines, table, marks = [], [], set()
-    for number, row in rows:
-        if list(map(normalised, row[:2])) == heading or row[0].startswith("#"):
-            continue
-        if "".join(row[len(header) :]).strip():
-            raise StorageError(f"{path}, line {number}, has {len(row)} cells, but the header has {len(header)}")
-        values = []
-        context_id, *cells = ("0" if place is None else row[place] if place < len(row) else "" for place in places)
-        if not context_id:
-            raise StorageError(f"{path}, line {number}, has no context_id: fill it in, or remove a row of totals")
-        for name, text in zip((*_KEYS[1:], *fields), cells, strict=True):
-            try:
-                values.append(_number(text))
-            except ValueError:
-                raise StorageError(f"{path}, line {number}: {name} is {text[:40]!r}, which is not a number") from None
-            marks |= {mark for mark in ",." if mark in text and len(values) >= len(_KEYS)}
-        table.append([ids.setdefault(context_id.strip().casefold(), len(ids)), *values])
-        lines.append(number)
-    if not table:
+        ids, grid = _read_grid(rows, _columns(header, fields, path), fields, path)
+    if not grid:
         raise StorageError(f"{path} has no rows")
-    if len(marks) > 1:
+    shape = [max(at[axis] for at in grid) + 1 for axis in range(len(_KEYS))]
+    try:
+        states = [grid[at] for at in product(*map(range, shape))]
+    except KeyError as error:
+        raise StorageError(
+            f"{path} has 0 rows for {_named(error.args[0], ids)}, though other rows go up to sample {shape[1] - 1}, "
+            f"branch {shape[2] - 1} and step {shape[3]}"
+        ) from None
+    return ids, np.array(states).reshape(*shape, len(fields))
+
+
+def _named(at: tuple[int, ...], ids: list[str]) -> str:
+    context, sample, branch, step = at
+    return f"context {ids[context]!r}, sample {sample}, branch {branch}, step {step + 1}"
+
+
+def _read_grid(
+    rows: Iterable[Row], places: list[int | None], fields: Sequence[str], path: Path
+) -> tuple[list[str], _Grid]:
+    numbers = TypeAdapter(tuple[_Index, _Index, _Step, list[FiniteFloat]])
+    ids: dict[str, int] = {}
+    grid: _Grid = {}
+    marks: set[str] = set()
+    for line, row in rows:
+        context_id, *cells = ("0" if place is None else row[place] for place in places)
+        if not context_id:
+            raise StorageError(f"{path}, line {line}, has no context_id: fill it in, or remove a row of totals")
+        plain = [cell.replace(",", ".").replace("−", "-") for cell in cells]
+        try:
+            sample, branch, step, state = numbers.validate_python((*plain[:3], plain[3:]))
+        except ValidationError as error:
+            column = sum(map(int, error.errors()[0]["loc"]))  # a field's place counts on from the state's
+            raise StorageError(
+                f"{path}, line {line}: {[*_KEYS[1:], *fields][column]} is {cells[column][:40]!r}, but states must be "
+                "finite numbers, and sample and branch must count from 0 and step from 1"
+            ) from None
+        at = ids.setdefault(context_id.casefold(), len(ids)), round(sample), round(branch), round(step) - 1
+        if grid.setdefault(at, state) is not state:
+            raise StorageError(f"{path}, line {line}, makes 2 rows for {_named(at, list(ids))}")
+        marks.update(*cells[3:])
+    if {",", "."} <= marks:
         raise StorageError(f"{path} has both commas and points in its numbers, so a comma may mark thousands: use one")
-    return list(ids), _as_grid(np.array(table), list(ids), lines, path)
-
-
-def _as_grid(table: Array, ids: list[str], lines: list[int], path: Path) -> Array:
-    keys = table[:, :4] - [0, 0, 0, 1]
-    wrong = ~np.isfinite(table).all(axis=1) | ~((keys >= 0) & (keys == np.round(keys)) & (keys <= len(table))).all(
-        axis=1
-    )
-    if wrong.any():
-        raise StorageError(
-            f"{path}, line {lines[wrong.argmax()]}: states must be finite, and sample and branch must count from 0 "
-            "and step from 1"
-        )
-    index = keys.astype(np.int64)
-    shape = tuple((index.max(axis=0) + 1).tolist())
-    if np.prod(shape, dtype=float) > 2 * len(table) + 1000:
-        raise StorageError(
-            f"{path} has {len(table)} rows, far too few for its contexts, samples, branches and steps {shape}"
-        )
-    counts = np.bincount(np.ravel_multi_index(tuple(index.T), shape), minlength=int(np.prod(shape))).reshape(shape)
-    if (counts != 1).any():
-        context, _, branch, step = at = tuple(np.argwhere(counts != 1)[0])
-        raise StorageError(f"{path} has {counts[at]} rows for context {ids[context]}, branch {branch}, step {step + 1}")
-    states = np.empty((*shape, table.shape[1] - 4))
-    states[tuple(index.T)] = table[:, 4:]
-    return states
+    return list(ids), grid
