@@ -8,12 +8,12 @@ from typing import Any
 
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.scorecard import names
-from wamprobe_gym.scorecard.records import Entry, Options, Sheet, shown
-from wamprobe_gym.scorecard.tables import MAX_ROWS, choose_model, csv_sheets, row_sheets
+from wamprobe_gym.scorecard.records import Entry, Options, Sheet, choose_model, shown
+from wamprobe_gym.scorecard.tables import NAME_COLUMNS, Row, row_sheets
 from wamprobe_gym.storage.documents import read_text
 
 MAX_FILE_BYTES = 64 * 2**20
-_BLANKS = re.compile(r"[\s\ufeff]*")
+_NOT_BLANK = re.compile(r"[^\s\ufeff]")
 _SPREADSHEET_STARTS = ("PK\x03\x04", "ÐÏ\x11à")
 
 
@@ -26,54 +26,41 @@ def read_result_text(path: Path) -> str:
     return text
 
 
-def json_values(text: str, source: str) -> list[Any] | None:
+def json_values(text: str, path: Path) -> list[Any] | None:
     """Every JSON value in the text, or None if it is not meant as JSON.
 
     The standard library reads here because the evaluators write NaN, and a repeated key must not win unseen.
     """
-
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        seen: dict[str, Any] = {}
-        for name, value in pairs:
-            if seen.setdefault(name, value) is not value and seen[name] != value:
-                raise WamprobeError(f"{source} gives {shown(name)} twice in one object, with different values")
-        return seen
-
-    def after_blanks(position: int) -> int:
-        return match.end() if (match := _BLANKS.match(text, position)) else position
-
-    position, values = after_blanks(0), list[Any]()
-    if not text.startswith(("{", "["), position) and not source.lower().endswith((".json", ".jsonl")):
+    suffix = path.suffix.lower()
+    if suffix in (".csv", ".tsv") or not (suffix in (".json", ".jsonl") or text.lstrip().startswith(("{", "["))):
         return None
-    decoder = json.JSONDecoder(object_pairs_hook=without_repeats)
-    while position < len(text) and len(values) <= MAX_ROWS:
-        try:
-            value, position = decoder.raw_decode(text, position)
-        except WamprobeError:
-            raise
-        except (ValueError, RecursionError) as error:
-            if source.lower().endswith((".csv", ".tsv")):
-                return None
-            raise WamprobeError(f"{source} is not valid JSON: {error}") from error
-        values.append(value)
-        position = after_blanks(position)
+    decoder, values, end = json.JSONDecoder(object_pairs_hook=_without_repeats), [], 0
+    try:
+        while found := _NOT_BLANK.search(text, end):
+            value, end = decoder.raw_decode(text, found.start())
+            values.append(value)
+    except (ValueError, RecursionError) as error:
+        raise WamprobeError(f"{path} is not valid JSON: {error}") from error
     return values
 
 
-def sheets_of(text: str, values: list[Any] | None, source: str, options: Options, notes: list[str]) -> list[Sheet]:
-    if values is None:
-        return csv_sheets(text, source, options, notes)
-    body = values[0] if len(values) == 1 else values
-    if isinstance(body, list) and len(body) == 1 and isinstance(body[0], dict):
-        body = body[0]
-    if isinstance(body, dict) and not {"metric", "metricid"} & set(map(names.key, body)):
-        sheets = _object_sheets(body, Sheet(source), options)
-        return [replace(sheet, model=sheet.model or sheets[0].model) for sheet in sheets]
-    rows = []
-    for number, item in enumerate(body if isinstance(body, list) else [body], start=1):
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    body = dict(pairs)
+    for name, value in pairs:
+        if body[name] is not value and body[name] != value:
+            raise ValueError(f"it gives {shown(name)} twice in one object, with different values")
+    return body
+
+
+def json_sheets(values: list[Any], source: str, options: Options, notes: list[str]) -> list[Sheet]:
+    items = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    for number, item in enumerate(items, start=1):
         if not isinstance(item, dict):
             raise WamprobeError(f"{source}, item {number}, is {shown(item)}, not an object")
-        rows.append((f"{source}, item {number}", list(item.items())))
+    if len(items) == 1 and not any(names.key(name) in NAME_COLUMNS for name in items[0]):
+        sheets = _object_sheets(items[0], Sheet(source), options)
+        return [replace(sheet, model=sheet.model or sheets[0].model) for sheet in sheets]
+    rows = (Row(f"{source}, item {number}", item.items()) for number, item in enumerate(items, start=1))
     return row_sheets(rows, source, options, notes)
 
 
@@ -104,6 +91,4 @@ def _episodes(details: Any, source: str) -> dict[str, Any]:
         details = {f"#{number}": episode for number, episode in enumerate(details, start=1)}
     if not isinstance(details, dict | None):
         raise WamprobeError(f"{source}: details must map each episode to its results")
-    if details and len(details) > MAX_ROWS:
-        raise WamprobeError(f"{source} has over {MAX_ROWS:,} episodes, which is the limit")
     return details or {}

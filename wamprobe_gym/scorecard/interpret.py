@@ -145,9 +145,9 @@ def _stated(
 
 def _require_repeats(entries: list[Entry], metric: str) -> None:
     """Seeds and runs can be averaged. Two checkpoints, or a mean and its deviation, can't."""
-    first = dict(entries[0].beside)
+    first = entries[0].beside
     for entry in entries[1:]:
-        for column, cell in entry.beside:
+        for column, cell in entry.beside.items():
             if _NO_REPEAT.search(names.key(column)) and cell != first.get(column, cell):
                 raise WamprobeError(
                     f"{entry.where} gives {metric} again, with another {shown(column)}: keep the rows of one, or "

@@ -12,10 +12,11 @@ from wamprobe_gym.core.errors import WamprobeError, require_choice
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.scorecard import names, partial
 from wamprobe_gym.scorecard.card import FLAT_FILE, TABLE_FILE, Scorecard
-from wamprobe_gym.scorecard.files import json_values, read_result_text, sheets_of
+from wamprobe_gym.scorecard.files import json_sheets, json_values, read_result_text
 from wamprobe_gym.scorecard.interpret import interpret
 from wamprobe_gym.scorecard.own_runs import keep_marks, read_run
 from wamprobe_gym.scorecard.records import Options, Reading, Score, shown
+from wamprobe_gym.scorecard.tables import csv_sheets
 from wamprobe_gym.scorecard.videos import coverage, prompt_of_episode, read_prompts, video_ids
 from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.storage.errors import explained
@@ -131,15 +132,19 @@ def _read_path(path: Path, options: Options) -> Reading:
             notes = [f"{other} was not read, since {path.name} comes first." for other in present[1:]]
     text = read_result_text(path)
     partial.refuse_progress_text(text, str(path))
-    values = json_values(text, str(path))
+    values = json_values(text, path)
     partial.refuse_progress_rows(values or [], str(path))
     if values and _is_our_run(values[0]):
         return read_run(Result.load(path), str(path.parent), options)
     reading = Reading(notes=notes)
-    for sheet in sheets_of(text, values, str(path), options, reading.notes):
+    if values is None:
+        sheets = csv_sheets(text, str(path), options, reading.notes)
+    else:
+        sheets = json_sheets(values, str(path), options, reading.notes)
+    for sheet in sheets:
         interpret(sheet, options, reading)
     if path.name == FLAT_FILE and (table := path.with_name(TABLE_FILE)).is_file():
-        values = json_values(read_result_text(table), str(table))
+        values = json_values(read_result_text(table), table)
     keep_marks(reading, values or [])
     return reading
 
@@ -155,7 +160,7 @@ def _is_our_run(body: Any) -> bool:
 
 def _require_one_model(readings: list[Reading], *, given: bool, each_named: bool) -> list[str]:
     written = (score.components.get("model_id") for reading in readings for _, score in reading.scores)
-    models = list(map(shown, {names.model_key(name): name for name in written if name}.values()))
+    models = list(map(shown, {names.folded(name): name for name in written if name}.values()))
     if len(models) > 1 and not each_named:
         raise WamprobeError(
             f"the results are of several models, {' and '.join(models[:5])}: if those are one, give --model once "

@@ -1,6 +1,5 @@
 """World-in-World's metrics and tasks, and the names that people write for them."""
 
-import functools
 import re
 import unicodedata
 from collections.abc import Collection
@@ -42,28 +41,21 @@ _TASK_NAMES = {
     "AEQA": ("aeqa", "active_embodied_qa"),
     "Manip": ("manip", "manipulation", "robotic_manipulation"),
 }
-_LONGEST = 500
-_PERCENT_MARK = re.compile(r"[(\[]?\s*(?:\bin\s+)?(?:%|(?<![a-z])percent(?:age)?\b)\s*[)\]]?")
+_PERCENT_MARK = re.compile(r"(?:\bin\s+)?(?:%|(?<![a-z])percent(?:age)?\b)")
 
 
-@functools.lru_cache(maxsize=1024)
-def _analysed(text: str) -> tuple[str, bool]:
-    unmarked, marks = _PERCENT_MARK.subn("", unicodedata.normalize("NFKC", text).casefold())
-    return re.sub(r"[\W_]", "", unmarked), marks > 0
+def folded(name: Any) -> str:
+    """Case and Unicode forms aside. Punctuation stays, since it tells a model's version 2.1 from 21."""
+    return unicodedata.normalize("NFKC", str(name)).casefold()
 
 
 def key(name: Any) -> str:
     """A name without its case, spacing, punctuation, arrows or percent mark."""
-    return _analysed(str(name)[:_LONGEST])[0]
+    return re.sub(r"[\W_]", "", _PERCENT_MARK.sub("", folded(name)))
 
 
 def says_percent(text: Any) -> bool:
-    return _analysed(str(text)[:_LONGEST])[1]
-
-
-def model_key(name: Any) -> str:
-    """Case and Unicode forms aside. Punctuation stays, since it tells version 2.1 from 21."""
-    return unicodedata.normalize("NFKC", str(name)).casefold()
+    return _PERCENT_MARK.search(folded(text)) is not None
 
 
 def keys(*names: str) -> frozenset[str]:

@@ -1,19 +1,18 @@
 """Numbers as people write them, and the scale that a score is on."""
 
+import math
 import re
-import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.scorecard import names
 from wamprobe_gym.scorecard.records import Entry, Options, Sheet, shown
 
-_NUMBER = re.compile(r"(%?) ?([+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d{1,3})?) ?(%?)", re.ASCII)
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _ABSENT = {"", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
-_LONGEST = 100
 
 
 @dataclass(frozen=True)
@@ -26,20 +25,18 @@ class Number:
 
 def parse(value: Any, label: object, *, can_reach_thousands: bool = False) -> Number | None:
     """None for an empty cell, a null or NaN."""
-    if value is None:
-        return None
-    text = " ".join(unicodedata.normalize("NFKC", str(value)).casefold().replace("−", "-").split())
+    text = str(value).casefold().strip().replace("\N{FULLWIDTH PERCENT SIGN}", "%")
     if text in _ABSENT:
         return None
-    match = _NUMBER.fullmatch(text) if len(text) <= _LONGEST else None
-    if match is None:
-        raise WamprobeError(f"{label} is {shown(value)}, which is not a number")
     if can_reach_thousands and _THOUSANDS_OR_DECIMALS.fullmatch(text):
         raise WamprobeError(
             f"{label} is {shown(value)}, where the comma may mark thousands or decimals: "
             f"write {text.replace(',', '')} or {text.replace(',', '.')}"
         )
-    return Number(Decimal(match[2].replace(",", ".")), bool(match[1] or match[3]))
+    with suppress(InvalidOperation, ValueError):
+        if math.isfinite(digits := Decimal(text.strip("%").replace(",", "."))):
+            return Number(digits, "%" in text)
+    raise WamprobeError(f"{label} is {shown(value)}, which is not a number")
 
 
 def plain(value: Any, label: object) -> float | None:

@@ -8,8 +8,7 @@ from typing import Any
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.results.result import Result, run_of
 from wamprobe_gym.scorecard import names
-from wamprobe_gym.scorecard.records import Options, Reading, Score
-from wamprobe_gym.scorecard.tables import choose_model
+from wamprobe_gym.scorecard.records import Options, Reading, Score, choose_model
 
 _COLUMNS = {names.MANIP: "closed_loop_success", names.TRACE: "trace_consistency"}
 _NOT_COMPARABLE = (
@@ -23,12 +22,11 @@ def read_run(result: Result, source: str, options: Options) -> Reading:
         raise WamprobeError(f"{source} is not a closed-loop run: make one with evaluate --closed-loop")
     if options.task not in (None, "Manip") and "task" not in options.shared:
         raise WamprobeError(f"{source} exports as task Manip, but --task says {options.task}")
-    entries = run_of(result).record.models
-    if options.model is None:
-        entries = [entry for entry in entries if not entry.baseline] or entries
-    model = choose_model([entry.model_id for entry in entries], source, options.model)
-
     reading, table = Reading(), result.table
+    # The public tables don't tell a control from a model.
+    controls = {entry.model_id for entry in run_of(result).record.models if entry.baseline}
+    models = [name for name in table.index if options.model or name not in controls]
+    model = choose_model(models or list(table.index), source, options.model)
     for metric, column in _COLUMNS.items():
         value = float(table[column][model]) if column in table else math.nan
         if math.isnan(value):

@@ -1,13 +1,24 @@
 """What passes between the steps: files become sheets, and sheets become scores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from wamprobe_gym.core.errors import WamprobeError
 
 
 def shown(value: Any) -> str:
     """A user's text, short and on one line."""
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def choose_model(models: Sequence[str], source: str, wanted: str | None) -> str:
+    if wanted in models or (wanted is None and len(models) == 1):
+        return models[0] if wanted is None else wanted
+    listed = ", ".join(map(shown, models[:20]))
+    problem = "holds several models" if wanted is None else f"has no model {shown(wanted)}"
+    raise WamprobeError(f"{source} {problem}: choose one of {listed} with --model")
 
 
 @dataclass(frozen=True)
@@ -18,7 +29,7 @@ class Entry:
     value: Any
     where: str
     percent: bool = False
-    beside: tuple[tuple[str, str], ...] = ()  # the row's other columns, with their cells
+    beside: dict[str, str] = field(default_factory=dict)  # the row's other columns, with their cells
 
     def __str__(self) -> str:
         return f"{self.where}: {shown(self.name)}"

@@ -41,7 +41,7 @@ def _unzipped(path: Path) -> str:
 def read_prompts(path: Path) -> set[str]:
     """Prompt ids from the benchmark's episode list, a JSON list of ids, or a text with one id a line."""
     text = _unzipped(path) if path.suffix == ".gz" else read_result_text(path)
-    records = json_values(text, str(path))
+    records = json_values(text, path)
     if records is None:
         return {line.strip() for line in text.splitlines() if line.strip()}
     if len(records) == 1:
