@@ -1,4 +1,4 @@
-"""A result file to sheets. JSON is read value by value, since `metrics.jsonl` is not JSON Lines."""
+"""JSON to sheets. It is read value by value, since `metrics.jsonl` is not JSON Lines."""
 
 import json
 import re

@@ -1,28 +1,19 @@
-"""Read each result, and merge them into one scorecard."""
+"""Merge the scores of several results into one scorecard."""
 
 import math
 import os
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from wamprobe_gym.core.errors import WamprobeError, require_choice
 from wamprobe_gym.results.result import Result
-from wamprobe_gym.scorecard import names, partial
-from wamprobe_gym.scorecard.card import FLAT_FILE, TABLE_FILE, Scorecard
-from wamprobe_gym.scorecard.files import json_sheets, json_values, read_result_text
-from wamprobe_gym.scorecard.interpret import interpret
-from wamprobe_gym.scorecard.own_runs import keep_marks, read_run
+from wamprobe_gym.scorecard import names
+from wamprobe_gym.scorecard.card import Scorecard
 from wamprobe_gym.scorecard.records import Options, Reading, Score, shown
-from wamprobe_gym.scorecard.tables import csv_sheets
-from wamprobe_gym.scorecard.videos import coverage, prompt_of_episode, read_prompts, video_ids
+from wamprobe_gym.scorecard.sources import read_result
+from wamprobe_gym.scorecard.videos import coverage
 from wamprobe_gym.storage.atomic import StrPath
-from wamprobe_gym.storage.errors import explained
-
-# A run folder's summary comes before the flat file that an earlier scorecard may have left beside it.
-_IN_A_FOLDER = ("metrics.json", "metrics.jsonl", partial.OVERALL_FILE, "summary.json", FLAT_FILE)
 
 
 def scorecard(
@@ -63,7 +54,7 @@ def scorecard(
         if len(sources) > 1 and given and (isinstance(given, str) or len(given) == 1)
     )
     readings = [
-        _read(source, Options(own_task, own_scale, own_model, trust, shared))
+        read_result(source, Options(own_task, own_scale, own_model, trust, shared))
         for source, own_task, own_scale, own_model in zip(sources, tasks, scales, models, strict=True)
     ]
     notes = [note for reading in readings for note in reading.notes]
@@ -73,24 +64,9 @@ def scorecard(
     reasons = {metric: reason for reading in readings for metric, reason in reading.reasons.items()}
 
     folders = [Path(source) for source in sources if not isinstance(source, Result) and Path(source).is_dir()]
-    found = {name for folder in (folders if videos is None else [Path(videos)]) for name in video_ids(folder)}
-    expected: set[str] = set()
-    if prompts is not None:
-        expected = read_prompts(Path(prompts))
-    elif found or videos is not None:
-        episodes = {episode for reading in readings for episode in reading.episode_ids}
-        uses = Counter(map(prompt_of_episode, episodes))
-        expected = set(uses)
-        if repeated := [prompt for prompt, count in uses.items() if count > 1]:
-            notes.append(
-                f"Episodes of different tasks share {len(repeated)} of the prompt ids, such as "
-                f"{shown(min(repeated))}, so one video counts for all of them: check each task's videos alone."
-            )
-        if not expected:
-            notes.append("No prompt ids are known to match the videos with: list them with --prompts.")
-    if missing := expected - found:
-        notes.append(f"{len(missing)} of {len(expected)} prompts have no video, such as {shown(min(missing))}.")
-    return Scorecard(scores, reasons, coverage(expected, found), notes)
+    episodes = {episode for reading in readings for episode in reading.episode_ids}
+    matched = coverage(folders, episodes, videos, prompts, notes)
+    return Scorecard(scores, reasons, matched, notes)
 
 
 def _for_each(flag: str, given: str | Sequence[str] | None, count: int) -> list[str]:
@@ -104,58 +80,6 @@ def _choice(flag: str, given: str, choices: Collection[str]) -> str | None:
     value = names.task_named(given) or str(given).lower()
     require_choice(f"--{flag}", value, (*choices, "auto"))
     return None if value == "auto" else value
-
-
-def _read(source: StrPath | Result, options: Options) -> Reading:
-    reading = (
-        read_run(source, "a closed-loop result", options)
-        if isinstance(source, Result)
-        else _read_path(Path(source), options)
-    )
-    if not reading.scores:
-        label = "the closed-loop result" if isinstance(source, Result) else os.fspath(source)
-        why = " ".join([*reading.reasons.values(), *reading.notes][:3])
-        raise WamprobeError(f"{label} holds no World-in-World score. {why}".strip())
-    return reading
-
-
-def _read_path(path: Path, options: Options) -> Reading:
-    notes = []
-    with explained("read", path):
-        if path.is_dir():
-            present = [path / name for name in _IN_A_FOLDER if (path / name).is_file()]
-            if not present and any(_is_a_task(folder) for folder in path.iterdir()):
-                raise WamprobeError(f"{path} holds only each manipulation task's own summary: {partial.AGGREGATE}")
-            if not present:
-                raise WamprobeError(f"{path} holds none of {', '.join(_IN_A_FOLDER)}: name the result file")
-            path = present[0]
-            notes = [f"{other} was not read, since {path.name} comes first." for other in present[1:]]
-    text = read_result_text(path)
-    partial.refuse_progress_text(text, str(path))
-    values = json_values(text, path)
-    partial.refuse_progress_rows(values or [], str(path))
-    if values and _is_our_run(values[0]):
-        return read_run(Result.load(path), str(path.parent), options)
-    reading = Reading(notes=notes)
-    if values is None:
-        sheets = csv_sheets(text, str(path), options, reading.notes)
-    else:
-        sheets = json_sheets(values, str(path), options, reading.notes)
-    for sheet in sheets:
-        interpret(sheet, options, reading)
-    if path.name == FLAT_FILE and (table := path.with_name(TABLE_FILE)).is_file():
-        values = json_values(read_result_text(table), table)
-    keep_marks(reading, values or [])
-    return reading
-
-
-def _is_a_task(folder: Path) -> bool:
-    """A manipulation task keeps its episodes in `results`, which tells it from one of our run folders."""
-    return os.path.isfile(folder / "summary.json") and os.path.isdir(folder / "results")
-
-
-def _is_our_run(body: Any) -> bool:
-    return isinstance(body, dict) and str(body.get("format")).startswith("wamprobe")
 
 
 def _require_one_model(readings: list[Reading], *, given: bool, each_named: bool) -> list[str]:

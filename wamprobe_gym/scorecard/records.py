@@ -1,4 +1,4 @@
-"""What passes between the steps: files become sheets, and sheets become scores."""
+"""What the steps share: files become sheets, and sheets become scores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -3,13 +3,14 @@
 import gzip
 import re
 import zlib
-from collections.abc import Iterable
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.scorecard.files import MAX_FILE_BYTES, json_values, read_result_text
 from wamprobe_gym.scorecard.records import shown
+from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.storage.errors import explained
 
 _SUFFIXES = {".mp4", ".mov", ".mkv", ".avi", ".webm", ".gif"}
@@ -17,12 +18,12 @@ _SUFFIXES = {".mp4", ".mov", ".mkv", ".avi", ".webm", ".gif"}
 _EPISODE_PATH = re.compile(r"(?:^|/)([^/]+)/E(\d{1,9})/[^/]+$")
 
 
-def video_ids(folder: Path) -> set[str]:
+def _video_ids(folder: Path) -> set[str]:
     with explained("read", folder):
         return {path.stem for path in folder.iterdir() if path.suffix.lower() in _SUFFIXES and path.is_file()}
 
 
-def prompt_of_episode(episode: str) -> str:
+def _prompt_of_episode(episode: str) -> str:
     match = _EPISODE_PATH.search(episode)
     return f"{match[1]}_E{int(match[2]):03d}" if match else episode
 
@@ -63,8 +64,26 @@ def _prompt_id(record: Any, path: Path) -> str:
     raise WamprobeError(f"{path}: {shown(record)} has no prompt_id, question_id, or scene_id and episode_id")
 
 
-def coverage(expected: Iterable[str], found: Iterable[str]) -> dict[str, Any]:
-    expected, found = set(expected), set(found)
+def coverage(
+    folders: list[Path], episodes: set[str], videos: StrPath | None, prompts: StrPath | None, notes: list[str]
+) -> dict[str, Any]:
+    """`videos` and `prompts`, if given, stand in for the results' own `folders` and `episodes`."""
+    found = {name for folder in (folders if videos is None else [Path(videos)]) for name in _video_ids(folder)}
+    expected: set[str] = set()
+    if prompts is not None:
+        expected = read_prompts(Path(prompts))
+    elif found or videos is not None:
+        uses = Counter(map(_prompt_of_episode, episodes))
+        expected = set(uses)
+        if repeated := [prompt for prompt, count in uses.items() if count > 1]:
+            notes.append(
+                f"Episodes of different tasks share {len(repeated)} of the prompt ids, such as "
+                f"{shown(min(repeated))}, so one video counts for all of them: check each task's videos alone."
+            )
+        if not expected:
+            notes.append("No prompt ids are known to match the videos with: list them with --prompts.")
+    if missing := expected - found:
+        notes.append(f"{len(missing)} of {len(expected)} prompts have no video, such as {shown(min(missing))}.")
     return {
         "expected_count": len(expected),
         "matched_count": len(expected & found),
