@@ -1,18 +1,16 @@
-"""Draft frames against stock's, and a frame model's whole evaluation against release 0.1.0's. It prints a JSON list.
+"""Draft frames against stock's. It prints a JSON list.
 
-It needs LIBERO, and takes about a quarter of an hour. Each camera's PSNR goes to stderr.
+It needs LIBERO. Each camera's PSNR goes to stderr.
 """
 
 import json
-import subprocess
 import sys
-import tempfile
 import time
 from statistics import geometric_mean
 
 import gymnasium as gym
 import numpy as np
-from timing import compared, first_release
+from timing import compared
 
 import wamprobe_gym as wp
 from wamprobe_gym.envs.libero.tasks import PINNED_TASKS
@@ -21,18 +19,6 @@ from wamprobe_gym.envs.libero.tasks import PINNED_TASKS
 sys.path.pop(0)
 
 ENV_ID, SIZE, CAMERAS = "wamprobe/LiberoCFMini-v0", (128, 128), ("agentview", "wrist")
-PROGRAM = """
-import sys, numpy as np, wamprobe_gym as wp
-
-class Frozen:
-    capabilities = wp.ModelCapabilities(sys.argv[1], ("frames",), inputs=("frames",), image_size=(128, 128))
-
-    def predict_future(self, context, actions, *, seeds):
-        return wp.Prediction(frames=np.broadcast_to(context.frames[:, -1:, None], (*actions.shape[:3], 128, 128, 3)))
-
-options = {"env_kwargs": {"render_quality": "draft"}, "cache_dir": sys.argv[2]} if sys.argv[2:] else {}
-wp.evaluate(Frozen(), "wamprobe/LiberoCFMini-v0", contexts=24, **options).table
-"""
 
 
 def drawn(env, states, camera):
@@ -73,19 +59,5 @@ def frame_rows():
         )
 
 
-def seconds(*arguments, variables=None):
-    """By the clock, for the whole process."""
-    began = time.perf_counter()
-    subprocess.run([sys.executable, "-P", "-W", "ignore", "-c", PROGRAM, *arguments], env=variables, check=True)
-    return time.perf_counter() - began
-
-
-def evaluation_rows():
-    with tempfile.TemporaryDirectory() as cache, first_release() as released:
-        first, second, peer = seconds("first", cache), seconds("second", cache), seconds("first", variables=released)
-    yield compared("A frame model on 24 LIBERO contexts with draft frames, against 0.1.0", first, peer, "s", 6)
-    yield compared("A second frame model, with the cache, against 0.1.0", second, peer, "s", 20)
-
-
 if __name__ == "__main__":
-    print(json.dumps([*frame_rows(), *evaluation_rows()], indent=2, default=np.generic.item))
+    print(json.dumps(list(frame_rows()), indent=2, default=np.generic.item))

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-NAMES = ("commands", "growth", "steps", "planning", "memory", "diagnosis", "frames", "libero", "libero_frames")
+NAMES = ("commands", "growth", "steps", "planning", "memory", "diagnosis", "libero", "libero_frames")
 
 
 def rows_of(name):

@@ -1,12 +1,10 @@
 """What the benchmarks share: timing side by side, and the form of a row."""
 
-import compileall
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,16 +28,6 @@ def run_process(program, line):
     if status:
         raise RuntimeError(f"{program} {line} failed")
     return Process(seconds, usage.ru_maxrss / 1024)
-
-
-@contextmanager
-def first_release():
-    """The variables under which a process imports 0.1.0 in place of this checkout."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", "9aedeb8", "wamprobe_gym"], cwd=Path(__file__).parents[1])
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        compileall.compile_dir(folder, quiet=1)
-        yield os.environ | {"PYTHONPATH": folder}
 
 
 def interleaved(functions, repeats=7):
