@@ -1,6 +1,7 @@
 """examples/field_adapters.py on each project's own classes, small and with random weights.
 
-FIELD_SOURCES names a folder with checkouts of dino_wm, jepa-wms and tdmpc2; see docs/adapters.md.
+FIELD_SOURCES names a folder with checkouts of dino_wm, jepa-wms and tdmpc2. Install einops, torchvision and
+tensordict first.
 """
 
 import os

@@ -1,6 +1,12 @@
 """The adapter on stable-worldmodel's own model classes, small and with random weights: 0.1.1, or newer source.
 
-Run it in the environment of benchmarks/peers/stable-worldmodel.txt; see docs/adapters.md.
+Run it in an environment of its own, with a checkout on PYTHONPATH for source later than release 0.1.1:
+
+    python3.11 -m venv .venv-swm
+    .venv-swm/bin/pip install torch==2.13.0
+    .venv-swm/bin/pip install --no-deps -r benchmarks/peers/stable-worldmodel.txt
+    .venv-swm/bin/pip install pytest -e .
+    .venv-swm/bin/python -m pytest tests/peers/test_stable_worldmodel_package.py
 """
 
 from types import SimpleNamespace
