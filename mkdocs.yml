@@ -8,32 +8,26 @@ validation:
   anchors: warn
 markdown_extensions: [tables, fenced_code]
 nav:
-  - Quick start: index.md
-  - concepts.md
-  - tutorial.md
-  - reports.md
-  - environments.md
-  - families.md
-  - snapshots.md
-  - goals.md
-  - models.md
-  - metrics.md
-  - findings.md
-  - latents.md
-  - closed-loop.md
-  - diagnosis.md
-  - validity.md
-  - papers.md
-  - libero.md
-  - commands.md
-  - formats.md
-  - scaling.md
-  - remote.md
-  - adapters.md
-  - scorecard.md
-  - examples.md
-  - performance.md
-  - tested.md
-  - differences.md
-  - architecture.md
-  - api.md
+  - Guide:
+      - Quick start: index.md
+      - Tutorial: tutorial.md
+      - models.md
+      - your-env.md
+      - diagnosis.md
+      - experiments.md
+      - scaling.md
+  - Reference:
+      - environments.md
+      - families.md
+      - libero.md
+      - adapters.md
+      - metrics.md
+      - scorecard.md
+      - commands.md
+      - formats.md
+      - api.md
+      - architecture.md
+  - Evidence:
+      - validity.md
+      - performance.md
+      - tested.md

@@ -36,75 +36,92 @@ def test_the_readme(command, capsys):
 
 def test_the_quick_start(command, tmp_path):
     names = run_blocks("docs/index.md")
-    assert len(set(names["branches"].returns)) == 3
+    assert names["result"].causes.loc[0, ["cause", "detail"]].tolist() == ["dynamics", "true futures for the object"]
+    assert "missed_motion" in set(names["profile"].findings.finding)
     assert names["loop"].table.closed_loop_success[["frozen-block", "oracle-simulator"]].tolist() == [0, 1]
     assert (tmp_path / "runs/frozen-block/predictions.mp4").stat().st_size > 1000
 
 
-def test_the_manuals_policy_class_plays_and_is_filmed(command, tmp_path):
-    class Homing:
-        def predict(self, observations, deterministic):
-            return (4 * (observations[:, 2:] - observations[:, :2])).clip(-1, 1), None
-
-    names = {"wp": wp, "agent": Homing()}
-    exec(next(block for block in blocks("docs/models.md") if "class Agent" in block), names)
+def test_each_kind_of_model(command, tmp_path):
+    names = run_blocks("docs/models.md")
+    assert set(names["result"].verdicts.loc["latent"]) == {"no fault found"}
+    assert names["result"].table.candidate_ranking_pairwise_accuracy["latent"] > 0.99
+    assert names["steered"].table.closed_loop_success["recurrent"] == 1
+    assert "ignores_action" in set(names["frozen"].findings.finding)
     assert names["loop"].table.closed_loop_success["agent"] == 1
     assert (tmp_path / "agent.mp4").stat().st_size > 1000
 
 
-def test_the_diagnosis_page(command):
-    names = run_blocks("docs/diagnosis.md")
-    assert f"# {names['result'].causes.detail[0]}" in blocks("docs/diagnosis.md")[0]
-    assert names["result"].verdicts.loc["slow"].tolist() == ["no fault found", "fails", "no fault found"]
-    assert names["ranking"].table.index[0] == "gain 0.25"
+def test_bringing_an_env(command):
+    names = run_blocks("docs/your-env.md")
+    assert "wrong_magnitude" in set(names["plain"].findings.finding)
+    assert names["steering"].table.closed_loop_success[["mine", "no-op"]].tolist() == [1, 0]
+    assert len(set(names["branches"].returns)) == 3
 
 
-def test_the_offline_route(command):
-    record, evaluate = (
-        block.split("#")[0].removeprefix("wamprobe-gym") for block in blocks("docs/scaling.md", "bash")[:2]
+def test_the_worked_diagnoses_come_out_as_told():
+    names, text = run_blocks("docs/diagnosis.md"), (ROOT / "docs/diagnosis.md").read_text()
+    results = predictor, value, encoder = [names[name] for name in ("predictor", "value", "encoder")]
+    assert [each.causes.cause[0] for each in results] == ["dynamics", "value", "value"]
+    for row in (*predictor.causes[:1].itertuples(), *value.causes[:2].itertuples()):
+        shares = f"{row.recovered:.2f} | {row.lower:.2f} | {row.upper:.2f}"
+        assert f"| {row.cause} | {row.detail} | {shares} | {row.episodes} |" in text
+    assert predictor.verdicts.iloc[0].tolist() == ["no fault found", "fails", "fails"]
+    assert value.verdicts.iloc[0].tolist() == ["no fault found", "no fault found", "fails"]
+    assert {"wrong_future", "wrong_magnitude"} <= set(predictor.findings.finding)
+    assert value.findings.empty
+    assert encoder.findings.query("finding == 'blind_encoder'").metric.tolist() == ["encoder_sensitivity_object"]
+
+    def figures(result, metrics):
+        return [round(result.table[name].iloc[0], 2) for name in metrics.split()]
+
+    ranking = "candidate_ranking_pairwise_accuracy true_future_ranking"
+    assert (figures(predictor, ranking), figures(value, ranking)) == ([0.77, 1], [0.77, 0.77])
+    assert figures(predictor, "success_lead_kept effect_gain_probed") == [0.05, 0.51]
+    assert figures(predictor, "effect_error_probed effect_error_probe_floor") == [0.64, 0]
+    assert figures(encoder, "effect_error_object_probed effect_error_object_probe_floor") == [1.47, 1.47]
+    assert figures(encoder, "latent_error") == [0]
+
+
+def test_what_the_manual_says_of_wiring_and_of_harmless_faults():
+    swapped = wp.from_step(lambda states, actions: states + 0.25 * actions[:, ::-1], model_id="swapped")
+    slow = wp.from_step(lambda states, actions: states + 0.15 * actions, model_id="slow")
+    result = wp.diagnose([swapped, slow], "wamprobe/PointMass-v0", episodes=12)
+    assert f"`{result.causes.detail[0]}`" in (ROOT / "docs/diagnosis.md").read_text()
+    assert result.verdicts.loc["slow"].tolist() == ["no fault found", "fails", "no fault found"]
+
+
+def test_the_experiments(command, tmp_path):
+    names = run_blocks("docs/experiments.md")
+    assert names["ranking"].table.index[0] == "speed 0.25"
+    assert list(names["robustness"].table.index) == ["unchanged", "late", "slow"]
+    assert names["leads"].set_index("metric").upper["effect_error"] < 0
+    assert "large & effect\\_error" in (tmp_path / "leads.tex").read_text()
+    assert names["policies"].agreement.query("measure == 'regret'").estimate.tolist() == [0, 0]
+    assert names["scalars"]["effect_gain"] == pytest.approx(0.61, abs=0.005)
+    assert {path.name for path in tmp_path.iterdir()} == {"leads.tex", "runs", "profile.pdf", "prediction.mp4"}
+
+
+def test_the_shell_and_the_offline_route(command):
+    diagnose, record, evaluate = (
+        block.split("#")[0].removeprefix("wamprobe-gym") for block in blocks("docs/scaling.md", "bash")
     )
+    assert command(diagnose.replace("examples/", f"{ROOT}/examples/"))[0] == 0
     assert command(record)[0] == 0
     run_blocks("docs/scaling.md")
     assert "mine: no fault found" in command(evaluate)[1]
 
 
-@pytest.mark.parametrize(("page", "names"), [("metrics", list(METRICS)), ("findings", list(QUESTION_OF))])
+def test_the_page_on_tasks():
+    assert run_blocks("docs/environments.md")["envs"].num_envs == 4096
+
+
+@pytest.mark.parametrize(
+    ("page", "names"), [("metrics", list(METRICS)), ("metrics", list(QUESTION_OF)), ("diagnosis", list(QUESTION_OF))]
+)
 def test_everything_has_its_card(page, names):
     text = (ROOT / f"docs/{page}.md").read_text()
     assert [name for name in names if f"`{name}`" not in text] == []
-
-
-def test_the_goals_page(command):
-    names = run_blocks("docs/goals.md")
-    assert names["steering"].table.closed_loop_success[["mine", "no-op"]].tolist() == [1, 0]
-
-
-def test_the_manuals_latent_and_recurrent_models():
-    names = {}
-    for block in blocks("docs/models.md")[1:3]:
-        exec(block, names)
-    assert names["result"].table.candidate_ranking_pairwise_accuracy.item() > 0.99
-    assert names["loop"].table.closed_loop_success["recurrent"] == 1
-
-
-def test_the_page_on_latents():
-    result = run_blocks("docs/latents.md")["result"]
-    found = set(result.findings.metric)
-    assert {"encoder_sensitivity_object", "effect_gain_effector_probed"} <= found
-    assert result.table.effect_gain_effector_probed.item() == pytest.approx(0.5, abs=0.01)
-
-
-def test_the_studies_for_a_paper(command, tmp_path):
-    names = run_blocks("docs/papers.md")
-    assert list(names["robustness"].table.index) == ["unchanged", "late", "slow"]
-    assert names["leads"].set_index("metric").upper["effect_error"] < 0
-    assert "large & effect\\_error" in (tmp_path / "leads.tex").read_text()
-    assert names["ranking"].agreement.query("measure == 'regret'").estimate.tolist() == [0, 0]
-
-
-def test_the_page_on_reports(command, tmp_path):
-    assert run_blocks("docs/reports.md")["scalars"]["effect_gain"] == pytest.approx(0.61, abs=0.005)
-    assert {path.name for path in tmp_path.iterdir()} == {"profile.pdf", "prediction.mp4"}
 
 
 def test_the_worked_numbers_are_what_the_metrics_give():

@@ -39,7 +39,7 @@ def test_the_docs_show_the_matrix_that_the_command_prints(command):
     status, matrix, _ = command("gallery")
     assert status == 0
     assert matrix.count("\n") == 17
-    assert matrix in (ROOT / "docs/findings.md").read_text()
+    assert matrix in (ROOT / "docs/metrics.md").read_text()
 
 
 def push(radius=0.132, share=1.0, pulls=False):
