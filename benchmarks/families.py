@@ -74,7 +74,7 @@ def measured():
 
     from wamprobe_gym.core.actions import resting_actions
     from wamprobe_gym.core.task import position_groups
-    from wamprobe_gym.studies.env_handle import EnvHandle
+    from wamprobe_gym.harness.env_handle import EnvHandle
 
     for case in installed():
         simulator = EnvHandle.of(case.id, case.kwargs).simulator

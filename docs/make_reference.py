@@ -9,6 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 
 from wamprobe_gym.envs.planar.base_env import PlanarEnv
+from wamprobe_gym.harness.options import OPTIONS, Options
 
 DOCS = Path(__file__).parent
 MARK = "<!-- make_reference.py writes what lies between these two marks -->\n"
@@ -32,8 +33,10 @@ WITHOUT_CONSTRUCTOR |= {"Snapshot", "Context", "Branches", "Decision", "Wamprobe
 
 
 def markdown(thing):
-    """A docstring, with its lists of arguments as bullets."""
+    """A docstring, with its lists of arguments as bullets. The shared options stand once, in a table of their own."""
     text = re.sub(r"\n {8}", " ", inspect.cleandoc(thing.__doc__ or ""))
+    for name, declared in OPTIONS.items():
+        text = text.replace(f"\n    {name}: {declared.help}", "") if hasattr(thing, "shared_options") else text
     text = re.sub(r"(?m)^(Args|Attributes):\n", "", text).replace("Raises:\n", "It raises:\n\n")
     return re.sub(r"(?m)^ {4}([\w*]+): ", r"- `\1`: ", text)
 
@@ -59,13 +62,23 @@ def entry(module, name):
     return "\n\n".join(filter(None, parts))
 
 
+def shared_options():
+    rows = [f"| `{name}` | `{getattr(Options(), name)!r}` | {declared.help} |" for name, declared in OPTIONS.items()]
+    return [
+        "## Shared options",
+        "Each study takes those that its signature shows. Its entry names only the ones that mean more there.",
+        "\n".join(["| Option | Default | Meaning |", "|---|---|---|", *rows]),
+    ]
+
+
 def api():
     sections = [(title, "wamprobe_gym", names.split()) for title, names in SECTIONS.items()]
     for module in ("wamprobe_gym.wrappers", "wamprobe_gym.planners", "wamprobe_gym.models"):
         sections.append((f"`{module}`", module, import_module(module).__all__))
-    return [
+    entries = (
         part for title, module, names in sections for part in (f"## {title}", *(entry(module, each) for each in names))
-    ]
+    )
+    return [*shared_options(), *entries]
 
 
 def cards():

@@ -5,9 +5,11 @@ import runpy
 
 import numpy as np
 import pytest
+import typer
 from support import ROOT, Walk
 
 import wamprobe_gym as wp
+from wamprobe_gym.cli import build_app
 from wamprobe_gym.evaluators.findings import QUESTION_OF
 from wamprobe_gym.evaluators.metric import METRICS
 from wamprobe_gym.wrappers import CounterfactualWrapper
@@ -71,6 +73,8 @@ def test_the_worked_diagnoses_come_out_as_told():
     assert {"wrong_future", "wrong_magnitude"} <= set(predictor.findings.finding)
     assert value.findings.empty
     assert encoder.findings.query("finding == 'blind_encoder'").metric.tolist() == ["encoder_sensitivity_object"]
+    assert "mend the encoder first" in encoder.causes.message[0]
+    assert "mend or replace that value" in value.causes.message[0]
 
     def figures(result, metrics):
         return [round(result.table[name].iloc[0], 2) for name in metrics.split()]
@@ -145,6 +149,13 @@ def test_the_worked_numbers_are_what_the_metrics_give():
     )
     worked = re.findall(r"\*\*(\d\.\d\d)\*\*", (ROOT / "docs/metrics.md").read_text())
     assert worked == [f"{row[name]:.2f}" for name in metrics.split()]
+
+
+def test_every_public_name_and_command_is_in_the_manual():
+    reference, commands = ((ROOT / f"docs/{page}.md").read_text() for page in ("api", "commands"))
+    names = [f"### `{name}`" for module in (wp, wp.models, wp.planners, wp.wrappers) for name in module.__all__]
+    assert sorted(line for line in reference.splitlines() if line.startswith("### ")) == sorted(names)
+    assert [name for name in typer.main.get_command(build_app()).commands if f"`{name}" not in commands] == []
 
 
 def test_the_reference_and_the_cards_are_todays():

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from wamprobe_gym.core.model import ActionPredictorAdapter, ModelCapabilities, Prediction, WAMAdapter
     from wamprobe_gym.core.task import TaskSpec
     from wamprobe_gym.envs.families import register_family
+    from wamprobe_gym.harness.goals.goals import Goals
     from wamprobe_gym.logs.branch_log import BranchLog
     from wamprobe_gym.models.adapters.latent import from_latent
     from wamprobe_gym.models.adapters.recurrent import from_recurrent
@@ -29,15 +30,14 @@ if TYPE_CHECKING:
     from wamprobe_gym.snapshots.stack import restore, snapshot
     from wamprobe_gym.studies.action_chunks import evaluate_action_chunks
     from wamprobe_gym.studies.baselines import baselines
-    from wamprobe_gym.studies.closed_loop.evaluate import evaluate_closed_loop
-    from wamprobe_gym.studies.diagnosis.diagnose import diagnose
-    from wamprobe_gym.studies.goals.goals import Goals
-    from wamprobe_gym.studies.imagined.envs import imagine
-    from wamprobe_gym.studies.imagined.policies import rank_policies
+    from wamprobe_gym.studies.closed_loop import evaluate_closed_loop
+    from wamprobe_gym.studies.diagnosis import diagnose
+    from wamprobe_gym.studies.evaluate import evaluate
+    from wamprobe_gym.studies.imagine import imagine
     from wamprobe_gym.studies.libero_suite import evaluate_libero_suite
-    from wamprobe_gym.studies.open_loop.evaluate import evaluate
-    from wamprobe_gym.studies.ranking.rank_models import rank_models
-    from wamprobe_gym.studies.recording.record import record
+    from wamprobe_gym.studies.policies import rank_policies
+    from wamprobe_gym.studies.ranking import rank_models
+    from wamprobe_gym.studies.record import record
     from wamprobe_gym.studies.robustness import evaluate_robustness
     from wamprobe_gym.studies.videos.render import render_video
 
@@ -105,7 +105,7 @@ __getattr__ = _lazy_names(
         "core.context": ["Context"],
         "core.errors": ["ModelError", "SnapshotError", "WamprobeError"],
         "envs.families": ["register_family"],
-        "studies.goals.goals": ["Goals"],
+        "harness.goals.goals": ["Goals"],
         "logs.branch_log": ["BranchLog"],
         "core.model": ["ActionPredictorAdapter", "ModelCapabilities", "Prediction", "WAMAdapter"],
         "snapshots.snapshot": ["Snapshot"],
@@ -115,14 +115,14 @@ __getattr__ = _lazy_names(
         "models.adapters.step_function": ["from_step"],
         "snapshots.check": ["check_snapshot"],
         "snapshots.stack": ["restore", "snapshot"],
-        "studies.closed_loop.evaluate": ["evaluate_closed_loop"],
-        "studies.diagnosis.diagnose": ["diagnose"],
-        "studies.ranking.rank_models": ["rank_models"],
+        "studies.closed_loop": ["evaluate_closed_loop"],
+        "studies.diagnosis": ["diagnose"],
+        "studies.ranking": ["rank_models"],
         "studies.baselines": ["baselines"],
-        "studies.open_loop.evaluate": ["evaluate"],
-        "studies.recording.record": ["record"],
-        "studies.imagined.envs": ["imagine"],
-        "studies.imagined.policies": ["rank_policies"],
+        "studies.evaluate": ["evaluate"],
+        "studies.record": ["record"],
+        "studies.imagine": ["imagine"],
+        "studies.policies": ["rank_policies"],
         "studies.robustness": ["evaluate_robustness"],
         "studies.libero_suite": ["evaluate_libero_suite"],
         "reports.export": ["export_table"],

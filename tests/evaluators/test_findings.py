@@ -134,7 +134,7 @@ def test_on_slippery_frozen_lake_only_the_true_law_gets_no_finding():
     assert result.table.energy_score["exact"] < result.table.energy_score[["firm-ice", "copy-last-frame"]].min()
 
 
-def test_a_report_warns_where_split_ties_lower_the_correlations(challenge):
+def test_a_report_warns_where_split_ties_lower_the_correlations(challenge, tmp_path):
     step = dynamics("BlockPush")
 
     def nearly(states, actions):
@@ -146,7 +146,9 @@ def test_a_report_warns_where_split_ties_lower_the_correlations(challenge):
     result = wp.evaluate(models, challenge("BlockPush", 200), by_step=False)
     assert result.table.candidate_ranking_pairwise_accuracy["nearly"] > 0.99
     assert result.table.candidate_ranking_kendall_tau["nearly"] < 0.85
-    assert "Note: For nearly, Spearman's" in repr(result)
+    result.save(tmp_path)
+    assert "For nearly, Spearman's" in (tmp_path / "report.md").read_text()
+    assert "Spearman" not in repr(result), "a printed result shows no correlations"
 
 
 def test_a_report_says_that_a_noisy_model_may_need_more_samples(challenge):

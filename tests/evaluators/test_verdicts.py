@@ -10,12 +10,13 @@ from support import BLOCKPUSH, POINTMASS, Model, Walk, dynamics, findings, glide
 
 import wamprobe_gym as wp
 from wamprobe_gym.evaluators.catalog import column
-from wamprobe_gym.evaluators.control import Yardstick
-from wamprobe_gym.evaluators.findings import Subject, findings_of
+from wamprobe_gym.evaluators.control import ControlTotals
+from wamprobe_gym.evaluators.findings import JudgedModel, findings_of
 from wamprobe_gym.evaluators.metric import CORRECT, USEFUL
 from wamprobe_gym.evaluators.statistics import Estimate, Resampler
 from wamprobe_gym.evaluators.verdicts import closed_loop_answer, open_loop_answers
 from wamprobe_gym.planners import CEM, FixedCandidates, PolicyProposals
+from wamprobe_gym.reports.verdict_sentences import reason_for
 
 PAIRWISE = "candidate_ranking_pairwise_accuracy"
 QUICK = CEM(samples=24, horizon=4, iterations=2)
@@ -45,11 +46,11 @@ def said(result):
 def test_open_loop_verdicts_go_by_the_interval(question, metric, interval, contexts, verdict):
     estimates, subject = (
         {column(metric): Estimate(np.mean(interval), *interval, contexts)},
-        Subject("states", [], False),
+        JudgedModel("states", [], False),
     )
-    answer = open_loop_answers(estimates, findings_of(estimates, subject), subject)[question]
+    answer = open_loop_answers(estimates, [each.finding for each in findings_of(estimates, subject)], subject)[question]
     assert answer.verdict == verdict
-    assert (metric in answer.reason) == (verdict == "inconclusive")
+    assert (metric in reason_for(answer)) == (verdict == "inconclusive")
 
 
 def test_a_poor_ranking_above_chance_is_a_finding_and_no_failure(challenge):
@@ -70,7 +71,7 @@ def share_of(successes, episodes):
         return {"success": 1.0 * (np.arange(episodes) < count)}
 
     name, ids = column("success_lead_kept"), np.arange(episodes)
-    terms = Yardstick(totals(episodes), [totals(0)]).kept(totals(successes), "success")
+    terms = ControlTotals(totals(episodes), [totals(0)]).kept(totals(successes), "success")
     return Resampler(ids, ids, 1000, 0).estimates({0: {name: terms}})[0]
 
 
@@ -89,14 +90,14 @@ def test_closed_loop_verdicts_go_by_the_interval(successes, episodes, verdict):
     estimates = share_of(successes, episodes)
     wilson, found = binomtest(successes, episodes).proportion_ci(method="wilson"), estimates["success_lead_kept"]
     assert found.lower <= wilson.low + 1e-9 < wilson.high <= found.upper + 2e-9
-    answer = closed_loop_answer(estimates, ())
+    answer = closed_loop_answer(estimates, held_to_controls=True)
     assert answer.verdict == verdict
-    assert ("success_lead_kept" in answer.reason) == (verdict == "inconclusive")
+    assert ("success_lead_kept" in reason_for(answer)) == (verdict == "inconclusive")
 
 
 def test_the_lead_is_over_the_best_blind_control():
     oracle, model, *blind = ({"returns": np.array(each, float)} for each in ([9, 11], [7, 9], [0, 0], [5, 7], [8, 2]))
-    kept, lead, _ = Yardstick(oracle, blind).kept(model, "returns").sum(axis=0)
+    kept, lead, _ = ControlTotals(oracle, blind).kept(model, "returns").sum(axis=0)
     assert kept / lead == (8 - 6) / (10 - 6)
 
 

@@ -199,7 +199,7 @@ def test_what_the_first_release_restored_by_replay_still_opens(name):
 
 def test_the_cache_spares_a_family_its_simulation(tmp_path, monkeypatch):
     first = wp.record(PUSHT, contexts=2, horizon=2, cache_dir=tmp_path)
-    monkeypatch.setattr("wamprobe_gym.studies.recording.plan.fork_draws", None)
+    monkeypatch.setattr("wamprobe_gym.recording.plan.fork_draws", None)
     again = wp.record(PUSHT, contexts=2, horizon=2, cache_dir=tmp_path)
     assert again.fingerprint == first.fingerprint
     assert wp.evaluate(Frozen(history=3), again).table.psnr.equals(wp.evaluate(Frozen(history=3), first).table.psnr)

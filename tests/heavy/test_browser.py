@@ -11,7 +11,8 @@ from playwright.sync_api import sync_playwright
 from support import BLOCKPUSH, FIXTURES, HOSTILE, Walk
 
 import wamprobe_gym as wp
-from wamprobe_gym.core.run_summary import RunKind
+from wamprobe_gym.records.closed_loop import LiberoSuiteRecord
+from wamprobe_gym.records.run import AnyStudyRecord
 from wamprobe_gym.results.result import run_of
 
 OVERFLOWING = """() => [...document.querySelectorAll('body *')]
@@ -31,8 +32,8 @@ def libero_suite():
     """Its report differs from closed loop's only in what the record says, so it needs no LIBERO."""
     run = run_of(result_of("closed loop"))
     tasks = run.contexts._replace(phases=np.array([f"libero_goal/{each % 3}" for each in range(12)]))
-    notes = ["This follows the protocol of openpi."]
-    return wp.Result(replace(run.with_record(kind="libero_suite", notes=notes), contexts=tasks))
+    settings = run.record.settings | {"protocol": "openpi"}
+    return wp.Result(replace(run.with_record(study=LiberoSuiteRecord(), settings=settings), contexts=tasks))
 
 
 OTHERS = {
@@ -50,7 +51,8 @@ def saved(request, tmp_path_factory):
 
 
 def test_every_kind_of_run_is_covered():
-    assert {result_of(name).kind for name in STUDIES} | {libero_suite().kind} == set(get_args(RunKind))
+    kinds = {each.model_fields["kind"].default for each in get_args(AnyStudyRecord)}
+    assert {result_of(name).kind for name in STUDIES} | {libero_suite().kind} == kinds
 
 
 def test_a_suite_has_a_row_for_each_task_and_a_column_for_each_model(browser, tmp_path):

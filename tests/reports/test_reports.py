@@ -8,9 +8,9 @@ from every_kind import SMALL, many, result_of
 from support import HOSTILE, POINTMASS, Model, Walk, glide, gliding
 
 import wamprobe_gym as wp
-from wamprobe_gym.evaluators.advice import ADVICE, by_lead
 from wamprobe_gym.evaluators.findings import QUESTION_OF
 from wamprobe_gym.models.baselines.lineups import pixel_baselines
+from wamprobe_gym.reports.advice import ADVICE, by_lead
 from wamprobe_gym.reports.answers import Answers
 from wamprobe_gym.reports.charts import Charts
 from wamprobe_gym.reports.content import ReportContent
@@ -51,7 +51,9 @@ def test_the_report_has_its_sections_in_order(tmp_path):
 def test_the_worst_context_shown_is_the_worst():
     result = wp.evaluate(gliding(0.1), POINTMASS, contexts=700, by_step=False)
     errors = result.per_context.set_index("context_id").state_fde
-    assert [each.context_id for each in run_of(result).record.examples if each.kind == "worst"] == [errors.idxmax()]
+    assert [each.context_id for each in run_of(result).record.study.examples if each.kind == "worst"] == [
+        errors.idxmax()
+    ]
 
 
 def test_closed_loop_reports_have_their_plots(command, tmp_path):

@@ -34,7 +34,7 @@ def test_the_window_holds_what_moves():
 
 
 def worst_of(model, env, **options):
-    record = run_of(wp.evaluate(model, env, contexts=12, **options)).record
+    record = run_of(wp.evaluate(model, env, contexts=12, **options)).record.study
     return next(each for each in record.examples if each.kind == "worst"), record.unpictured
 
 
@@ -68,5 +68,5 @@ def test_an_env_that_cannot_be_drawn_gets_plots_and_a_reason():
 
 @pytest.mark.parametrize(("speed", "is_said"), [(0.1, False), (5.0, True)])
 def test_a_ghost_beyond_the_edge_is_said_to_be_there(speed, is_said):
-    examples = run_of(wp.evaluate(gliding(speed), POINTMASS, contexts=12)).record.examples
+    examples = run_of(wp.evaluate(gliding(speed), POINTMASS, contexts=12)).record.study.examples
     assert ["beyond the edge" in each.caption for each in examples if each.kind == "worst"] == [is_said]

@@ -38,11 +38,20 @@ def test_a_run_opens_as_it_was_stored(folder, tmp_path):
     rows = [json.loads(line) for line in (folder / "results.jsonl").read_text().splitlines()]
     wp.Result.load(folder).save(tmp_path)
     for result in map(wp.Result.load, (folder, tmp_path)):
-        assert holds(result.findings, summary["findings"])
+        assert holds(result.findings, [{name: each[name] for name in result.findings} for each in summary["findings"]])
         assert holds(result.intervals, summary["intervals"])
         assert holds(result.skipped, summary["run"]["skipped"])
         assert holds(result.per_context, [{"context_id": row["context_id"], **row["metrics"]} for row in rows])
         assert result.fingerprint == summary["fingerprint"]
+        study = summary["run"].get("study", summary["run"])
+        for name in ("causes", "changes", "agreement", "budget_sweep", "offline_correlation"):
+            assert holds(getattr(result, name), study.get(name, []))
+        assert holds(result.table.reset_index()[: len(study.get("standings", []))], study.get("standings", []))
+        assert result.kind == study["kind"]
+    # All but a note that opened a report, which is worded anew from the record.
+    again = json.loads((tmp_path / "summary.json").read_text())
+    assert again["notes"] == summary["notes"][summary["version"] < 3 and study["kind"] in ("ranking", "robustness") :]
+    assert (again["verdicts"], again["reasons"]) == (summary["verdicts"], summary.get("reasons", {}))
 
 
 @pytest.mark.filterwarnings("ignore:.*recorded under MuJoCo")

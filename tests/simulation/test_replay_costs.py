@@ -8,8 +8,8 @@ import pytest
 from support import Model, Policy, Walk, reasons
 
 import wamprobe_gym as wp
+from wamprobe_gym.harness import workers
 from wamprobe_gym.planners import RandomShooting
-from wamprobe_gym.studies import workers
 
 
 class Opaque(Walk):
@@ -51,7 +51,7 @@ def test_a_model_that_steps_the_env_itself_does_not_move_the_episode():
 
 
 def test_a_slow_recording_warns_before_it_starts(monkeypatch):
-    monkeypatch.setattr("wamprobe_gym.studies.recording.plan.fork_draws", None)
+    monkeypatch.setattr("wamprobe_gym.recording.plan.fork_draws", None)
     # 1,000 contexts of 16 branches, each 15 steps into its episode on average.
     with pytest.warns(UserWarning, match="about 240,000 steps beside the 80,000"), pytest.raises(TypeError):
         wp.record(Opaque(), contexts=1000)

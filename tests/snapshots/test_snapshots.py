@@ -5,7 +5,7 @@ from gymnasium import wrappers
 from support import BLOCKPUSH, POINTMASS, sampled, trace
 
 import wamprobe_gym as wp
-from wamprobe_gym.envs.planar.env import PointMassEnv
+from wamprobe_gym.envs.planar.pointmass import PointMassEnv
 from wamprobe_gym.wrappers import CounterfactualWrapper
 
 STATEFUL = {

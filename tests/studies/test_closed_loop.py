@@ -340,8 +340,9 @@ def test_a_run_records_its_offline_source_and_notes_another_task(profiled_on, tm
     offline = wp.evaluate(wp.from_step(lambda states, actions: states, "glide"), profiled_on, contexts=10)
     loop = wp.evaluate_closed_loop(gliding(), POINTMASS, SMALL, 2, steps=2, controls=[], offline=offline)
     loop.save(tmp_path)
-    assert offline.fingerprint in (tmp_path / "report.md").read_text()
-    assert (f"offline metrics are from {profiled_on}" in repr(wp.Result.load(tmp_path))) == (profiled_on == BLOCKPUSH)
+    report = (tmp_path / "report.md").read_text()
+    assert offline.fingerprint in report
+    assert (f"offline metrics are from {profiled_on}" in report) == (profiled_on == BLOCKPUSH)
 
 
 def test_a_control_that_is_asked_for_and_cannot_run_is_listed():

@@ -11,7 +11,7 @@ from test_frame_cache import frozen
 import wamprobe_gym as wp
 from wamprobe_gym.core.cores import threaded, usable_cores
 from wamprobe_gym.envs.planar.canvas import Canvas
-from wamprobe_gym.studies.open_loop import ahead
+from wamprobe_gym.profiling import ahead
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_helpers_draw_ahead_and_change_nothing(cores, monkeypatch, tmp_path):
 
     monkeypatch.setattr(Canvas, "paint", counted)
     monkeypatch.setattr(ahead, "_START_SECONDS", 0)
-    monkeypatch.setattr("wamprobe_gym.studies.recording.sources.piece_size", lambda *_: 4)
+    monkeypatch.setattr("wamprobe_gym.recording.sources.piece_size", lambda *_: 4)
     for count in painted:
         cores(count)
         wp.evaluate(frozen("model"), log, task=task).save(tmp_path / str(count))

@@ -14,9 +14,9 @@ from distributed import Client, KilledWorker, LocalCluster
 from support import POINTMASS, Model, Policy, folder_bytes, gliding, homing
 
 import wamprobe_gym as wp
+from wamprobe_gym.harness.workers import run_pieces
 from wamprobe_gym.planners import CEM
 from wamprobe_gym.storage.locking import locked
-from wamprobe_gym.studies.workers import run_pieces
 
 NAN = wp.from_step(lambda states, actions: states * np.nan, "nan")
 NEVER = Model(lambda *_: pytest.fail("the work began"), "never")

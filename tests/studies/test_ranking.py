@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import FIXTURES, POINTMASS, Policy
 
 import wamprobe_gym as wp
-from wamprobe_gym.studies.ranking.race import race
+from wamprobe_gym.experiments.race import race
 
 
 def coins(odds, seed):

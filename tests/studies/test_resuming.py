@@ -169,7 +169,7 @@ pathlib.Path.replace, pathlib.Path.rename = fatal(pathlib.Path.replace), fatal(p
 
 @pytest.mark.parametrize(("count", "finished"), [(2, 0), (5, 1), (10, 3), (12, 3)])
 def test_a_killed_recording_keeps_its_finished_pieces(command, monkeypatch, count, finished):
-    from wamprobe_gym.studies.recording.plan import RecordingPlan
+    from wamprobe_gym.recording.plan import RecordingPlan
 
     line = "record --benchmark pointmass --suite reference --contexts 1100 --output"
     command(line, "whole/log")

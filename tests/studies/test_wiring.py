@@ -1,5 +1,7 @@
 """The repair that is found is the inverse, worked out by hand, of the fault that was planted."""
 
+from dataclasses import asdict
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,14 +10,18 @@ from hypothesis import strategies as st
 from support import POINTMASS, Model, dynamics, glide
 
 import wamprobe_gym as wp
-from wamprobe_gym.logs.branch_log import recording_of
+from wamprobe_gym.experiments.causes.wiring import find_repair
+from wamprobe_gym.reports.cause_sentences import repair_text
 from wamprobe_gym.simulation.forking import simulator_for
-from wamprobe_gym.studies.diagnosis.wiring import find_repair
 
 
 def repair_of(model, log, env):
-    found = find_repair(model, recording_of(log), simulator_for(gym.make(env)))
+    found = find_repair(model, log, simulator_for(gym.make(env)))
     return found and found.repair
+
+
+def worded(repair):
+    return repair_text(asdict(repair))
 
 
 def fed(name, change):
@@ -36,7 +42,7 @@ def fed(name, change):
     ],
 )
 def test_actions(name, change, repair, challenge):
-    assert str(repair_of(fed(name, change), challenge(name, 48), f"wamprobe/{name}-v0")) == repair
+    assert worded(repair_of(fed(name, change), challenge(name, 48), f"wamprobe/{name}-v0")) == repair
 
 
 @settings(max_examples=5)
@@ -62,7 +68,7 @@ def test_a_shift_of_one_step(challenge):
         return {"states": glide(context, np.concatenate([actions[:, :, 1:], 0 * actions[:, :, :1]], axis=2))}
 
     found = [
-        str(repair_of(Model(each), challenge("PointMass", 48), POINTMASS))
+        worded(repair_of(Model(each), challenge("PointMass", 48), POINTMASS))
         for each in (with_the_present, without_the_first)
     ]
     assert found == ["drop its first predicted step", "put one more action before the first"]
@@ -79,7 +85,7 @@ def test_discrete_actions():
         return np.array(following)
 
     log = wp.record("CartPole-v1", contexts=6, horizon=3)
-    assert str(repair_of(wp.from_step(step), log, "CartPole-v1")) == "give it the actions [0, 1] as [1, 0]"
+    assert worded(repair_of(wp.from_step(step), log, "CartPole-v1")) == "give it the actions [0, 1] as [1, 0]"
 
 
 def locating(edit):
@@ -109,7 +115,7 @@ def locating(edit):
     ],
 )
 def test_frames_that_go_in(edit, repair, challenge):
-    assert str(repair_of(locating(edit), challenge("PointMass", 12), POINTMASS)) == repair
+    assert worded(repair_of(locating(edit), challenge("PointMass", 12), POINTMASS)) == repair
 
 
 def test_a_model_that_is_right_or_merely_wrong_gets_no_repair(challenge):

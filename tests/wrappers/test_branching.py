@@ -4,7 +4,6 @@ import pytest
 from support import BLOCKPUSH, POINTMASS, TASKS, gliding, homing, sampled, trace
 
 import wamprobe_gym as wp
-from wamprobe_gym.logs.branch_log import recording_of
 from wamprobe_gym.wrappers import ClosedLoopWrapper, CounterfactualWrapper
 
 
@@ -24,8 +23,8 @@ def test_arrays_equal_restoring_and_stepping_one_branch_at_a_time(name):
     # A wrapper that we don't know forces the path that restores and steps.
     stepped = wp.record(gym.Wrapper(gym.make(f"wamprobe/{name}-v0")), "challenge", 9, seed=3)
     together = wp.record(f"wamprobe/{name}-v0", "challenge", 9, seed=3)
-    assert recording_of(stepped).starts.snapshots is not None
-    assert recording_of(together).starts.snapshots is None
+    assert stepped.starts.snapshots is not None
+    assert together.starts.snapshots is None
     assert stepped.fingerprint == together.fingerprint
     for part in ("states", "rewards", "returns", "actions"):
         assert np.array_equal(getattr(stepped, part), getattr(together, part))

@@ -30,14 +30,21 @@ def _root(
 
 def build_app() -> typer.Typer:
     # Only now, when `main` has calmed the garbage collector.
-    from wamprobe_gym.cli import control, doctor, logs, papers, profiles, release, runs, scorecard, serve, videos
+    from wamprobe_gym.cli import doctor, logs, migrate, profiles, release, runs, scorecard, serve, studies, videos
 
     commands = (
-        *control.COMMANDS,
+        *studies.COMMANDS,
         *profiles.COMMANDS,
-        *papers.COMMANDS,
-        *(logs.record, videos.render, runs.report, runs.compare, logs.dataset_export, logs.dataset_validate),
-        *(scorecard.scorecard, serve.serve, doctor.doctor, release.release_audit),
+        *(
+            logs.record,
+            videos.render,
+            runs.report,
+            runs.compare,
+            runs.across,
+            logs.dataset_export,
+            logs.dataset_validate,
+        ),
+        *(scorecard.scorecard, serve.serve, migrate.migrate, doctor.doctor, release.release_audit),
     )
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wamprobe_gym.core.errors import WamprobeError, require_choice
 from wamprobe_gym.envs.registry import BENCHMARKS, ENTRIES
-
-if TYPE_CHECKING:
-    from wamprobe_gym.studies.env_handle import EnvHandle
+from wamprobe_gym.harness.env_handle import EnvHandle
 
 MANIPULATION = ("blockpush", "gripper-catch")
 """What WAMProbe 0.1's studies mean by "all"."""
@@ -38,14 +37,12 @@ def parsed_kwargs(text: str | None, flag: str = "--env-kwargs", example: str = '
 
 
 def environments(
-    benchmark: str | None, env: str | None = None, task: str | None = None, env_kwargs: str | None = None
+    benchmark: str | None, env: str | None = None, task: str | None = None, env_kwargs: Mapping[str, Any] = {}
 ) -> dict[str, EnvHandle]:
     """The envs that the flags name, each under a name that is fit for a folder."""
-    from wamprobe_gym.studies.env_handle import EnvHandle
-
     if benchmark is not None and env is not None:
         raise WamprobeError("give --benchmark or --env, not both")
-    kwargs = parsed_kwargs(env_kwargs) | ({} if task is None else {"task": task})
+    kwargs = dict(env_kwargs) | ({} if task is None else {"task": task})
     if env is not None:
         return {"env": EnvHandle.of(env, kwargs)}
     if benchmark is None:
@@ -61,6 +58,6 @@ def environments(
     return {key: EnvHandle.of(entry.id, kwargs | {"task": key}) for key in entry.tasks}
 
 
-def study_environments(benchmark: str, task: str | None = None) -> dict[str, EnvHandle]:
+def study_environments(benchmark: str, task: str | None, env_kwargs: Mapping[str, Any]) -> dict[str, EnvHandle]:
     names = MANIPULATION if benchmark == "all" else [benchmark]
-    return {key: found for name in names for key, found in environments(name, task=task).items()}
+    return {key: found for name in names for key, found in environments(name, None, task, env_kwargs).items()}

@@ -11,13 +11,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from wamprobe_gym.compat.adapters import from_wamprobe, is_wamprobe_adapter
 from wamprobe_gym.core.errors import WamprobeError, one_line
+from wamprobe_gym.core.model import Model
+from wamprobe_gym.models.checks import capabilities_of
+from wamprobe_gym.models.privileged import PrivilegedModel
 
 
 class _Reloadable:
     """Stands for a model, and travels to a worker as its name, so that the worker loads it there."""
 
-    def __init__(self, model: Any, spec: str) -> None:
+    def __init__(self, model: Model, spec: str) -> None:
         self._model, self._spec = model, spec
 
     def __getattr__(self, name: str) -> Any:
@@ -63,10 +67,6 @@ def _built(found: Any, spec: str) -> Any:
 
 
 def load_model(spec: str) -> Any:
-    from wamprobe_gym.compat.adapters import from_wamprobe, is_wamprobe_adapter
-    from wamprobe_gym.models.checks import capabilities_of
-    from wamprobe_gym.models.privileged import PrivilegedModel
-
     if spec.startswith(("ws://", "wss://")):
         from wamprobe_gym.models.remote.client import connect
 
@@ -77,8 +77,10 @@ def load_model(spec: str) -> Any:
     return model if isinstance(model, PrivilegedModel) else _Reloadable(model, place)
 
 
-def load_function(spec: str) -> Any:
-    return _loaded(spec, "a function is named as FILE.py:NAME or MODULE:NAME", "function", lambda found, _: found)[0]
+def load_named(spec: str) -> Any:
+    return _loaded(spec, "code of your own is named as FILE.py:NAME or MODULE:NAME", "Python", lambda found, _: found)[
+        0
+    ]
 
 
 def _loaded(spec: str, form: str, kind: str, build: Callable[[Any, str], Any]) -> tuple[Any, str]:
@@ -101,10 +103,10 @@ def _loaded(spec: str, form: str, kind: str, build: Callable[[Any, str], Any]) -
         raise WamprobeError(f"can't load the {kind} {spec}: {one_line(error)}") from error
 
 
-def _close(model: Any) -> None:
+def _close(model: Model, close: Callable[[], object]) -> None:
     """A failure here mustn't hide the finished run, or an earlier error."""
     try:
-        model.close()
+        close()
     except Exception as error:
         warnings.warn(f"model {model.capabilities.model_id!r} failed to close: {one_line(error)}", stacklevel=1)
 
@@ -115,6 +117,6 @@ def loaded_models(specs: Sequence[str] | str | None) -> Iterator[list[Any]]:
         models = []
         for spec in [specs] if isinstance(specs, str) else specs or ():
             models.append(load_model(spec))
-            if callable(getattr(models[-1], "close", None)):
-                stack.callback(_close, models[-1])
+            if callable(close := getattr(models[-1], "close", None)):
+                stack.callback(_close, models[-1], close)
         yield models

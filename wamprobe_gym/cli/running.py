@@ -5,24 +5,26 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
 from wamprobe_gym.cli.resuming import resumable
 from wamprobe_gym.core.cores import usable_cores
 from wamprobe_gym.core.errors import MissingDependencyError, ModelError, WamprobeError, one_line, require_count
+from wamprobe_gym.harness.workers import follow_parent, progress
+from wamprobe_gym.reports.content import MOST_SHOWN
+from wamprobe_gym.reports.tables import latency_table
+from wamprobe_gym.reports.terminal import table_text
+from wamprobe_gym.results.folder import SUMMARY, require_room_for_run
+from wamprobe_gym.results.result import Result, run_of
 from wamprobe_gym.storage.atomic import require_writable_folder, write_file
 from wamprobe_gym.storage.locking import locked
-
-if TYPE_CHECKING:
-    from wamprobe_gym.results.result import Result
-    from wamprobe_gym.studies.benchmarks import Stage
-    from wamprobe_gym.studies.options import StudyOptions
+from wamprobe_gym.studies.benchmarks import OPEN_LOOP, Stage
 
 FINISHED = "finished-episodes.jsonl"
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -32,8 +34,6 @@ _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 def _processes(workers: int) -> Iterator[Executor]:
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
-
-    from wamprobe_gym.studies.workers import follow_parent
 
     # Workers share the cores, so each gets its part of them unless the user has said otherwise.
     added = [name for name in _THREAD_SETTINGS if name not in os.environ]
@@ -72,8 +72,6 @@ def _progress_bar() -> Iterator[None]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-    from wamprobe_gym.studies.workers import progress
-
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), "pieces of this stage", TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Working", total=None)
@@ -90,39 +88,28 @@ def _progress_bar() -> Iterator[None]:
 
 
 @contextmanager
-def working(flags: Mapping[str, Any], *, resumes: bool = True) -> Iterator[StudyOptions]:
-    """The options among a command's `locals()`, with its workers started, and progress shown on a terminal.
+def working(
+    output: Path, workers: int = 1, scheduler: str | None = None, *, resumes: bool = False
+) -> Iterator[dict[str, Any]]:
+    """The options `executor` and `cache_dir`, where it has them. Progress is shown on a terminal.
 
     The folder is locked throughout, so a second command that names it is refused before it does any work.
     """
-    from wamprobe_gym.studies.options import StudyOptions
-
-    output, workers, scheduler = flags["output"], flags.get("workers", 1), flags.get("scheduler")
-    # These two flags are text that says which envs to make.
-    options = StudyOptions.among({**flags, "task": None, "env_kwargs": None})
     require_writable_folder(output)
     require_count("--workers", workers, 1024)
     if workers > 1 and scheduler is not None:
         raise WamprobeError("give --workers or --scheduler, not both")
     with ExitStack() as stack:
         stack.enter_context(locked(output, wait=False))
-        if "cache_dir" in flags and options.cache is None and resumes:
-            options.cache_dir = options.cache = stack.enter_context(resumable(output))
+        means: dict[str, Any] = {"cache_dir": stack.enter_context(resumable(output))} if resumes else {}
         if sys.stderr.isatty():
             stack.enter_context(_progress_bar())
-        if scheduler is not None:
-            options.executor = stack.enter_context(_cluster(scheduler))
-        elif workers > 1:
-            options.executor = stack.enter_context(_processes(workers))
-        yield options
+        if scheduler is not None or workers > 1:
+            means["executor"] = stack.enter_context(_processes(workers) if scheduler is None else _cluster(scheduler))
+        yield means
 
 
 def _publish(result: Result, folder: Path) -> None:
-    from wamprobe_gym.reports.content import MOST_SHOWN
-    from wamprobe_gym.reports.tables import latency_table
-    from wamprobe_gym.reports.terminal import table_text
-    from wamprobe_gym.results.result import run_of
-
     paths = result.save(folder)
     blocks = [repr(result), "\n".join(f"Wrote {path}" for path in sorted(paths))]
     if latency := run_of(result).latency:
@@ -151,8 +138,6 @@ def _run_and_publish(study: Callable[[], Result], folder: Path) -> None:
 
 def publish(output: Path, stages: Sequence[Stage] | Callable[[], Result]) -> None:
     """Run a study, write it and print it. A warning tells if the folder is left with halves of two."""
-    from wamprobe_gym.results.folder import SUMMARY, require_room_for_run
-    from wamprobe_gym.studies.benchmarks import OPEN_LOOP, Stage
 
     def written() -> list[int | None]:
         return [(half / SUMMARY).stat().st_mtime_ns if (half / SUMMARY).is_file() else None for half in halves]

@@ -1,14 +1,22 @@
 """The commands that read run folders."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from wamprobe_gym.cli import options as flag
 from wamprobe_gym.cli.running import publish, working
-from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.errors import WamprobeError, require_choice
+from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS
+from wamprobe_gym.reports.export import export_table
+from wamprobe_gym.reports.numbers import figure
+from wamprobe_gym.results.comparison import Comparison, paired_comparison
+from wamprobe_gym.results.folder import load_run
+from wamprobe_gym.results.result import Result
 from wamprobe_gym.storage.atomic import write_file
+from wamprobe_gym.storage.replacing import require_replaceable_file
+from wamprobe_gym.studies.benchmarks import OPEN_LOOP
 
 RunFolder = Annotated[Path, typer.Argument(help="A run folder, ours or WAMProbe 0.1's, or its summary.json.")]
 Resamples = Annotated[int | None, typer.Option(help="Of the bootstrap; by default the run's.")]
@@ -17,10 +25,7 @@ BootstrapSeed = Annotated[int | None, typer.Option(help="Of the bootstrap; by de
 
 def report(run: RunFolder, output: flag.Folder, resamples: Resamples = None, seed: BootstrapSeed = None) -> None:
     """Write a run's files again from its rows."""
-    from wamprobe_gym.results.folder import load_run
-    from wamprobe_gym.results.result import Result
-
-    with working({"output": output}):
+    with working(output):
         publish(output, lambda: Result(load_run(run).resampled(resamples, seed)))
 
 
@@ -38,13 +43,6 @@ def compare(
     ] = None,
 ) -> None:
     """Compare two models on the same contexts, with a paired interval."""
-    from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS
-    from wamprobe_gym.reports.numbers import figure
-    from wamprobe_gym.results.comparison import Comparison, paired_comparison
-    from wamprobe_gym.results.folder import load_run
-    from wamprobe_gym.storage.replacing import require_replaceable_file
-    from wamprobe_gym.studies.benchmarks import OPEN_LOOP
-
     if output is not None:
         require_replaceable_file(output, "a comparison", '"left_model"')
     first = load_run(left).resampled(resamples, seed)
@@ -64,3 +62,27 @@ def compare(
         )
     if output is not None:
         typer.echo(f"Wrote {write_file(output, found.to_bytes())}")
+
+
+def across(
+    runs: Annotated[list[Path], typer.Argument(help="Run folders to pool.")],
+    method: Annotated[list[str], typer.Option(help="NAME=ID,ID,ID: a method and its seeds' model ids. Repeatable.")],
+    metric: Annotated[list[str] | None, typer.Option(help="Only this metric. Repeatable.")] = None,
+    against: Annotated[str | None, typer.Option(help="Give each other method's lead over this one.")] = None,
+    aggregate: Annotated[str, typer.Option(help="mean or iqm.")] = "mean",
+    output: Annotated[Path | None, typer.Option(help="A .tex or .csv file to write.")] = None,
+) -> None:
+    """Sum up methods over their training seeds, and over tasks."""
+    methods: dict[str, Any] = {}
+    for name, equals, ids in (each.partition("=") for each in method):
+        if not equals or name in methods:
+            raise WamprobeError(f"--method takes NAME=ID,ID,ID, once for each name; not {name!r}")
+        methods[name] = [each.strip() for each in ids.split(",")]
+    first, *others = map(Result.load, runs)
+    table = first.across(methods, against=against, others=others, aggregate=aggregate)
+    for name in metric or ():
+        require_choice("metric", name, table.metric.unique())
+    table = table[table.metric.isin(metric)] if metric else table
+    typer.echo(table.to_string(index=False, float_format="{:.3g}".format))
+    if output is not None:
+        typer.echo(f"Wrote {export_table(table, output)}")

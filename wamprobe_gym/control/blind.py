@@ -11,7 +11,7 @@ from wamprobe_gym import __version__
 from wamprobe_gym.core.actions import ActionSpace, MixedBox, bounds, constant_actions, holding_actions, random_actions
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
-from wamprobe_gym.core.model import ModelCapabilities
+from wamprobe_gym.core.model import ActionPredictorAdapter, ModelCapabilities
 from wamprobe_gym.core.seeding import derive
 from wamprobe_gym.core.task import TaskSpec
 
@@ -59,7 +59,7 @@ def fixed_action_choices(space: ActionSpace, noop: Array | None) -> Array:
 
 @dataclass(frozen=True)
 class PolicyAlone:
-    policy: Any
+    policy: ActionPredictorAdapter
     is_baseline = True
 
     @property

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -14,12 +14,13 @@ from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.defaults import Suggested, is_given, rounded_up
 from wamprobe_gym.core.errors import WamprobeError, require_count
-from wamprobe_gym.core.model import DEFAULT_SAMPLES, ActionPredictorAdapter
+from wamprobe_gym.core.limits import MAX_HORIZON
+from wamprobe_gym.core.model import DEFAULT_SAMPLES, ActionPredictorAdapter, Model
 from wamprobe_gym.core.rotations import continuous
 from wamprobe_gym.core.seeding import as_ids
 from wamprobe_gym.core.situations import Memory, Situations
 from wamprobe_gym.core.state_batch import history_span
-from wamprobe_gym.core.task import MAX_HORIZON, TaskSpec
+from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.models.checks import capabilities_of, common_stride, predicts_futures, require_divisible
 from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import ModelRunner
@@ -32,7 +33,6 @@ from wamprobe_gym.models.valuation import (
 )
 from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.planners import CEM, PlainCEM, Plan, Planner, PolicyProposals
-from wamprobe_gym.planners.sampling import unclipped
 
 NO_POLICY = "this task has no policy of its own, so name one to propose chunks, or another planner"
 
@@ -80,7 +80,7 @@ def proposal_policy(planner: Planner, task: TaskSpec) -> ActionPredictorAdapter 
     return (planner.policy or task.policy) if isinstance(planner, PolicyProposals) else None
 
 
-def history_needed(model: Any, task: TaskSpec, latest_start: int = 0) -> int:
+def history_needed(model: Model, task: TaskSpec, latest_start: int = 0) -> int:
     """For contexts that lie up to `latest_start` steps into their episodes."""
     capabilities = capabilities_of(model)
     entries = history_span(capabilities.history or task.history, capabilities.frame_skip)
@@ -97,7 +97,7 @@ def decision_ids(seeds: Array, step: int) -> Array:
 class Controller:
     """A world model with a planner; or a policy, whose chunk is executed as it comes."""
 
-    model: Any
+    model: Model
     planner: Planner
     task: TaskSpec
     horizon: int
@@ -115,7 +115,7 @@ class Controller:
     @classmethod
     def of(
         cls,
-        model: Any,
+        model: Model,
         task: TaskSpec,
         planner: Planner | None = None,
         horizon: int | None = None,
@@ -205,7 +205,7 @@ class Controller:
             self.valuation,
             resolution,
             self.samples,
-            None if asks_as_drawn else unclipped(self.planner, situations.action_space),
+            asks_as_drawn,
             self.is_guided,
             self.takes_shorter_chunks,
             self.policy_witnessed,

@@ -12,9 +12,10 @@ from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.choice import blown_up
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.rotations import difference
-from wamprobe_gym.core.simulator import Simulator, SuiteRequest, Transition
+from wamprobe_gym.core.simulator import Simulator, Transition
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.state_batch import StateBatch
+from wamprobe_gym.core.suite import SuiteRequest
 from wamprobe_gym.core.task import judge, whole_state
 from wamprobe_gym.core.tensors import rows_of
 from wamprobe_gym.core.timing import Timing

@@ -13,6 +13,7 @@ from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import clipped, random_actions
 from wamprobe_gym.core.arrays import Array, Nest, Rows, map_nest
 from wamprobe_gym.core.errors import ModelError, WamprobeError, one_line
+from wamprobe_gym.core.model import Model
 from wamprobe_gym.core.simulator import Simulator, Transition, View
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.state_batch import StateBatch
@@ -20,9 +21,9 @@ from wamprobe_gym.core.task import judge
 from wamprobe_gym.core.tensors import Native, as_numpy, joined, rows_of
 from wamprobe_gym.models.checks import NON_FINITE, capabilities_of
 from wamprobe_gym.models.frames import view_of
+from wamprobe_gym.models.inputs import inputs_of_present
 from wamprobe_gym.models.privileged import PrivilegedModel
 from wamprobe_gym.models.runner import ModelRunner, Outputs, inputs_read
-from wamprobe_gym.models.sights import sight_of_present
 from wamprobe_gym.models.staged import is_recurrent, is_staged
 from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.simulation.images import as_frame
@@ -69,7 +70,7 @@ class Imagination:
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         simulator: Simulator,
         space: spaces.Space[Any],
         success: SuccessJudge | None = None,
@@ -151,7 +152,7 @@ class Imagination:
             return None
         if is_recurrent(self._model):
             return runner.belief_latents()
-        return runner.encode(sight_of_present(runner.situations, inputs_read(self._model), view_of(self.declared)), 1)
+        return runner.encode(inputs_of_present(runner.situations, inputs_read(self._model), view_of(self.declared)), 1)
 
     def begin(self, seeds: Array, options: Mapping[str, Any] | None = None, rows: Array | None = None) -> None:
         """New episodes, as the env's `reset(seed=...)` begins them; with `rows`, in place of those alone."""

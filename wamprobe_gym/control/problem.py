@@ -42,7 +42,7 @@ class PlanningTerms(NamedTuple):
     valuation: Valuation
     resolution: float  # values within it tie
     samples: int
-    doubted: slice | None  # the candidates that may lie outside the action space; None if the model is to get those
+    asks_as_drawn: bool  # whether the model gets candidates that lie outside the action space
     is_guided: bool
     takes_shorter_chunks: bool
     policy_witnessed: ModelCache | None
@@ -72,12 +72,12 @@ class ModelProblem:
         return self._situations.flat_actions(actions, axes)
 
     def _checked(self, candidates: Any) -> Array:
-        space, doubted = self.action_space, self._terms.doubted
+        space = self.action_space
         usual = (
             isinstance(candidates, np.ndarray)
             and candidates.ndim >= 3
             and candidates.shape[3:] == space.shape
-            and (is_within(candidates[:, doubted], space) if doubted else type(space) is spaces.Box)
+            and (type(space) is spaces.Box if self._terms.asks_as_drawn else is_within(candidates, space))
         )
         # A planner may treat whole and one-hot numbers as any others.
         loose = spaces.Box(space.low, space.high, dtype=np.float64) if isinstance(space, MixedBox) else space

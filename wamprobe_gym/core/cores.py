@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
@@ -37,14 +37,3 @@ def threaded(function: Callable[[Item], Outcome], items: Iterable[Item], most: i
                 yield waiting.popleft()()
         while waiting:
             yield waiting.popleft()()
-
-
-class cached(Generic[Outcome]):
-    """`functools.cached_property`, less the lock by which Python 3.11 makes all instances take turns."""
-
-    def __init__(self, function: Callable[[Any], Outcome]) -> None:
-        self._function = function
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Outcome:
-        value = vars(instance)[self._function.__name__] = self._function(instance)
-        return value

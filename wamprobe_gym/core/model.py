@@ -1,13 +1,13 @@
 """The protocols that models implement, and what they declare and return."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
-from wamprobe_gym.core.task import MAX_HISTORY, MAX_HORIZON
+from wamprobe_gym.core.limits import MAX_HISTORY, MAX_HORIZON
 
 FUTURE_OUTPUTS = ("states", "frames", "latents", "rewards", "terminated", "scores")
 OUTPUTS = (*FUTURE_OUTPUTS, "actions")
@@ -106,27 +106,45 @@ class Prediction:
     scores: Any = None
 
 
-class WAMAdapter(Protocol):
+class Model(Protocol):
+    """What the two kinds of adapter share. Its capabilities say which of their methods it has."""
+
+    @property
+    def capabilities(self) -> ModelCapabilities: ...
+
+
+Models: TypeAlias = Model | Iterable[Model]
+
+
+class WAMAdapter(Model, Protocol):
     """Predicts the futures of given actions.
 
     A model that outputs latents also has `encode(x) -> latents[M, ...]`, where `x` is `frames[M, ...]` if it
     takes frames as input, and `observations[M, ...]` otherwise. `close()` is optional.
     """
 
-    @property
-    def capabilities(self) -> ModelCapabilities: ...
-
     def predict_future(self, context: Context, actions: Array, *, seeds: Array) -> Prediction:
         """`actions` is `[B, K, H, A]`; `seeds` is `[B]`, one noise draw for all K branches."""
         ...
 
 
-class ActionPredictorAdapter(Protocol):
+class ActionPredictorAdapter(Model, Protocol):
     """Emits action chunks: a policy. Its capabilities declare the output `"actions"`."""
-
-    @property
-    def capabilities(self) -> ModelCapabilities: ...
 
     def predict_action(self, context: Context, *, seeds: Array) -> Array:
         """A chunk `[B, H, A]` for each context."""
         ...
+
+
+class Encoder(Model, Protocol):
+    """A model that outputs latents."""
+
+    def encode(self, inputs: Any) -> Any: ...
+
+
+def is_adapter(policy: "Policy") -> TypeGuard[ActionPredictorAdapter]:
+    return hasattr(policy, "predict_action")
+
+
+Policy: TypeAlias = ActionPredictorAdapter | Callable[[Any], Any]
+"""The second is a function from one observation to an action."""

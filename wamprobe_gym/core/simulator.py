@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,9 +12,7 @@ from gymnasium import Space
 from wamprobe_gym.core.actions import ActionSpace
 from wamprobe_gym.core.arrays import Array, Nest
 from wamprobe_gym.core.state_batch import StateBatch
-from wamprobe_gym.core.task import MAX_HISTORY, TaskSpec, judge
-
-MAX_CONTEXTS = 1_000_000
+from wamprobe_gym.core.task import TaskSpec, judge
 
 
 @dataclass(frozen=True)
@@ -133,30 +131,3 @@ class ForkPoints:
     actions: Array  # [B, K, H, A]
     phases: Array  # [B] strings
     episodes: Array  # [B] integers; contexts that share one are resampled together
-
-
-class SuiteRequest(NamedTuple):
-    indices: Array
-    seed: int
-    horizon: int
-    history: int
-
-
-def _no_arguments(horizon: int) -> Mapping[str, Any]:
-    return {}
-
-
-@dataclass(frozen=True)
-class Suite:
-    """A way to choose contexts and candidates. Context i must not depend on which others are requested."""
-
-    build: Callable[[Simulator, SuiteRequest], ForkPoints]
-    horizon: int | None = None  # None takes the task's
-    default_contexts: int = 200
-    max_contexts: int = MAX_CONTEXTS
-    latest_start: int = MAX_HISTORY - 1  # no context lies later in its episode
-    is_calibration: bool = False  # laid out so that one of the task's own candidates wins within a horizon
-    phases: tuple[str, ...] = ()
-    phase_of: Callable[[Array, Array], Array] | None = None  # the phase's name, for `states[B, D]` and `goal[B, G]`
-    env_kwargs: Callable[[int], Mapping[str, Any]] = field(default=_no_arguments)
-    """For a horizon, the constructor arguments that the suite needs of an env made from its id."""

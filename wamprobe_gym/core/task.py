@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, read_only, sealed_copy
 from wamprobe_gym.core.errors import WamprobeError, one_line, require_choice, require_count
+from wamprobe_gym.core.limits import MAX_HISTORY, MAX_HORIZON
+from wamprobe_gym.core.model import ActionPredictorAdapter
+from wamprobe_gym.core.suite import Suite
 from wamprobe_gym.core.units import InOwnUnits, Units
 
-if TYPE_CHECKING:
-    from wamprobe_gym.core.model import ActionPredictorAdapter
-    from wamprobe_gym.core.simulator import Suite
-
 StateFunction = Callable[[Array, Array], Array]
-MAX_HORIZON = 1000
-MAX_HISTORY = 256
 DEFAULT_HISTORY = 4
 DEFAULT_RESOLUTION = 1e-5
 FLAGS = "flags"

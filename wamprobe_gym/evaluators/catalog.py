@@ -5,7 +5,6 @@ from functools import cache
 from typing import Any
 
 from wamprobe_gym.core.errors import WamprobeError
-from wamprobe_gym.core.run_summary import ColumnEntry
 from wamprobe_gym.evaluators import (
     chunks,
     control,
@@ -31,6 +30,7 @@ from wamprobe_gym.evaluators.metric import (
     Metric,
     Terms,
 )
+from wamprobe_gym.records.summary import ColumnEntry
 
 FAMILIES = (dependence, correctness, ranking, control, video, chunks, divergence, encoder, heads, uncertainty, policies)
 SPACES = ("states", "latents", "frames")

@@ -28,7 +28,7 @@ Totals: TypeAlias = Mapping[str, Array]
 """For each episode, as `run_episodes` gives them."""
 
 
-class Yardstick(NamedTuple):
+class ControlTotals(NamedTuple):
     """What the controls did on the same episodes."""
 
     oracle: Totals | None = None
@@ -62,7 +62,7 @@ class EpisodeEvidence(NamedTuple):
     same_scale: bool  # whether the model's values are returns
     predicts_states: bool
     resolution: float  # of the state
-    yardstick: Yardstick
+    controls: ControlTotals
     is_control: bool = False  # one of ours that acts with no model
 
     def unless_diverged(self, values: Array) -> Array:
@@ -71,8 +71,8 @@ class EpisodeEvidence(NamedTuple):
 
 _PLANS = Need(lambda episodes: episodes.plans, NO_FUTURES)
 _PREDICTS_STATES = Need(lambda episodes: episodes.predicts_states, "the model doesn't predict states")
-_HAS_ORACLE = Need(lambda episodes: episodes.yardstick.oracle is not None, "the oracle control was not run")
-_HAS_BLIND = Need(lambda episodes: episodes.yardstick.blind, "no blind control was run")
+_HAS_ORACLE = Need(lambda episodes: episodes.controls.oracle is not None, "the oracle control was not run")
+_HAS_BLIND = Need(lambda episodes: episodes.controls.blind, "no blind control was run")
 _HAS_TEST = Need(
     lambda episodes: not np.isnan(episodes.totals["success"]).all(),
     NO_SUCCESS_TEST,
@@ -91,8 +91,8 @@ def closed_loop_success(episodes: EpisodeEvidence) -> Array:
 
 @metric(USEFUL, "Planning gap to the oracle", "0", "episodes", needs=[_HAS_ORACLE])
 def planning_gap(episodes: EpisodeEvidence) -> Array:
-    assert episodes.yardstick.oracle is not None
-    return mean_terms(episodes.yardstick.oracle["returns"] - episodes.totals["returns"])
+    assert episodes.controls.oracle is not None
+    return mean_terms(episodes.controls.oracle["returns"] - episodes.totals["returns"])
 
 
 @metric(USEFUL, "Steps to first success", "low", "episodes", needs=[_HAS_TEST], bounds=(1, math.inf))
@@ -123,7 +123,7 @@ def _divergence_while_steering(episodes: EpisodeEvidence) -> Array:
 
 
 def _lead_needs(outcome: str) -> list[Need]:
-    return [_HAS_ORACLE, _HAS_BLIND, Need(lambda episodes: episodes.yardstick.has_lead(outcome), NO_LEAD)]
+    return [_HAS_ORACLE, _HAS_BLIND, Need(lambda episodes: episodes.controls.has_lead(outcome), NO_LEAD)]
 
 
 @metric(
@@ -137,9 +137,9 @@ def _lead_needs(outcome: str) -> list[Need]:
 )
 def success_lead_kept(episodes: EpisodeEvidence) -> Array:
     """(model − best blind control) / (oracle − best blind control), each summed over the episodes."""
-    return episodes.yardstick.kept(episodes.totals, "success")
+    return episodes.controls.kept(episodes.totals, "success")
 
 
 @metric(USEFUL, "Lead kept, in return", "1", "episodes", needs=[_PLANS, *_lead_needs("returns")], pooled=True)
 def return_lead_kept(episodes: EpisodeEvidence) -> Array:
-    return episodes.yardstick.kept(episodes.totals, "returns")
+    return episodes.controls.kept(episodes.totals, "returns")

@@ -1,26 +1,41 @@
-"""Findings: general rules that turn intervals into sentences about what a model gets wrong."""
+"""Findings: general rules that tell from intervals what a model gets wrong."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from wamprobe_gym.evaluators.metric import CORRECT, USEFUL, WITHOUT_FLAGS, Column
-from wamprobe_gym.evaluators.rules import MIN_CONTEXTS, POOR_RANKING, RULES, Estimates, Rule, lies
+from wamprobe_gym.evaluators.metric import CORRECT, WITHOUT_FLAGS, Column
+from wamprobe_gym.evaluators.rules import POOR_RANKING, RULES, Estimates, Rule, lies
 
-_NAMED_CONTEXTS = 20
+DIVERGES = "diverges"
 
 
 class Finding(NamedTuple):
-    finding: str
-    metric: str
-    message: str
+    rule: Rule
+    metric: str  # the column that raised it
+    part: str  # of the state
+    value: float
+    is_probed: bool = False
+    true_future_ranking: float | None = None  # where it tells whether the cost or the predictions rank poorly
+
+    @property
+    def finding(self) -> str:
+        return self.rule.finding
 
 
-DIVERGES = "diverges"
+class Divergence(NamedTuple):
+    """It needs no interval: one blow-up is a fact."""
+
+    context_ids: Sequence[str]
+    contexts: int  # in all
+    finding: str = DIVERGES
+    metric: str = "divergence"
+
+
 QUESTION_OF = {rule.finding: rule.question for rule in RULES} | {DIVERGES: CORRECT}
 
 
-class Subject(NamedTuple):
+class JudgedModel(NamedTuple):
     """What the rules know of a model."""
 
     space: str  # what its unsuffixed metrics were computed on
@@ -31,32 +46,16 @@ class Subject(NamedTuple):
     has_own_code: bool = False  # its imagined latents can't be held against its encodings
 
 
-def divergence_finding(diverged: Sequence[str], contexts: int) -> Finding:
-    """Needs no interval: one blow-up is a fact."""
-    named = ", ".join(sorted(diverged)[:_NAMED_CONTEXTS])
-    rest = f" and {len(diverged) - _NAMED_CONTEXTS:,} more" if len(diverged) > _NAMED_CONTEXTS else ""
-    others = (
-        "The other findings leave them out; the tables include those that are finite."
-        if contexts - len(diverged) >= MIN_CONTEXTS
-        else "Too few are left to judge the size of its errors."
-    )
-    return Finding(
-        DIVERGES,
-        "divergence",
-        f"{CORRECT} No. Its predictions blow up in {len(diverged):,} of {contexts:,} contexts: {named}{rest}. {others}",
-    )
-
-
 def _parts(rule: Rule, space: str, groups: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """The metric suffixes that a rule looks at, each with its name in a sentence."""
+    """The metric suffixes that a rule looks at, each with the name of its part."""
     if space in rule.spaces and (rule.per_group or (rule.per_part and space == "states")):
-        yield from ((f"_{group}", f"the {group}") for group in groups)
+        yield from ((f"_{group}", group) for group in groups)
     if rule.per_group:
-        yield from [("", "the state")] * (space in rule.spaces and not groups)
+        yield from [("", "state")] * (space in rule.spaces and not groups)
         return
     if space in rule.spaces:
-        yield "", "the whole state" if space == "states" else f"the {space}"
-    yield from ((f"_{other}", f"the {other}") for other in ("latents", "frames") if other in rule.spaces)
+        yield "", "whole state" if space == "states" else space
+    yield from ((f"_{other}", other) for other in ("latents", "frames") if other in rule.spaces)
 
 
 def _fields(rule: Rule, estimates: Estimates) -> list[tuple[str, str]]:
@@ -73,24 +72,12 @@ def _unflagged(estimates: Estimates) -> Estimates:
     return {**estimates, **{name: estimates[twin] for name, twin in _without_flags(estimates).items()}}
 
 
-def _answer(rule: Rule, sentence: str) -> str:
-    """Models with these faults in their choices often control all the same."""
-    return (
-        f"{sentence} That may or may not spoil control."
-        if rule.question == USEFUL
-        else f"{rule.question} No. {sentence}"
-    )
+def _true_future_ranking(rule: Rule, estimates: Estimates) -> float | None:
+    is_clear = lies(estimates, "true_future_ranking", below=POOR_RANKING, above=POOR_RANKING)
+    return estimates["true_future_ranking"].estimate if rule.finding == "poor_ranking" and is_clear else None
 
 
-def _cost_or_predictor(estimates: Estimates) -> str:
-    if not lies(estimates, "true_future_ranking", below=POOR_RANKING, above=POOR_RANKING):
-        return ""
-    share = estimates["true_future_ranking"].estimate
-    blame = "so exact predictions wouldn't mend it" if share < POOR_RANKING else "so its predictions are at fault"
-    return f" Its own cost orders {share:.0%} of pairs of true futures right, {blame}."
-
-
-def findings_of(estimates: Estimates, subject: Subject) -> list[Finding]:
+def findings_of(estimates: Estimates, subject: JudgedModel) -> list[Finding]:
     twins, estimates = _without_flags(estimates), _unflagged(estimates)
     findings = []
     for rule in RULES:
@@ -101,13 +88,12 @@ def findings_of(estimates: Estimates, subject: Subject) -> list[Finding]:
                 and rule.applies(estimates, suffix)
                 and (not subject.sampled or rule.applies_if_sampled(estimates, suffix))
             ):
-                sentence = rule.sentence.format(part=part, value=round(estimates[metric].estimate, 2) + 0.0)
-                sentence += _cost_or_predictor(estimates) * (rule.finding == "poor_ranking")
-                findings.append(Finding(rule.finding, twins.get(metric, metric), _answer(rule, sentence)))
+                found = Finding(rule, twins.get(metric, metric), part, estimates[metric].estimate)
+                findings.append(found._replace(true_future_ranking=_true_future_ranking(rule, estimates)))
     return findings
 
 
-def doubts(estimates: Estimates, subject: Subject) -> list[Finding]:
+def doubts(estimates: Estimates, subject: JudgedModel) -> list[Finding]:
     """The findings for which any part of an interval lies past the threshold."""
     # With its ends swapped, "the whole interval" in each rule reads "any of it".
     swapped = {name: found._replace(lower=found.upper, upper=found.lower) for name, found in estimates.items()}

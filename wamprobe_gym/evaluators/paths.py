@@ -5,11 +5,11 @@ States are kept `batch_first`. Their other axes are short, and NumPy is quick on
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, batch_first, length, picked, side_by_side
-from wamprobe_gym.core.cores import cached
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.rotations import continuous, difference
 from wamprobe_gym.core.task import TaskSpec, whole_state
@@ -27,23 +27,23 @@ class BranchLayout:
     is_noop: Array  # [N, K]
     steps: Array  # the 0-based steps at which metrics are wanted: all of them, or only the last
 
-    @cached
+    @cached_property
     def reference(self) -> Array:
         """`[N, K]` weights of the branch that effects are measured from: the no-op, or else all alike."""
         members = self.is_noop | ~self.is_noop.any(axis=1, keepdims=True)
         return batch_first(members / members.sum(axis=1, keepdims=True))
 
-    @cached
+    @cached_property
     def effect_lengths(self) -> Array:
         reference_length = np.where(self.reference > 0, self.lengths, self.lengths.max()).min(axis=1, keepdims=True)
         return batch_first(np.minimum(self.lengths, reference_length))
 
-    @cached
+    @cached_property
     def pairs(self) -> tuple[Array, Array]:
         first, second = np.triu_indices(self.lengths.shape[1], 1)
         return first, second
 
-    @cached
+    @cached_property
     def needed_steps(self) -> Array:
         """The wanted steps, and any earlier one at which a branch ends."""
         return np.unique(np.minimum(self.steps, np.unique(self.lengths)[:, None] - 1))
@@ -122,11 +122,11 @@ class BranchPaths:
         self._raw = samples = batch_first(continuous(parts.task, samples, start))
         self._raw_mean = samples[:, 0] if self.count == 1 else samples.mean(axis=1)
 
-    @cached
+    @cached_property
     def samples(self) -> Array:
         return batch_first(held(self._raw, self.layout.lengths))
 
-    @cached
+    @cached_property
     def mean(self) -> Array:
         """`[N, K, H, D]`."""
         return batch_first(held(self._raw_mean, self.layout.lengths))
@@ -135,7 +135,7 @@ class BranchPaths:
         reference = np.einsum("nk,nkhd->nhd", self.layout.reference, states)
         return batch_first(held(states - reference[:, None], self.layout.effect_lengths))
 
-    @cached
+    @cached_property
     def effects(self) -> Array:
         """`[N, K, H, D]` each branch minus the reference branch, at the last step that both share."""
         return self._effects(self._raw_mean)
@@ -144,14 +144,14 @@ class BranchPaths:
         """The variance of one sample, summed over each part's fields."""
         return self.parts.total(np.asarray(sum(np.square(sample - mean) for sample in samples)) / (self.count - 1))
 
-    @cached
+    @cached_property
     def variance(self) -> Array:
         """`[N, K, H, parts]`."""
         if self.count == 1:
             return np.zeros((1, 1, self._raw.shape[3], 1))
         return self._variance(self.samples.swapaxes(0, 1), self.mean)
 
-    @cached
+    @cached_property
     def effect_variance(self) -> Array:
         if self.count == 1:
             return self.variance
@@ -161,11 +161,11 @@ class BranchPaths:
         """Below this size, a mean over the samples is no more than resolution or sampling noise."""
         return np.asarray(np.maximum(self.parts.resolution, NOISE_MARGIN * np.sqrt(variance / self.count)))
 
-    @cached
+    @cached_property
     def raw_effect_sizes(self) -> Array:
         return self.parts.size(self.effects)
 
-    @cached
+    @cached_property
     def field_effects(self) -> Array:
         """`[N, K, D]` the size of each field's effect at the last step; 0 within the noise of sampling."""
         sizes = np.abs(self.effects[:, :, -1])
@@ -174,12 +174,12 @@ class BranchPaths:
         spread = np.std([self._effects(sample)[:, :, -1] for sample in self._raw.swapaxes(0, 1)], axis=0, ddof=1)
         return np.asarray(sizes * (sizes > NOISE_MARGIN * spread / np.sqrt(self.count)))
 
-    @cached
+    @cached_property
     def whole(self) -> Array:
         """`[N, H, K, fields of the whole state]`."""
         return picked(self.mean.swapaxes(1, 2), self.parts.whole)
 
-    @cached
+    @cached_property
     def identical(self) -> Array:
         """`[N, wanted steps, K, K]`: which branches end alike."""
         return batch_first(with_diagonal(self.distances_to(self) <= self.parts.resolution[0]))
@@ -189,21 +189,21 @@ class BranchPaths:
         ours, theirs = (side.whole[:, self.layout.steps[0] :] for side in (self, other))
         return side_by_side([length(ours - theirs[:, :, branch, None]) for branch in range(theirs.shape[2])])
 
-    @cached
+    @cached_property
     def moves(self) -> Array:
         """`[N, K, H, D]` from the start."""
         return np.asarray(self.mean - self.start[:, None, None])
 
-    @cached
+    @cached_property
     def move_sizes(self) -> Array:
         return self.parts.size(self.moves)
 
-    @cached
+    @cached_property
     def ends(self) -> Array:
         """`[S, N, K, wanted steps, fields of the whole state]`."""
         return picked(self.samples[:, :, :, self.layout.steps[0] :], self.parts.whole).swapaxes(0, 1)
 
-    @cached
+    @cached_property
     def effect_sizes(self) -> Array:
         """`[N, K, H, parts]`, 0 where there is no effect to speak of."""
         sizes = self.raw_effect_sizes
@@ -220,7 +220,7 @@ class BranchPaths:
             variance = self.parts.total(squares) / (self.count - 1)
         return np.asarray(distances * (distances > self.threshold(variance)))
 
-    @cached
+    @cached_property
     def pair_distances(self) -> Array:
         """`[N, pairs, wanted steps, parts]` between endpoints, at the last step that both branches share."""
         return self.layout.at_shared_steps(
@@ -235,7 +235,7 @@ class StateEvidence:
         self.predicted, self.true = predicted, true
         self.parts, self.layout, self.task = true.parts, true.layout, true.parts.task
 
-    @cached
+    @cached_property
     def errors(self) -> Array:
         """`[N, K, H, parts]`."""
         return self.parts.size(difference(self.task, self.predicted.mean, self.true.mean))

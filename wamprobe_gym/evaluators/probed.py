@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from wamprobe_gym.evaluators.findings import Finding, Subject, doubts, findings_of
+from wamprobe_gym.evaluators.findings import Finding, JudgedModel, doubts, findings_of
 from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, WITHOUT_FLAGS, Column
 from wamprobe_gym.evaluators.rules import MIN_CONTEXTS, Estimates
 from wamprobe_gym.evaluators.statistics import Estimate
@@ -47,13 +47,12 @@ def _as_state_metrics(estimates: Estimates) -> Iterator[tuple[Column, Estimate]]
                 yield each.on(""), widened(each, found, floor)
 
 
-def probed_findings(estimates: Estimates, subject: Subject) -> list[Finding]:
+def probed_findings(estimates: Estimates, subject: JudgedModel) -> list[Finding]:
     found = findings_of(dict(_as_state_metrics(estimates)), subject._replace(space="states"))
-    marked = "That is read through a linear probe, and is more than the probe's own error explains."
-    return [Finding(each.finding, f"{each.metric}_{PROBED}", f"{each.message} {marked}") for each in found]
+    return [each._replace(metric=f"{each.metric}_{PROBED}", is_probed=True) for each in found]
 
 
-def passes_when_probed(estimates: Estimates, subject: Subject) -> bool:
+def passes_when_probed(estimates: Estimates, subject: JudgedModel) -> bool:
     """Whether the probe reads every group, and no fault could hide within its error."""
     readable = readable_groups(estimates)
     return (

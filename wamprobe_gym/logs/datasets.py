@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 
 from wamprobe_gym.compat.files import check_wamprobe_record
 from wamprobe_gym.core.errors import StorageError
-from wamprobe_gym.logs.recording import Recording, situations_of
+from wamprobe_gym.logs.branch_log import BranchLog, situations_of
 from wamprobe_gym.storage.atomic import write_file
 from wamprobe_gym.storage.documents import DocumentPart, canonical_json, content_sha256, first_problem, read_json_lines
 from wamprobe_gym.storage.replacing import require_replaceable_file
@@ -40,7 +40,7 @@ class DatasetRecord(DocumentPart):
     record_sha256: str
 
 
-def _lines(logs: Iterable[Recording], total: int) -> Iterator[bytes]:
+def _lines(logs: Iterable[BranchLog], total: int) -> Iterator[bytes]:
     for log in logs:
         origin, context = log.origin, situations_of(log).context(log.starts.states.shape[1])
         shared = {"format": FORMAT, "version": VERSION, "records": total, "env": origin.label, "suite": origin.suite}
@@ -53,7 +53,7 @@ def _lines(logs: Iterable[Recording], total: int) -> Iterator[bytes]:
             yield canonical_json(record | {"record_sha256": content_sha256(record)}) + b"\n"
 
 
-def export_dataset(logs: Iterable[Recording], total: int, path: Path) -> None:
+def export_dataset(logs: Iterable[BranchLog], total: int, path: Path) -> None:
     require_replaceable_file(path, "a data set", '"record_sha256"')
     write_file(path, _lines(logs, total))
 

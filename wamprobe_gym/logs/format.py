@@ -1,4 +1,4 @@
-"""The branch log on disk: a manifest, and shards that keep the model's inputs apart from the truth."""
+"""The branch log on disk: its manifest."""
 
 import pickle
 from collections.abc import Mapping
@@ -10,17 +10,16 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field
 
-from wamprobe_gym.core.actions import ActionSpace, MixedBox, action_shape, extremes
-from wamprobe_gym.core.arrays import Array, Nest, leaves
-from wamprobe_gym.core.errors import StorageError, WamprobeError
+from wamprobe_gym.core.actions import ActionSpace, MixedBox, extremes
+from wamprobe_gym.core.arrays import Nest
+from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.limits import MAX_CONTEXTS
 from wamprobe_gym.core.reach import Approach, Reach, Target
-from wamprobe_gym.core.simulator import MAX_CONTEXTS, View
+from wamprobe_gym.core.simulator import View
 from wamprobe_gym.core.state_batch import StateBatch
-from wamprobe_gym.core.task import TaskSpec, conceal, in_units
+from wamprobe_gym.core.task import TaskSpec, in_units
 from wamprobe_gym.core.units import InOwnUnits, Units
 from wamprobe_gym.logs.origin import Origin, completed_task
-from wamprobe_gym.logs.recording import Recording
-from wamprobe_gym.snapshots.snapshot import Snapshot, snapshot_bytes
 from wamprobe_gym.storage.documents import Document, DocumentPart
 
 MANIFEST = "manifest.json"
@@ -142,24 +141,24 @@ class LogHeader(DocumentPart):
     observation_layout: Any  # array names, nested as the observation is; a list stands for a tuple
 
     @classmethod
-    def of(cls, log: Recording) -> "LogHeader":
-        description = TaskDescription.of(log.task)
+    def of(cls, task: TaskSpec, origin: Origin, space: ActionSpace, starts: StateBatch, *, scored: bool) -> "LogHeader":
+        description = TaskDescription.of(task)
         present, own = (
-            [name for name in FUNCTIONS if getattr(log.task, name) and not getattr(description, name, None)],
+            [name for name in FUNCTIONS if getattr(task, name) and not getattr(description, name, None)],
             [],
         )
         with suppress(WamprobeError):
-            envs = completed_task(description.task(), log.origin)
-            own = [name for name in present if _is_same_code(getattr(log.task, name), getattr(envs, name))]
+            envs = completed_task(description.task(), origin)
+            own = [name for name in present if _is_same_code(getattr(task, name), getattr(envs, name))]
         return cls(
-            origin=log.origin,
+            origin=origin,
             task=description,
             own_functions=own,
             other_functions=[name for name in present if name not in own],
-            scored=log.scored,
-            hides_fields=log.task.visible is not None,
-            action_space=SpaceDescription.of(log.action_space),
-            observation_layout=_layout(log.starts.observations, "observations"),
+            scored=scored,
+            hides_fields=task.visible is not None,
+            action_space=SpaceDescription.of(space),
+            observation_layout=_layout(starts.observations, "observations"),
         )
 
     def task_spec(self) -> TaskSpec:
@@ -210,120 +209,3 @@ def _layout(nest: Nest, name: str) -> Any:
     if isinstance(nest, Mapping):
         return {str(key): _layout(part, f"{name}.{key}") for key, part in nest.items()}
     return [_layout(part, f"{name}.{index}") for index, part in enumerate(nest)] if isinstance(nest, tuple) else name
-
-
-def _filled(layout: Any, arrays: Mapping[str, Array]) -> Nest:
-    if isinstance(layout, dict):
-        return {key: _filled(part, arrays) for key, part in layout.items()}
-    return tuple(_filled(part, arrays) for part in layout) if isinstance(layout, list) else arrays[layout]
-
-
-def _snapshot_arrays(name: str, snapshots: Array | None) -> dict[str, Array]:
-    if snapshots is None or not snapshots.size:
-        return {}
-    packed = list(map(snapshot_bytes, snapshots.ravel()))
-    sizes = np.array(list(map(len, packed)), dtype=np.int64).reshape(snapshots.shape)
-    return {f"{name}_sizes": sizes, f"{name}_bytes": np.frombuffer(b"".join(packed), np.uint8)}
-
-
-def _snapshots(name: str, arrays: Mapping[str, Array], origin: Origin) -> Array | None:
-    if (sizes := arrays.get(f"{name}_sizes")) is None:
-        return None
-    pieces = np.split(arrays[f"{name}_bytes"], np.cumsum(sizes)[:-1])
-    return np.array([Snapshot(tuple(origin.layers), piece.tobytes()) for piece in pieces]).reshape(sizes.shape)
-
-
-def _starts(arrays: Mapping[str, Array], header: LogHeader) -> StateBatch:
-    present, earlier, at_goal = (
-        _snapshots(f"{name}snapshot", arrays, header.origin) for name in ("", "earlier_", "goal_")
-    )
-    target = None
-    if "scene_goal" in arrays:
-        seen = {name.removeprefix("goal_"): array for name, array in arrays.items() if name.startswith("goal_")}
-        target = {
-            "observation": _filled(header.observation_layout, seen),
-            "snapshot": at_goal,
-            "scene": arrays["scene_goal"],
-        }
-    said = arrays["instruction"] if not header.task.instruction and any(arrays.get("instruction", ())) else None
-    past = arrays["past_states"], _filled(header.observation_layout, arrays), arrays["past_actions"]
-    return StateBatch(
-        *past, arrays["goal"], arrays["elapsed"], present, earlier, target, arrays.get("action_mask"), said
-    )
-
-
-def shard_arrays(log: Recording) -> tuple[dict[str, Array], dict[str, Array]]:
-    """What a model may see, and the rest."""
-    starts = log.starts
-    inputs = {
-        "ids": log.ids,
-        "states": conceal(log.task, starts.states),
-        **{".".join(("observations", *path)): array for path, array in leaves(starts.observations)},
-        "past_actions": starts.actions,
-        "elapsed": starts.elapsed,
-        "goal": starts.goal,
-        "instruction": starts.instructions(log.task),
-        "actions": log.actions,
-        **({} if starts.mask is None else {"action_mask": starts.mask}),
-    }
-    truth = {
-        "phases": log.phases,
-        "episodes": log.episodes,
-        "past_states": starts.states,
-        "future_states": log.all_states,
-        "rewards": log.all_rewards,
-        "terminated": log.all_terminated,
-        "returns": log.all_returns,
-    }
-    truth |= _snapshot_arrays("snapshot", starts.snapshots) | _snapshot_arrays("earlier_snapshot", starts.earlier)
-    if (target := starts.target) is not None:
-        inputs |= {".".join(("goal_observations", *path)): array for path, array in leaves(target["observation"])}
-        truth |= {"scene_goal": target["scene"]} | _snapshot_arrays("goal_snapshot", target["snapshot"])
-    return inputs, truth
-
-
-def _require_shapes(arrays: Mapping[str, Array], size: int, space: ActionSpace) -> None:
-    (count, draws, *branches, _), held = arrays["future_states"].shape, arrays["past_states"].shape[1]
-    action = action_shape(space)
-    expected = {
-        **dict.fromkeys(("ids", "phases", "episodes"), ((count,), "U")),
-        "elapsed": ((count,), "i"),
-        "goal": ((count, arrays["goal"].shape[-1]), "f"),
-        "past_states": ((count, held, size), "f"),
-        "past_actions": ((count, held - 1, *action), "fi"),
-        "actions": ((count, *branches, *action), "fi"),
-        "future_states": ((count, draws, *branches, size), "f"),
-        "rewards": ((count, draws, *branches), "f"),
-        "terminated": ((count, draws, *branches), "b"),
-        "returns": ((count, draws, branches[0]), "f"),
-    }
-    for name, (shape, kinds) in expected.items():
-        array = arrays[name]
-        if array.shape != shape or array.dtype.kind not in kinds:
-            raise ValueError(f"{name} is {array.dtype} {list(array.shape)}, not {list(shape)}")
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise ValueError(f"{name} is not finite")
-
-
-def log_from_arrays(arrays: Mapping[str, Array], header: LogHeader, task: TaskSpec, label: str) -> Recording:
-    try:
-        space = header.action_space.space()
-        _require_shapes(arrays, len(task.fields), space)
-        starts = _starts(arrays, header)
-    except (LookupError, ValueError, TypeError) as error:
-        raise StorageError(f"{label} doesn't hold the arrays of a branch log: {error!r}") from error
-    return Recording(
-        task=task,
-        ids=arrays["ids"],
-        phases=arrays["phases"],
-        episodes=arrays["episodes"],
-        actions=arrays["actions"],
-        all_states=arrays["future_states"],
-        all_rewards=arrays["rewards"],
-        all_terminated=arrays["terminated"],
-        all_returns=arrays["returns"],
-        starts=starts,
-        action_space=space,
-        origin=header.origin,
-        scored=header.scored,
-    )

@@ -4,8 +4,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field, FiniteFloat
 
-from wamprobe_gym.core.simulator import MAX_CONTEXTS
-from wamprobe_gym.core.task import MAX_HORIZON
+from wamprobe_gym.core.limits import MAX_CONTEXTS, MAX_HORIZON
 from wamprobe_gym.storage.documents import Document, DocumentPart, content_sha256
 
 NO_OP = "solved by the no-op"

@@ -1,17 +1,16 @@
 """Reading a log folder one shard at a time."""
 
 import warnings
-from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from wamprobe_gym.core.arrays import Array, stack_nests
 from wamprobe_gym.core.errors import StorageError, WamprobeError
 from wamprobe_gym.core.simulator import View
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.core.versions import warn_if_simulator_differs
-from wamprobe_gym.logs.format import FRAME_ARRAYS, MANIFEST, LogManifest, StoredFile, log_from_arrays
-from wamprobe_gym.logs.recording import Recording, with_task
+from wamprobe_gym.logs.format import FRAME_ARRAYS, MANIFEST, LogManifest, StoredFile
+from wamprobe_gym.logs.shards import log_fields
 from wamprobe_gym.storage.archives import read_archive, resolve_inside, verify_file
 
 
@@ -46,27 +45,24 @@ class LogFolder:
     def __len__(self) -> int:
         return sum(shard.contexts for shard in self.manifest.shards)
 
-    def __iter__(self) -> Iterator[Recording]:
-        return map(self.read, range(len(self.manifest.shards)))
-
     def _verified(self, file: StoredFile) -> Path:
         path = resolve_inside(self.path, file.path)
         verify_file(path, file.bytes, file.sha256)
         return path
 
-    def read(self, index: int) -> Recording:
+    def read(self, index: int) -> dict[str, Any]:
+        """The fields of one shard's `BranchLog`."""
         shard, header, label = self.manifest.shards[index], self.manifest.header, f"shard {index} of {self.path}"
         arrays: dict[str, Array] = {}
         for file in (shard.inputs, shard.truth):
             arrays |= read_archive(self._verified(file), file.path, lambda name: name not in FRAME_ARRAYS)
-        log = log_from_arrays(arrays, header, header.task.task(), label)
-        if len(log) != shard.contexts:
-            raise StorageError(f"{label} holds {len(log)} contexts, not {shard.contexts}")
-        log = with_task(log, self.task, str(self.path))
+        fields = log_fields(arrays, header, label)
+        if len(ids := fields["ids"].tolist()) != shard.contexts:
+            raise StorageError(f"{label} holds {len(ids)} contexts, not {shard.contexts}")
         if self.manifest.frames is None:
-            return log
-        self._shard_of |= {name: (index, row) for row, name in enumerate(log.ids.tolist())}
-        return replace(log, stored_frames=_FolderFrames(self, self.manifest.frames.view()))
+            return fields
+        self._shard_of |= {name: (index, row) for row, name in enumerate(ids)}
+        return fields | {"stored_frames": _FolderFrames(self, self.manifest.frames.view())}
 
     def frames(self, name: str, context_id: str) -> Array | None:
         index, row = self._shard_of[context_id]

@@ -1,26 +1,22 @@
 """Writing a log folder: shards gather in a staging folder, which takes the target's place at the end."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
-from wamprobe_gym.core.arrays import batches
-from wamprobe_gym.core.errors import StorageError, WamprobeError
-from wamprobe_gym.core.simulator import Simulator, View
-from wamprobe_gym.logs.format import MANIFEST, LogHeader, LogManifest, Shard, StoredFile, StoredView, shard_arrays
-from wamprobe_gym.logs.recording import Recording, content_digests, fingerprint_of, situations_of
+from wamprobe_gym.core.errors import StorageError
+from wamprobe_gym.core.simulator import View
+from wamprobe_gym.logs.digests import fingerprint_of
+from wamprobe_gym.logs.format import MANIFEST, LogHeader, LogManifest, Shard, StoredFile, StoredView
+from wamprobe_gym.logs.shards import ShardArrays
 from wamprobe_gym.storage.archives import archive_bytes, resolve_inside, sha256, verify_file
 from wamprobe_gym.storage.atomic import require_writable_folder, write_file
 from wamprobe_gym.storage.documents import Document
 from wamprobe_gym.storage.errors import explained
-from wamprobe_gym.storage.locking import locked
-
-_SHARD_CONTEXTS = 512
-_SHARD_FRAME_BYTES = 32 * 2**20
 
 
 class PieceReceipt(Document):
@@ -73,31 +69,18 @@ class LogWriter:
         write_file(self._staging / "log" / name, data)
         return StoredFile(path=name, bytes=len(data), sha256=sha256(data))
 
-    def _write_shard(self, name: str, log: Recording, simulator: Simulator | None) -> Shard:
-        inputs, truth = shard_arrays(log)
-        if self.view is not None:
-            situations = situations_of(log, simulator)
-            inputs["frames"] = situations.history_frames(self.view, np.arange(log.starts.states.shape[1]))
-            if (goal_image := situations.goal_image_if_any(self.view)) is not None:
-                inputs["goal_image"] = goal_image
-            steps = np.arange(log.states.shape[2])
-            truth["future_frames"] = situations.future_frames(self.view, log.actions, log.states, steps)
-        return Shard(
-            contexts=len(log),
-            inputs=self._store(f"inputs/{name}.npz", archive_bytes(inputs)),
-            truth=self._store(f"truth/{name}.npz", archive_bytes(truth)),
-        )
-
-    def write_piece(self, piece: int, log: Recording, simulator: Simulator | None = None) -> PieceReceipt:
-        size = len(log)
-        if self.view is not None:
-            size = max(_SHARD_FRAME_BYTES // int(np.prod([*log.states.shape[1:3], *self.view.shape])), 1)
-        shards = [
-            self._write_shard(f"{piece:06d}-{index:03d}", log[rows], simulator)
-            for index, rows in enumerate(batches(len(log), size))
+    def write_piece(
+        self, piece: int, header: LogHeader, shards: Iterable[ShardArrays], digests: list[str]
+    ) -> PieceReceipt:
+        stored = [
+            Shard(
+                contexts=len(inputs["ids"]),
+                inputs=self._store(f"inputs/{piece:06d}-{index:03d}.npz", archive_bytes(inputs)),
+                truth=self._store(f"truth/{piece:06d}-{index:03d}.npz", archive_bytes(truth)),
+            )
+            for index, (inputs, truth) in enumerate(shards)
         ]
-        digests = content_digests(log).tolist()
-        receipt = PieceReceipt(plan_key=self.plan_key, header=LogHeader.of(log), shards=shards, digests=digests)
+        receipt = PieceReceipt(plan_key=self.plan_key, header=header, shards=stored, digests=digests)
         write_file(self._receipt_path(piece), receipt.to_bytes(indent=False))
         return receipt
 
@@ -125,17 +108,3 @@ class LogWriter:
 
     def discard(self) -> None:
         shutil.rmtree(self._staging, ignore_errors=True)
-
-
-def save_log(log: Recording, target: Path) -> None:
-    if not len(log):
-        raise WamprobeError("the log has no contexts to save")
-    writer = LogWriter(target, None if log.stored_frames is None else log.stored_frames.view)
-    with locked(target):
-        try:
-            pieces = enumerate(batches(len(log), _SHARD_CONTEXTS))
-            receipts = [writer.write_piece(piece, log[rows]) for piece, rows in pieces]
-        except BaseException:
-            writer.discard()
-            raise
-        writer.finish(receipts)

@@ -12,7 +12,7 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.choice import UNUSABLE
 from wamprobe_gym.core.errors import ModelError, WamprobeError, one_line
-from wamprobe_gym.core.model import FUTURE_OUTPUTS, ModelCapabilities, Prediction
+from wamprobe_gym.core.model import FUTURE_OUTPUTS, Model, ModelCapabilities, Models, Prediction
 from wamprobe_gym.core.tensors import as_numpy
 from wamprobe_gym.models.frames import frame_shape, from_model, range_problem
 
@@ -25,7 +25,7 @@ ENDING_ODDS = "ending_odds"
 """Beside `terminated`: the probabilities that it was made from."""
 
 
-def capabilities_of(model: Any, loaded_from: str = "FILE.py:NAME") -> ModelCapabilities:
+def capabilities_of(model: object, loaded_from: str = "FILE.py:NAME") -> ModelCapabilities:
     capabilities = getattr(model, "capabilities", None)
     if capabilities is None and hasattr(model, "infer"):
         server = Path(__file__).parent / "remote" / "server.py"
@@ -58,10 +58,11 @@ def predicts_futures(capabilities: ModelCapabilities) -> bool:
     return any(output in FUTURE_OUTPUTS for output in capabilities.outputs)
 
 
-def model_list(models: Any) -> list[Any]:
+def model_list(models: Models) -> list[Model]:
     """One model or several, checked, as a list."""
     is_one = hasattr(models, "capabilities") or isinstance(models, str) or not hasattr(models, "__iter__")
-    listed = [models] if is_one else list(models)
+    given: Any = models
+    listed = [given] if is_one else list(given)
     require_distinct([capabilities_of(model).model_id for model in listed])
     return listed
 
@@ -71,7 +72,7 @@ def require_distinct(ids: Sequence[str]) -> None:
         raise WamprobeError(f"duplicate model id {repeated[0]!r}: each model in a run needs its own")
 
 
-def common_stride(models: Sequence[Any]) -> int:
+def common_stride(models: Sequence[Model]) -> int:
     """The fewest steps that are a whole number of each world model's own."""
     return math.lcm(*(each.frame_skip for each in map(capabilities_of, models) if predicts_futures(each)))
 

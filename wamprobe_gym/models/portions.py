@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from typing import cast
 
 from wamprobe_gym.core.arrays import Array, batches, lent, map_nest
 from wamprobe_gym.core.errors import ModelError
+from wamprobe_gym.core.model import Encoder
 from wamprobe_gym.core.tensors import as_numpy, joined
 from wamprobe_gym.models.checks import CheckedCall
 from wamprobe_gym.models.frames import frame_shape
@@ -29,7 +31,8 @@ def _latent_size(runner: ModelRunner) -> int:
         present = map_nest(
             lambda past: lent(past[:1, -1]), runner.context.frames if frames else runner.context.observations
         )
-        return as_numpy(CheckedCall(runner.capabilities, runner.situations.ids).call(runner.model.encode, present)).size
+        encode = cast(Encoder, runner.model).encode
+        return as_numpy(CheckedCall(runner.capabilities, runner.situations.ids).call(encode, present)).size
     return 0
 
 

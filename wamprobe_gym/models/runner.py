@@ -6,7 +6,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -24,16 +24,16 @@ from wamprobe_gym.core.arrays import (
 )
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import ModelError, WamprobeError
-from wamprobe_gym.core.model import ModelCapabilities, Prediction
+from wamprobe_gym.core.model import ActionPredictorAdapter, Encoder, Model, ModelCapabilities, Prediction, WAMAdapter
 from wamprobe_gym.core.situations import Memory, Situations
 from wamprobe_gym.core.tensors import Native, as_vectors, joined, regrouped, rows_of
 from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.models.checks import CheckedCall, require_divisible
 from wamprobe_gym.models.frames import to_model, view_of
+from wamprobe_gym.models.inputs import inputs_of_goal
 from wamprobe_gym.models.privileged import PrivilegedModel
 from wamprobe_gym.models.repeating import agree
-from wamprobe_gym.models.sights import sight_of_goal
-from wamprobe_gym.models.staged import ENCODE_BATCH, Sight, is_recurrent, is_staged
+from wamprobe_gym.models.staged import ENCODE_BATCH, ModelInputs, StagedModel, is_recurrent, is_staged
 from wamprobe_gym.models.witnesses import ModelCache, Question
 from wamprobe_gym.storage.cache import cache_key
 
@@ -48,7 +48,7 @@ def uses_frames(capabilities: ModelCapabilities) -> bool:
     return bool({"frames", "goal_image"} & {*capabilities.inputs, *capabilities.outputs})
 
 
-def inputs_read(model: Any) -> tuple[str, ...]:
+def inputs_read(model: Model) -> tuple[str, ...]:
     """What its encoder takes."""
     if is_staged(model):
         return model.reads
@@ -67,7 +67,7 @@ class ModelRunner:
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         situations: Situations,
         cache: ModelCache | None = None,
         salt: Array | None = None,
@@ -88,6 +88,10 @@ class ModelRunner:
         self._recheck = 0 if self.capabilities.stochastic or is_ours else recheck
         self.unrepeatable, self.recheck_seconds = False, 0.0
         self.action_timings: list[Timing] = []  # of `predict_action`
+
+    @property
+    def _staged(self) -> StagedModel:
+        return cast(StagedModel, self.model)
 
     def as_input(self, frames: Array) -> Array:
         return to_model(frames, self.capabilities.frame_format)
@@ -110,7 +114,7 @@ class ModelRunner:
         if earlier is not None:
             return int((starts.elapsed - earlier.elapsed).max()) + 1
         entries, held = int(starts.elapsed.max()) + 1, starts.states.shape[1]
-        if not self.model.needs_whole_episode:
+        if not self._staged.needs_whole_episode:
             return min(entries, self.capabilities.history or entries)
         if entries > held:
             raise WamprobeError(
@@ -132,17 +136,17 @@ class ModelRunner:
             images["goal_image"] = self.as_input(self.goal_image)
         return replace(context, **images) if images else context
 
-    def _as_read(self, sight: Sight) -> Sight:
-        return {name: self.as_input(part) if name == "frames" else part for name, part in sight.items()}
+    def _as_read(self, shown: ModelInputs) -> ModelInputs:
+        return {name: self.as_input(part) if name == "frames" else part for name, part in shown.items()}
 
     def _taken_in(self, rows: Rows) -> Native:
         earlier = rows_of(self.situations.memory.present, rows) if self.situations.memory else None
         answer = CheckedCall(self.capabilities, self.situations.ids[rows])
-        return answer.call(self.model.take_in, self.context[rows], earlier if self.model.is_recurrent else None)
+        return answer.call(self._staged.take_in, self.context[rows], earlier if self._staged.is_recurrent else None)
 
-    def _goal_sight(self) -> Sight:
-        sight = sight_of_goal(self.situations, self.model.reads, view_of(self.capabilities))
-        return self._as_read(sight | ({"frames": self.goal_image} if "frames" in self.model.reads else {}))
+    def _goal_inputs(self) -> ModelInputs:
+        shown = inputs_of_goal(self.situations, self._staged.reads, view_of(self.capabilities))
+        return self._as_read(shown | ({"frames": self.goal_image} if "frames" in self._staged.reads else {}))
 
     def _witness(self, rows: Rows, answer: Any, **arrays: Array) -> None:
         # A belief can't be stored, so such a model is asked anew, as if its episode had begun with the context.
@@ -155,7 +159,7 @@ class ModelRunner:
                 context = replace(context, elapsed=context.elapsed.clip(max=context.states.shape[1] - 1))
             asked = {"context": vars(context), **rows_of(arrays, some)}
             has_goal = "actions" in arrays and self._encodes_goal
-            return asked | ({"goal": rows_of(self._goal_sight(), chosen)} if has_goal else {})
+            return asked | ({"goal": rows_of(self._goal_inputs(), chosen)} if has_goal else {})
 
         if self._witnessed is not None:
             self._witnessed.witness(self.model, self.situations.ids[rows], question, None if is_anew else answer)
@@ -166,8 +170,8 @@ class ModelRunner:
         situations, count, goal = self.situations, len(self.situations), None
         if situations.memory is not None and np.array_equal(situations.memory.elapsed, situations.starts.elapsed):
             return situations.memory
-        if self.model.encodes_goal:
-            goal = CheckedCall(self.capabilities, situations.ids).call(self.model.encode_sight, self._goal_sight())
+        if self._staged.encodes_goal:
+            goal = CheckedCall(self.capabilities, situations.ids).call(self._staged.encode_inputs, self._goal_inputs())
         present = [self._taken_in(rows) for rows in batches(count, self.capabilities.batch_size or count)]
         return Memory(joined(present), goal, situations.starts.elapsed)
 
@@ -235,7 +239,7 @@ class ModelRunner:
     def _keys(self, parts: list[slice], question: Sequence[Array]) -> list[str]:
         assert self._cache is not None
         inputs = [*(array for _, array in leaves((vars(self.context), self._salt))), *question]
-        inputs += [array for _, array in leaves(self._goal_sight())] if self._encodes_goal else []
+        inputs += [array for _, array in leaves(self._goal_inputs())] if self._encodes_goal else []
         prefix = self._cache.key, list(self.situations.task.fields), self._allow_non_finite
         return [cache_key("answer", prefix, [array[rows] for array in inputs]) for rows in parts]
 
@@ -273,7 +277,7 @@ class ModelRunner:
                 return self._checked(
                     rows, actions, self.model.imagine(self.situations[rows], actions[rows], seeds[rows])
                 )
-            function: Callable[..., Prediction] = self.model.predict_future
+            function: Callable[..., Prediction] = cast(WAMAdapter, self.model).predict_future
             if is_staged(self.model):
                 memory = rows_of(self.memory, rows)
                 # Noise in an encoder would go unseen otherwise. A plan's present is taken in once, come what may.
@@ -292,14 +296,14 @@ class ModelRunner:
 
         return self._answered(ask, actions, seeds)
 
-    def follow(self, actions: Array, seeds: Array, truth: Sight) -> Outputs:
+    def follow(self, actions: Array, seeds: Array, truth: ModelInputs) -> Outputs:
         """What a staged model would give if it foresaw `truth[B, K, steps]`, as one sample for `seeds[B]`."""
         parts = []
         for rows in batches(len(actions), self.capabilities.batch_size or len(actions)):
             question = self.context[rows], actions[rows], seeds[rows], self._as_read(rows_of(truth, rows))
             answer = CheckedCall(self.capabilities, self.situations.ids[rows])
             parts.append(
-                self._checked(rows, actions, [answer.call(self.model.follow, rows_of(self.memory, rows), *question)])
+                self._checked(rows, actions, [answer.call(self._staged.follow, rows_of(self.memory, rows), *question)])
             )
         return dict(joined(parts))
 
@@ -309,7 +313,7 @@ class ModelRunner:
         context = self.situations.context(1 if is_recurrent(self.model) else wanted.history, wanted.frame_skip)
         for rows in batches(len(actions), wanted.batch_size or len(actions)):
             question = rows_of(self.memory, rows), context[rows], actions[rows], seeds[rows]
-            prediction, present = CheckedCall(wanted, self.situations.ids[rows]).call(self.model.step_on, *question)
+            prediction, present = CheckedCall(wanted, self.situations.ids[rows]).call(self._staged.step_on, *question)
             parts.append((self._checked(rows, actions, [prediction]), present))
         outputs, present = joined(parts)
         return outputs, present
@@ -321,7 +325,9 @@ class ModelRunner:
         def ask(rows: Rows, shift: int) -> Outputs:
             answer = CheckedCall(self.capabilities, self.situations.ids[rows])
             context, began = self.context[rows], time.perf_counter()
-            chunk = answer.call(self.model.predict_action, context, seeds=lent(seeds[rows]))
+            chunk = answer.call(
+                cast(ActionPredictorAdapter, self.model).predict_action, context, seeds=lent(seeds[rows])
+            )
             self.action_timings.append(Timing(time.perf_counter() - began, len(context)))
             self._witness(rows, chunk, seeds=seeds[rows])
             if self.situations.own_action_space is not space:
@@ -339,7 +345,7 @@ class ModelRunner:
 
     def belief_latents(self) -> Array:
         answer = CheckedCall(self.capabilities, self.situations.ids)
-        return self._latents(answer.call(self.model.belief_latents, self.memory.present), len(self.situations))
+        return self._latents(answer.call(self._staged.belief_latents, self.memory.present), len(self.situations))
 
     def _of_size(self, latents: Array, size: int | None) -> Array:
         if size not in (None, latents.shape[1]):
@@ -347,15 +353,15 @@ class ModelRunner:
             raise CheckedCall(self.capabilities, self.situations.ids).error(problem)
         return latents
 
-    def encode(self, sight: Sight, axes: int, size: int | None = None) -> Array:
-        """Latents `[..., size]` of a sight whose first `axes` axes are a batch. It isn't for a recurrent model."""
-        lead, flat = next(leaves(sight))[1].shape[:axes], regrouped(sight, axes, -1)
+    def encode(self, shown: ModelInputs, axes: int, size: int | None = None) -> Array:
+        """Latents `[..., size]` of a shown whose first `axes` axes are a batch. It isn't for a recurrent model."""
+        lead, flat = next(leaves(shown))[1].shape[:axes], regrouped(shown, axes, -1)
         answer, parts = CheckedCall(self.capabilities, self.situations.ids), []
         for rows in batches(int(np.prod(lead)), ENCODE_BATCH):
             part = map_nest(lent, self._as_read(rows_of(flat, rows)))
             if is_staged(self.model):
                 encoded = answer.call(self.model.flat_encoding, part)
             else:
-                encoded = answer.call(self.model.encode, *part.values())
+                encoded = answer.call(cast(Encoder, self.model).encode, *part.values())
             parts.append(self._of_size(self._latents(encoded, rows.stop - rows.start), size))
         return np.asarray(joined(parts).reshape(*lead, -1))

@@ -9,18 +9,18 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array, Nest
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import WamprobeError
-from wamprobe_gym.core.model import ModelCapabilities, Prediction
+from wamprobe_gym.core.model import Model, ModelCapabilities, Prediction
 from wamprobe_gym.core.situations import Memory
 from wamprobe_gym.core.tensors import Native, as_vectors, parts_of
 
 ENCODE_BATCH = 256
-Sight: TypeAlias = dict[str, Nest]
+ModelInputs: TypeAlias = dict[str, Nest]
 """What a model reads of some situations: their "frames", "observations" or "states", with the same leading axes."""
 
 
 class StagedModel(ABC):
     capabilities: ModelCapabilities
-    reads: tuple[str, ...]  # the entries of a `Sight` that it needs
+    reads: tuple[str, ...]  # the entries of a `ModelInputs` that it needs
     has_stages = True
     can_follow = True
     steps_on = False
@@ -35,7 +35,7 @@ class StagedModel(ABC):
     def predict_from(self, memory: Memory, context: Context, actions: Array, seeds: Array) -> Prediction: ...
 
     @abstractmethod
-    def follow(self, memory: Memory, context: Context, actions: Array, seeds: Array, truth: Sight) -> Prediction:
+    def follow(self, memory: Memory, context: Context, actions: Array, seeds: Array, truth: ModelInputs) -> Prediction:
         """What it would give if it foresaw `truth[B, K, steps]`: its encodings of that, and its heads' view of them."""
 
     def step_on(self, memory: Memory, context: Context, actions: Array, seeds: Array) -> tuple[Prediction, Native]:
@@ -46,8 +46,8 @@ class StagedModel(ABC):
         """About how many numbers it keeps for one step of one branch."""
         return sum(math.prod(part.shape[1 if self.is_recurrent else 2 :]) for part in parts_of(present))
 
-    def encode_sight(self, sight: Sight) -> Native:
-        """The latents of `sight[M]`, where those don't depend on the past."""
+    def encode_inputs(self, shown: ModelInputs) -> Native:
+        """The latents of `shown[M]`, where those don't depend on the past."""
         raise WamprobeError("a recurrent model's latents can't be had through another model or a server")
 
     def belief_latents(self, belief: Native) -> Any:
@@ -59,8 +59,8 @@ class StagedModel(ABC):
             raise WamprobeError(f"it encodes {' and '.join(self.reads)}, and another model or a server passes only one")
         return self.flat_encoding({self.reads[0]: inputs})
 
-    def flat_encoding(self, sight: Sight) -> Any:
-        return as_vectors(self.encode_sight(sight), 1)
+    def flat_encoding(self, shown: ModelInputs) -> Any:
+        return as_vectors(self.encode_inputs(shown), 1)
 
     @property
     def encodes_goal(self) -> bool:
@@ -72,20 +72,20 @@ class StagedModel(ABC):
         if self.encodes_goal and "scores" in self.capabilities.outputs:
             if self.reads != ("frames",):
                 raise WamprobeError("its score needs more of the goal than a Context holds: give it to a study itself")
-            goal = self.encode_sight({"frames": context.goal_image})
+            goal = self.encode_inputs({"frames": context.goal_image})
         memory = Memory(self.take_in(context), goal, context.elapsed)
         return self.predict_from(memory, context, np.asarray(actions), np.asarray(seeds))
 
 
-def is_staged(model: Any) -> TypeGuard[StagedModel]:
+def is_staged(model: Model) -> TypeGuard[StagedModel]:
     """One whose `predict_future` was replaced is asked through that."""
     is_intact = getattr(getattr(model, "predict_future", None), "__func__", None) is StagedModel.predict_future
     return isinstance(model, StagedModel) and model.has_stages and is_intact
 
 
-def can_follow(model: Any) -> bool:
+def can_follow(model: Model) -> TypeGuard[StagedModel]:
     return is_staged(model) and model.can_follow
 
 
-def is_recurrent(model: Any) -> bool:
+def is_recurrent(model: Model) -> TypeGuard[StagedModel]:
     return is_staged(model) and model.is_recurrent

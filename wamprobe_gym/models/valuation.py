@@ -10,7 +10,7 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.choice import UNUSABLE
 from wamprobe_gym.core.errors import WamprobeError, one_line
-from wamprobe_gym.core.model import ModelCapabilities
+from wamprobe_gym.core.model import Model, ModelCapabilities
 from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.task import StateFunction, TaskSpec, judge
 from wamprobe_gym.core.tensors import as_numpy
@@ -98,7 +98,7 @@ def values_are_returns(capabilities: ModelCapabilities, task: TaskSpec, scored: 
     return basis == ("states" if scored else "rewards") or (basis == "scores" and capabilities.scores_are_returns)
 
 
-def unused_in_planning(model: Any, task: TaskSpec) -> set[str]:
+def unused_in_planning(model: Model, task: TaskSpec) -> set[str]:
     """The outputs that no choice can rest on. States, frames and latents may feed the others, inside the model."""
     basis = value_basis(model.capabilities, task)
     unread = {"rewards"} if basis in ("goal", "states") else set()

@@ -7,14 +7,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array, batches, concatenate_nests, leaves
 from wamprobe_gym.core.context import Context
-from wamprobe_gym.core.model import Prediction
+from wamprobe_gym.core.model import ActionPredictorAdapter, Model, Prediction, WAMAdapter
 from wamprobe_gym.core.situations import Memory
 from wamprobe_gym.core.tensors import as_numpy, is_tensor, map_parts, parts_of
 from wamprobe_gym.models.staged import is_staged
@@ -38,19 +38,20 @@ def _sketch(answer: Any, rows: Array) -> Array:
     return np.concatenate(parts, axis=1)
 
 
-def _asked(model: Any, question: Question) -> Array:
+def _asked(model: Model, question: Question) -> Array:
     context, seeds = Context(**question["context"]), question["seeds"]
+    answer: Array | Prediction
     if (actions := question.get("actions")) is None:
-        answer = model.predict_action(context, seeds=seeds)
+        answer = cast(ActionPredictorAdapter, model).predict_action(context, seeds=seeds)
     elif is_staged(model):
-        goal = model.encode_sight(question["goal"]) if question.get("goal") else None
+        goal = model.encode_inputs(question["goal"]) if question.get("goal") else None
         answer = model.predict_from(Memory(model.take_in(context), goal, context.elapsed), context, actions, seeds)
     else:
-        answer = model.predict_future(context, actions, seeds=seeds)
+        answer = cast(WAMAdapter, model).predict_future(context, actions, seeds=seeds)
     return _sketch(answer, np.arange(len(context)))
 
 
-def _answers(model: Any, witnesses: Sequence[dict[str, Any]], at_once: int) -> Iterator[tuple[Array, Array]]:
+def _answers(model: Model, witnesses: Sequence[dict[str, Any]], at_once: int) -> Iterator[tuple[Array, Array]]:
     """Each witness's old answer with today's. Questions of one shape go together."""
     alike: dict[str, list[dict[str, Any]]] = {}
     for each in witnesses:
@@ -60,7 +61,7 @@ def _answers(model: Any, witnesses: Sequence[dict[str, Any]], at_once: int) -> I
         yield from zip((each["answer"] for each in some), today, strict=True)
 
 
-def answers_as_before(model: Any, witnesses: Sequence[dict[str, Any]], *, forgives_noise: bool) -> bool:
+def answers_as_before(model: Model, witnesses: Sequence[dict[str, Any]], *, forgives_noise: bool) -> bool:
     """With `forgives_noise`, answers may be as far from the old ones as they are from each other."""
     try:
         old, new = zip(*_answers(model, witnesses, min(model.capabilities.batch_size or 16, 16)), strict=True)
@@ -95,7 +96,7 @@ class ModelCache:
         self.lots = {slot: each["lot"] for slot, each in found.items()}
         return list(found.values())
 
-    def witness(self, model: Any, ids: Array, question: Callable[[Array], Question], answer: Any = None) -> None:
+    def witness(self, model: Model, ids: Array, question: Callable[[Array], Question], answer: Any = None) -> None:
         """Keep an even sample of all questions, by drawing lots. With no `answer`, the model is asked for one."""
         if self.named_by is None:
             return

@@ -11,7 +11,6 @@ import numpy as np
 from gymnasium import spaces
 
 from wamprobe_gym.core.actions import (
-    ActionSpace,
     Countable,
     MixedBox,
     bounds,
@@ -23,8 +22,8 @@ from wamprobe_gym.core.actions import (
 from wamprobe_gym.core.arrays import Array, seal
 from wamprobe_gym.core.defaults import Suggested
 from wamprobe_gym.core.errors import WamprobeError, require_count
-from wamprobe_gym.core.task import MAX_HORIZON
-from wamprobe_gym.planners.protocol import Plan, Planner, PlanningProblem
+from wamprobe_gym.core.limits import MAX_HORIZON
+from wamprobe_gym.planners.protocol import Plan, PlanningProblem
 
 MAX_SAMPLES = 100_000
 _STEPS_PER_KNOT = 4
@@ -252,11 +251,3 @@ class MPPI(_Sampling):
                 shares = np.einsum("bk,bk...->b...", weights, _one_hot(candidates, space))
                 odds, mean = 0.8 * shares + _even_odds(space, problem, 0.2), choices(space)[0] + shares.argmax(axis=-1)
         return Plan(np.concatenate([candidates, mean[:, None]], axis=1), np.full(len(mean), self.samples))
-
-
-def unclipped(planner: Planner, space: ActionSpace) -> slice:
-    """Which of its candidates a planner may leave outside the space, so that the rest needn't be checked."""
-    # These clip all but the no-op and the warm start. MPPI adds an unclipped mean, and a subclass may add anything.
-    clips = type(planner) in (RandomShooting, CEM)
-    # Draws from a float64 range can overflow to NaN, which clipping keeps.
-    return slice(2) if clips and space.dtype == np.float32 else slice(None)

@@ -4,14 +4,14 @@ from collections import Counter
 from functools import cached_property
 from typing import NamedTuple, get_args
 
-from wamprobe_gym.core.run_summary import Agreement, CauseName, Example, Interval
-from wamprobe_gym.evaluators.advice import ADVICE
 from wamprobe_gym.evaluators.findings import QUESTION_OF
 from wamprobe_gym.evaluators.metric import CORRECT, MATTERS, USEFUL
-from wamprobe_gym.evaluators.verdicts import CANT_TELL
+from wamprobe_gym.records.diagnosis import CauseName, DiagnosisRecord
+from wamprobe_gym.records.profile import Example
+from wamprobe_gym.reports.advice import ADVICE
 from wamprobe_gym.reports.content import ReportContent
 from wamprobe_gym.reports.findings import ANSWERS, ModelFindings
-from wamprobe_gym.reports.numbers import with_interval
+from wamprobe_gym.reports.openings import of_the_best, study_opening
 
 _CONTROLS, _CAUSE, _FAULT, _TRY = "Does it control?", "Likeliest cause", "Main fault", "What to try"
 _NOT_TESTED = "Not tested"
@@ -23,6 +23,11 @@ _GROUPS = {
     "Inconclusive": ("may or may not control", "may or may not control"),
     _NOT_TESTED: ("wasn't held against the oracle", "weren't held against the oracle"),
 }
+_WITHOUT_A_FAULT = {
+    frozenset(["no fault found"]): "No fault was found in the predictions of {}.",
+    frozenset(["not tested"]): "The predictions of {} were not tested.",
+}
+_STILL_OPEN = "No fault was found in the predictions of {}, but some checks are still open."
 _MOST_NAMED = 3
 
 
@@ -56,7 +61,7 @@ def _has_share_of_lead(content: ReportContent, model: ModelFindings) -> bool:
 def _controls(content: ReportContent, model: ModelFindings) -> Line:
     verdict = model.verdicts[USEFUL]
     reason = content.summary.reasons.get(model.model_id, {}).get(USEFUL, "")
-    if _has_share_of_lead(content, model) or reason.startswith(CANT_TELL):
+    if _has_share_of_lead(content, model) or model.model_id in content.summary.undecidable:
         word = ANSWERS.get(verdict, _NOT_TESTED)
     else:
         word = "Unlikely" if verdict == "fails" else _NOT_TESTED
@@ -73,21 +78,20 @@ def _main_fault(model: ModelFindings) -> Line:
         partly = "Some of the checks on its predictions couldn't be made." * (set(asked) != {"no fault found"})
         return Line(_FAULT, "None found", unsure or partly or "No rule fired on these contexts.")
     name = model.leading[0][0]
-    sentence = next(text for each, text in model.findings if each == name)
-    return Line(_FAULT, name, sentence.removeprefix(f"{QUESTION_OF.get(name)} No. "), "unsure")
+    return Line(_FAULT, name, model.statements[name], "unsure")
 
 
 def _cause_and_advice(content: ReportContent, model: ModelFindings, verdict: Line) -> tuple[Line, str]:
-    run, fault, controls = content.run, _main_fault(model), verdict.word
+    diagnosis, fault, controls = content.diagnosis, _main_fault(model), verdict.word
     mend = ADVICE[fault.word].text if fault.word in ADVICE else ""
-    if remedy := run.remedies.get(model.model_id):
+    if remedy := diagnosis.remedies.get(model.model_id):
         word, mood = (remedy.cause, "bad") if remedy.confirmed else (f"Perhaps {remedy.cause}", "unsure")
         also = f" Its main finding in open loop is {fault.word}." * bool(mend)
         return Line(_CAUSE, word, remedy.evidence + also, mood), remedy.advice
-    if any(each.model_id == model.model_id for each in run.causes):
+    if any(each.model_id == model.model_id for each in diagnosis.causes):
         in_profile = f"Start with its main finding, {fault.word}. {mend}"
         advice = in_profile if mend else "Look at the changes that help most, below, and diagnose it on more episodes."
-        return Line(_CAUSE, "No single one", run.conclusions[model.model_id], "unsure"), advice
+        return Line(_CAUSE, "No single one", diagnosis.conclusions[model.model_id], "unsure"), advice
     if controls == "Yes":
         return (
             fault,
@@ -95,9 +99,9 @@ def _cause_and_advice(content: ReportContent, model: ModelFindings, verdict: Lin
             + f" For better predictions, {mend[:1].lower()}{mend[1:]}" * bool(mend),
         )
     if controls == "Inconclusive":
-        is_close = not verdict.text.startswith(CANT_TELL)
+        is_close = model.model_id not in content.summary.undecidable
         return fault, "Play more episodes" + ("." if is_close else ", or longer ones, or use a stronger planner.")
-    if run.kind == "diagnosis":
+    if isinstance(content.study, DiagnosisRecord):
         return fault, mend or "Only a model that predicts futures can be diagnosed further."
     if content.steers and content.summary.profile is None:
         fault = Line(_CAUSE, "Not looked for", "Closed loop alone doesn't say why.")
@@ -107,7 +111,9 @@ def _cause_and_advice(content: ReportContent, model: ModelFindings, verdict: Lin
 
 def _example(content: ReportContent, model: ModelFindings, cause: str) -> Example | None:
     """Its worst choice where its values are at fault, and else its worst prediction."""
-    kinds = ("choice", "worst") if cause.endswith("value") or QUESTION_OF.get(cause) == USEFUL else ("worst", "choice")
+    remedy = content.diagnosis.remedies.get(model.model_id)
+    blames_values = remedy.cause == "value" if remedy else QUESTION_OF.get(cause) == USEFUL
+    kinds = ("choice", "worst") if blames_values else ("worst", "choice")
     own: dict[str, Example] = {
         each.kind: each for each in content.open_loop.examples if each.model_id == model.model_id
     }
@@ -118,11 +124,6 @@ def _card(content: ReportContent, model: ModelFindings) -> Card:
     controls = _controls(content, model)
     cause, advice = _cause_and_advice(content, model, controls)
     return Card(model.model_id, controls, cause, Line(_TRY, "", advice.strip()), _example(content, model, cause.word))
-
-
-def _stated(entry: Agreement | Interval) -> str:
-    estimate, interval = with_interval(entry.estimate, entry.lower, entry.upper)
-    return f"{estimate} ({interval})" if interval else estimate
 
 
 def _counted(names: list[str], one: str, several: str) -> str:
@@ -143,7 +144,7 @@ class Answers:
     @cached_property
     def featured(self) -> Card | None:
         """The one that stands for most of the failures; or, of variations, the most harmful."""
-        if self._content.run.kind == "robustness":
+        if not self._content.study.ROWS_ARE_MODELS:
             return next(iter(self.cards[1:]), None)
         return max(self.cards, key=self._gravity, default=None)
 
@@ -169,42 +170,32 @@ class Answers:
             sentence += f" By {content.title_of(metric).lower()}, {self.cards[0].model_id} comes first."
         return sentence
 
-    def _of_policies(self) -> str:
-        found = [
-            each for each in self._content.run.agreement if each.measure == "spearman" and each.estimate is not None
-        ]
-        if not found:
-            return "The model's ranking of these policies can't be set against the true one."
-        return (
-            f"The model's ranking of {len(self._content.models)} policies by {found[0].outcome} has a correlation of "
-            f"{_stated(found[0])} with the true one, where 1 is the same order."
-        )
-
-    def _of_the_best(self) -> str:
-        content = self._content
-        for metric, says in (("closed_loop_success", "a success rate"), ("closed_loop_return", "a return")):
-            entries = [e for name in content.own_models if (e := content.intervals.get((name, metric)))]
-            if entries := [each for each in entries if each.estimate is not None]:
-                best = max(entries, key=lambda each: each.estimate or 0.0)
-                most = f", the highest of {len(entries)}" * (len(entries) > 1)
-                return f"{best.model_id} has {says} of {_stated(best)}{most}."
-        return ""
-
     @cached_property
     def opening(self) -> str:
-        """The whole run in a sentence or two. One model needs none."""
-        run = self._content.run
-        if run.kind in ("ranking", "robustness"):
-            return run.notes[0]
-        if run.kind == "policies":
-            return self._of_policies()
+        """The whole run in a sentence or two. A report on one model needs none, since it opens with its card."""
+        if sentence := study_opening(self._content):
+            return sentence
         if not self.cards:
-            return " ".join(filter(None, [self._of_the_best(), *run.notes[: run.kind == "libero_suite"]]))
+            return of_the_best(self._content)
         return self._of_several() if len(self.cards) > 1 else ""
 
     @property
-    def caveats(self) -> list[str]:
-        return [note for note in self._content.summary.notes if note not in self.opening]
+    def in_brief(self) -> str:
+        """What a printed result opens with."""
+        if self.opening or not self.cards:
+            return self.opening
+        (card,), content = self.cards, self._content
+        sentences = []
+        if content.steers or card.controls.word != _NOT_TESTED:
+            sentences.append(f"{card.model_id} {_GROUPS[card.controls.word][0]}.")
+        if card.model_id in content.diagnosis.remedies:
+            sentences.append(f"{_CAUSE}: {card.cause.word.lower()}.")
+        elif card.fault:
+            sentences.append(f"The main fault of {card.model_id} is {card.fault}.")
+        elif not content.steers:
+            asked = {content.summary.verdicts[card.model_id][question] for question in (MATTERS, CORRECT)}
+            sentences.append(_WITHOUT_A_FAULT.get(frozenset(asked), _STILL_OPEN).format(card.model_id))
+        return " ".join(sentences)
 
     def alike(self) -> dict[tuple[str, str], list[str]]:
         """The models that share an answer and a cause, or a main fault."""

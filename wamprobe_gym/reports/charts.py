@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any, NamedTuple
 
-from wamprobe_gym.core.run_summary import Number
 from wamprobe_gym.evaluators.metric import ORACLE, PROBE_FLOOR, PROBED, SHARE
 from wamprobe_gym.evaluators.rules import TRUSTED_ERROR
+from wamprobe_gym.records.parts import Number
 from wamprobe_gym.reports.content import MOST_SHOWN, ReportContent
 from wamprobe_gym.reports.leading import change_in
 from wamprobe_gym.reports.numbers import figure, with_interval
@@ -193,7 +193,7 @@ class Charts:
     def causes(self, most: int | None = _MOST_CHANGES) -> dict[str, Rows]:
         charts = {}
         for name, colour in self.colours.items():
-            own = ((each, Value.of(each.recovered, each.lower, each.upper)) for each in self._content.run.causes)
+            own = ((each, Value.of(each.recovered, each.lower, each.upper)) for each in self._content.diagnosis.causes)
             rows = [
                 Row(f"{each.cause}: {each.detail}", colour if colour != PALE else PALETTE[0], value)
                 for each, value in own
@@ -205,7 +205,7 @@ class Charts:
         return charts
 
     def budgets(self) -> list[Curves]:
-        sweep, charts = self._content.run.budget_sweep, []
+        sweep, charts = self._content.closed_loop.budget_sweep, []
         ticks = {math.log2(entry.candidates): str(entry.candidates) for entry in sweep}
         for metric in (*_CONTROL, "optimism"):
             points: dict[str, list[tuple[Value, Value]]] = {}

@@ -5,23 +5,22 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
 
-from wamprobe_gym.core.run_summary import Example, Interval, Latency, RunSummary, TrustHorizon
 from wamprobe_gym.evaluators.catalog import in_catalog_order, stored_column
 from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, QUESTIONS, WITHOUT_FLAGS, Column
+from wamprobe_gym.records.closed_loop import ClosedLoopRecord
+from wamprobe_gym.records.diagnosis import Cause, DiagnosisRecord
+from wamprobe_gym.records.parts import Interval
+from wamprobe_gym.records.policies import PoliciesRecord
+from wamprobe_gym.records.profile import Example
+from wamprobe_gym.records.ranking import RankingRecord
+from wamprobe_gym.records.robustness import RobustnessRecord
+from wamprobe_gym.records.run import Latency
+from wamprobe_gym.records.summary import RunSummary, TrustHorizon
 from wamprobe_gym.reports.findings import ModelFindings, model_findings
-from wamprobe_gym.reports.numbers import figure, listed, rough, with_interval
+from wamprobe_gym.reports.layouts import LAYOUTS
+from wamprobe_gym.reports.numbers import figure, listed, percent, rough, with_interval
 from wamprobe_gym.reports.tables import Cell, Table, latency_table
 
-_TITLES = {
-    "open_loop": "World model profile",
-    "closed_loop": "Closed-loop control",
-    "action_chunks": "Action chunks",
-    "diagnosis": "Diagnosis",
-    "ranking": "Ranking",
-    "robustness": "Robustness",
-    "policies": "Policy ranking",
-    "libero_suite": "Closed-loop control",
-}
 _HEADLINE_GROUPS = 3
 MOST_SHOWN = 10
 _SIGN_OF_BAD = {
@@ -66,10 +65,16 @@ def _rounded(entry: Interval) -> str:
 
 class ReportContent:
     def __init__(self, summary: RunSummary, latency: Sequence[Latency] = ()) -> None:
-        self.summary, self.run, self._latency = summary, summary.run, latency
-        self.title, self.steers = _TITLES[self.run.kind], self.run.kind not in ("open_loop", "action_chunks")
-        self.row_name = {"robustness": "variation", "policies": "policy"}.get(self.run.kind, "model")
-        self.open_loop = (summary.profile or summary).run
+        self.summary, self.run, self.study = summary, summary.run, summary.run.study
+        self.layout, self.steers, self.open_loop = LAYOUTS[type(self.study)], self.study.STEERS, summary.open_loop
+        self.title, self.row_name = self.layout.title, self.layout.row_name
+        self._latency = latency if self.layout.shows_latency else ()
+        # What only one study has is empty in the others.
+        self.standings = self.study.standings if isinstance(self.study, RankingRecord) else []
+        self.changes = self.study.changes if isinstance(self.study, RobustnessRecord) else []
+        self.agreement = self.study.agreement if isinstance(self.study, PoliciesRecord) else []
+        self.diagnosis = self.study if isinstance(self.study, DiagnosisRecord) else DiagnosisRecord()
+        self.closed_loop = self.study if isinstance(self.study, ClosedLoopRecord) else ClosedLoopRecord()
         self.models = [model.model_id for model in self.run.models]
         self.intervals = {(entry.model_id, entry.metric): entry for entry in summary.intervals}
         self.metrics = in_catalog_order(self.column(entry.metric) for entry in summary.intervals)
@@ -83,12 +88,12 @@ class ReportContent:
     @property
     def subtitle(self) -> str:
         settings, unit = self.run.settings, "episode" if self.steers else "context"
-        count = sum(each.episodes for each in self.run.standings) or self.summary.contexts
-        unit += "s" * (count != 1) + " over all models" * bool(self.run.standings)
+        count = sum(each.episodes for each in self.standings) or self.summary.contexts
+        unit += "s" * (count != 1) + " over all models" * bool(self.standings)
         profiled = f", {self.summary.profile.contexts:,} contexts" if self.summary.profile else ""
         suite = f"{listed(settings['suite'])} suite, " if "suite" in settings else ""
         frames = f", {listed(settings['frames'])} frames" if "frames" in settings else ""
-        whose = f"{name} on " if (name := settings.get("model", settings.get("world model"))) else ""
+        whose = f"{name} on " if (name := getattr(self.study, "model_id", "")) else ""
         return f"{whose}{listed(settings.get('env', ''))}: {suite}{count:,} {unit}{profiled}{frames}"
 
     @cached_property
@@ -103,7 +108,7 @@ class ReportContent:
 
     @cached_property
     def ordered_by(self) -> list[str]:
-        if len(self.models) <= MOST_SHOWN or self.run.standings or self.run.kind == "robustness":
+        if len(self.models) <= MOST_SHOWN or self.layout.is_in_order:
             return []
         return [metric for metric in _SIGN_OF_BAD if metric in self.headlines]
 
@@ -156,7 +161,7 @@ class ReportContent:
     @cached_property
     def headlines(self) -> dict[str, str]:
         """Each headline metric with its column's name. A part that never moves hides in the whole, so parts lead."""
-        if self.run.kind == "action_chunks":
+        if self.layout.is_by_metric:
             return {metric: metric for metric in self.metrics}
         groups = sorted(self.open_loop.position_groups, key=lambda group: group != "object")[:_HEADLINE_GROUPS]
         wanted = {f"effect_error_{group}": f"{group} err" for group in groups} | HEADLINES
@@ -177,7 +182,7 @@ class ReportContent:
     def _fewest(self) -> int:
         """The contexts on which a metric that is always defined would be."""
         counts = [each.contexts for each in (self.summary, self.summary.profile) if each]
-        return 0 if self.run.standings else min(counts)
+        return 0 if self.standings else min(counts)
 
     def _is_sparse(self, entry: Interval) -> bool:
         return entry.estimate is not None and entry.contexts < self._fewest / 2
@@ -203,10 +208,14 @@ class ReportContent:
             return Cell("–")
         return Cell(" ".join([_rounded(entry) + "*" * self._is_sparse(entry), *self._floors(entry, "[{}]")]))
 
-    def diagnostics(self) -> Table:
+    @cached_property
+    def diagnosed_metrics(self) -> list[str]:
         """Of your own models: the figures that only some have."""
         own = [model.model_id for model in self.run.models if not model.baseline]
-        metrics = [name for name in _DIAGNOSTICS if any(self.headline_entry(model, name) for model in own)]
+        return [name for name in _DIAGNOSTICS if any(self.headline_entry(model, name) for model in own)]
+
+    def diagnostics(self) -> Table:
+        own, metrics = [model.model_id for model in self.run.models if not model.baseline], self.diagnosed_metrics
         rows = [[Cell(model), *(self._headline_cell(model, name) for name in metrics)] for model in own if metrics]
         return Table("", [self.row_name, *(_DIAGNOSTICS[name] for name in metrics)], rows)
 
@@ -225,15 +234,15 @@ class ReportContent:
 
     def headline(self) -> Table:
         estimate = self._headline_cell
-        if self.run.kind == "action_chunks":
+        if self.layout.is_by_metric:
             rows = [[Cell(metric), *(estimate(model, metric) for model in self.models)] for metric in self.metrics]
             return Table("", ["metric", *self.models], rows)
         models = [*self.own_models, *self.baselines] if self.ordered_by else self.models
         rows = [[Cell(model), *(estimate(model, metric) for metric in self.headlines)] for model in models]
         header = [self.row_name, *self.headlines.values()]
-        if self.run.standings:
+        if self.standings:
             header += ["rank", "episodes", "leader"]
-            for row, standing in zip(rows, self.run.standings, strict=True):
+            for row, standing in zip(rows, self.standings, strict=True):
                 row += [
                     Cell(str(standing.rank)),
                     Cell(str(standing.episodes)),
@@ -254,25 +263,14 @@ class ReportContent:
         """With at most so many rows for each model."""
 
         def share(value: float | None) -> str:
-            return "–" if value is None else f"{round(value, 2) + 0.0:.0%}"
+            return "–" if value is None else percent(value)
 
-        rows = [
-            [
-                *map(
-                    Cell,
-                    (
-                        e.model_id,
-                        e.cause,
-                        e.detail,
-                        share(e.recovered),
-                        f"{share(e.lower)} to {share(e.upper)}",
-                        str(e.episodes),
-                    ),
-                )
-            ]
-            for _, own in groupby(self.run.causes, lambda entry: entry.model_id)
-            for e in list(own)[:most]
-        ]
+        def cells(each: Cause) -> list[Cell]:
+            figures = share(each.recovered), f"{share(each.lower)} to {share(each.upper)}", str(each.episodes)
+            return list(map(Cell, (each.model_id, each.cause, each.detail, *figures)))
+
+        by_model = groupby(self.diagnosis.causes, lambda each: each.model_id)
+        rows = [cells(each) for _, own in by_model for each in list(own)[:most]]
         return Table(
             "What each change recovers", ["model", "cause", "change", "gap recovered", "95% interval", "episodes"], rows
         )
@@ -283,18 +281,18 @@ class ReportContent:
             [Cell(entry.model_id), Cell(str(entry.at)), Cell(f"{entry.contexts:,}")]
             + [Cell(rough(entry.metrics.get(self.unflagged(entry.model_id, metric)))) for metric in self.headlines]
             for entry in self.summary.by_phase
-            if self.run.kind != "libero_suite"
+            if not self.study.PHASES_ARE_TASKS
         ]
         budgets = [
             [*map(Cell, (entry.model_id, str(entry.candidates), self.title_of(entry.metric))), self._cell(entry)]
-            for entry in self.run.budget_sweep
+            for entry in self.closed_loop.budget_sweep
         ]
         correlations = [
             [
                 Cell(self.title_of(e.metric), e.metric),
                 *map(Cell, (rough(e.spearman), rough(e.p_value), str(e.models))),
             ]
-            for e in self.run.offline_correlation
+            for e in self.closed_loop.offline_correlation
             if e.spearman is not None
         ]
         flags = ", flags left out" * any(metric.group == WITHOUT_FLAGS for metric in self.metrics)

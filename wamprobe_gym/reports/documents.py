@@ -6,8 +6,9 @@ from functools import cache
 
 import jinja2
 
-from wamprobe_gym.core.run_summary import Latency, RunSummary
 from wamprobe_gym.evaluators.metric import QUESTIONS
+from wamprobe_gym.records.run import Latency
+from wamprobe_gym.records.summary import RunSummary
 from wamprobe_gym.reports import svg
 from wamprobe_gym.reports.answers import Answers
 from wamprobe_gym.reports.charts import PALE, Charts

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from wamprobe_gym.core.run_summary import FindingEntry, RunSummary
-from wamprobe_gym.evaluators.advice import by_lead
 from wamprobe_gym.evaluators.catalog import stored_column
 from wamprobe_gym.evaluators.metric import PROBED, USEFUL, WITHOUT_FLAGS
 from wamprobe_gym.evaluators.rules import POOR_RANKING
+from wamprobe_gym.records.diagnosis import DiagnosisRecord
+from wamprobe_gym.records.summary import FindingEntry, RunSummary
+from wamprobe_gym.reports.advice import by_lead
 
 ANSWERS = {"fails": "No", "no fault found": "Yes", "inconclusive": "Inconclusive", "partly tested": "Partly tested"}
 
@@ -17,8 +18,10 @@ class ModelFindings(NamedTuple):
     baseline: bool
     verdicts: dict[str, str]
     findings: list[tuple[str, str]]  # each finding once, with its sentence
+    statements: dict[str, str]  # by finding: its first sentence, without the question
     reasons: dict[str, str]  # by question
     lead: list[str]  # what closed loop says, which goes before all else
+    led_by: list[str]  # the questions that the lead answers
     followers: dict[str, list[str]]  # by each finding that stands by itself, the gravest first
 
     @property
@@ -43,24 +46,31 @@ def model_findings(summary: RunSummary, *, steers: bool) -> list[ModelFindings]:
         judged = (model for model in judged if not model.baseline)
     for model in sorted(judged, key=lambda model: model.baseline):
         own = [entry for entry in summary.findings if entry.model_id == model.model_id]
-        sentences = []
+        sentences, statements = [], {}
         for name in dict.fromkeys(entry.finding for entry in own):
             first, *others = (entry for entry in own if entry.finding == name)
             columns = [stored_column(entry.metric, summary.columns) for entry in others]
             alike = [each for each in columns if each.metric is stored_column(first.metric, summary.columns).metric]
             suffixes = (each.group or each.output * (each.output != PROBED) for each in alike)
             parts = ["the whole state" if part in ("", WITHOUT_FLAGS) else f"the {part}" for part in suffixes]
-            sentences.append((name, first.message + (f" Likewise for {' and '.join(parts)}." if parts else "")))
+            likewise = f" Likewise for {' and '.join(parts)}." if parts else ""
+            statements[name] = first.statement + likewise
+            sentences.append((name, first.message + likewise))
             sentences += [
                 (name, entry.message) for entry, each in zip(others, columns, strict=True) if each not in alike
             ]
         verdicts: dict[str, str] = dict(summary.verdicts[model.model_id])
         reasons, lead = dict(summary.reasons.get(model.model_id, {})), []
-        if steers and USEFUL in reasons:
+        if led_by := [USEFUL] if steers and USEFUL in reasons else []:
             lead.append(f"{USEFUL} {ANSWERS[verdicts[USEFUL]]}. {reasons.pop(USEFUL)}")
-        lead += filter(None, [summary.run.conclusions.get(model.model_id)])
+        if isinstance(study := summary.run.study, DiagnosisRecord) and model.model_id in study.conclusions:
+            lead.append(study.conclusions[model.model_id])
         followers = _followers(summary, model.model_id, own)
-        result.append(ModelFindings(model.model_id, model.baseline, verdicts, sentences, reasons, lead, followers))
+        result.append(
+            ModelFindings(
+                model.model_id, model.baseline, verdicts, sentences, statements, reasons, lead, led_by, followers
+            )
+        )
     return result
 
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 
-from wamprobe_gym.core.run_summary import Agreement, Change
 from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS
 from wamprobe_gym.evaluators.metric import ORACLE
 from wamprobe_gym.evaluators.statistics import wilson_interval
+from wamprobe_gym.records.policies import Agreement
+from wamprobe_gym.records.robustness import RobustnessRecord, VariationChange
 from wamprobe_gym.reports.content import ReportContent
 from wamprobe_gym.reports.numbers import with_interval
 from wamprobe_gym.reports.tables import Cell, Table
 
 
-def _with_interval(entry: Change | Agreement, sign: str = "") -> Cell:
+def _with_interval(entry: VariationChange | Agreement, sign: str = "") -> Cell:
     if entry.estimate is None:
         return Cell("undefined")
     estimate, interval = with_interval(entry.estimate, entry.lower, entry.upper)
@@ -23,9 +24,9 @@ def _share_of(share: float, episodes: int) -> Cell:
     return Cell(f"{share * episodes:.0f} of {episodes}", f"{lower:.0%} to {upper:.0%}")
 
 
-def change_in(content: ReportContent, variation: str, metric: str) -> Change | None:
+def change_in(content: ReportContent, variation: str, metric: str) -> VariationChange | None:
     key = variation, getattr(content.headline_entry(variation, metric), "metric", None)
-    return next((each for each in content.run.changes if (each.variation, each.metric) == key), None)
+    return next((each for each in content.changes if (each.variation, each.metric) == key), None)
 
 
 def _changes(content: ReportContent, title: str, metrics: Mapping[str, str]) -> Table:
@@ -33,7 +34,7 @@ def _changes(content: ReportContent, title: str, metrics: Mapping[str, str]) -> 
         change = change_in(content, name, metric)
         return _with_interval(change, "+") if change and change.estimate is not None else Cell("–")
 
-    varied = list(dict.fromkeys(each.variation for each in content.run.changes))
+    varied = content.study.variations if isinstance(content.study, RobustnessRecord) else []
     columns = {
         name: metric for metric, name in metrics.items() if any(cell(each, metric).text != "–" for each in varied)
     }
@@ -45,7 +46,7 @@ def _successes(content: ReportContent) -> Table:
     cells = {
         (str(each.at), each.model_id): _share_of(each.metrics["closed_loop_success"] or 0.0, each.contexts)
         for each in content.summary.by_phase
-        if content.run.kind == "libero_suite"
+        if content.study.PHASES_ARE_TASKS
     }
     tasks = sorted({task for task, _ in cells}, key=lambda task: (len(task), task))
     models = list(dict.fromkeys(model for _, model in cells))
@@ -66,7 +67,7 @@ def leading_tables(content: ReportContent) -> list[Table]:
             Cell(f"{each.measure.replace('_', ' ')}, of {each.outcome}".replace("success, of success", "successes")),
             _with_interval(each),
         ]
-        for each in content.run.agreement
+        for each in content.agreement
     ]
     tables = [
         _changes(content, "The change in control, the most harmful first", control),

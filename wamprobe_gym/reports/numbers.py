@@ -40,6 +40,20 @@ def apart(first: float, second: float) -> list[str]:
     return _to_within(max(abs(first), abs(second)) / 3, (float(first), float(second)))
 
 
+def percent(value: float) -> str:
+    return f"{round(value, 2) + 0.0:.0%}"
+
+
+def as_share(estimate: float, lower: float | None, upper: float | None) -> str:
+    if lower is None or upper is None or math.isnan(lower) or percent(lower) == percent(upper):
+        return percent(estimate)
+    return f"{percent(estimate)} ({percent(lower)} to {percent(upper)})"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def listed(value: object) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 

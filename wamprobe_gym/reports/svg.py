@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from wamprobe_gym.core.run_summary import Panel
+from wamprobe_gym.records.profile import Panel
 from wamprobe_gym.reports.charts import GREY, PALE, Curves, Span, legend_of
 from wamprobe_gym.reports.framing import GHOST
 from wamprobe_gym.reports.numbers import figure

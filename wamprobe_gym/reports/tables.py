@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from wamprobe_gym.core.run_summary import Latency, RunSummary
 from wamprobe_gym.evaluators.findings import DIVERGES
 from wamprobe_gym.evaluators.rules import RULES
+from wamprobe_gym.records.run import Latency
+from wamprobe_gym.records.summary import RunSummary
 from wamprobe_gym.reports.numbers import figure
 
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from wamprobe_gym.core.run_summary import RunSummary
-from wamprobe_gym.evaluators.advice import ADVICE
 from wamprobe_gym.evaluators.metric import CORRECT, MATTERS
+from wamprobe_gym.records.summary import RunSummary
+from wamprobe_gym.reports.advice import ADVICE
 from wamprobe_gym.reports.answers import Answers, Card
 from wamprobe_gym.reports.content import ReportContent
 from wamprobe_gym.reports.findings import ModelFindings
@@ -98,7 +98,7 @@ def _model_lines(model: ModelFindings, card: Card | None, spelled_out: int) -> I
         sentences += model.explained
         for kind in ("inconclusive", "partly tested", "not tested") if set(verdicts) != {"not tested"} else ():
             unexplained = [q for q, said in model.verdicts.items() if said == kind and q not in model.reasons]
-            if asked := [each for each in unexplained if not any(lead.startswith(each) for lead in model.lead)]:
+            if asked := [each for each in unexplained if each not in model.led_by]:
                 sentences.append(f"{kind.capitalize()}: {' '.join(asked)}")
         if card.fault in ADVICE:  # a cause has its advice in the lead
             sentences.append(f"{card.advice.question}: {card.advice.text}")
@@ -123,24 +123,26 @@ def _findings(content: ReportContent, answers: Answers, detail: _Detail) -> str:
         for model in content.findings
         for line in (
             _model_lines(model, None, for_baselines * model.baseline)
-            if model.baseline or content.run.kind == "robustness"
+            if model.baseline or not content.study.ROWS_ARE_MODELS
             else _model_lines(model, cards[model.model_id], detail.sentences)
         )
     )
     return "\n".join(["Findings", *lines]) * bool(content.findings)
 
 
-def _notes(content: ReportContent, answers: Answers, most: int) -> str:
-    absent: dict[str, dict[str, None]] = {}
+def _notes(content: ReportContent, detail: _Detail) -> str:
+    printed = {"", *content.headlines, *(content.diagnosed_metrics if detail.side_tables else ())}
+    summary, most, absent = content.summary, detail.notes, dict[str, dict[str, None]]()
+    caveats = [text for text, metric in zip(summary.notes, summary.note_metrics, strict=True) if metric in printed]
     for skip in (skip for skip in content.run.skipped if skip.model_id not in content.models):
         absent.setdefault(skip.reason, {})[skip.model_id] = None
-    notes = [*(f"Skipped {some_of(list(ids))}: {reason}." for reason, ids in absent.items()), *answers.caveats]
+    notes = [*(f"Skipped {some_of(list(ids))}: {reason}." for reason, ids in absent.items()), *caveats]
     shown = [*notes[:most], *[f"The report has {len(notes) - most} more."] * (len(notes) > most)]
     return "\n".join(_wrapped(f"Note: {note}", "") for note in shown)
 
 
 def _text(content: ReportContent, answers: Answers, detail: _Detail) -> str:
-    blocks = [f"{content.title} of {content.subtitle}\n{_wrapped(answers.opening, '')}".rstrip()]
+    blocks = [f"{content.title} of {content.subtitle}\n{_wrapped(answers.in_brief, '')}".rstrip()]
     blocks += [_first(detail.rows, table, "the report", _fitted) for table in leading_tables(content)]
     blocks.append(_findings(content, answers, detail))
     if detail.side_tables:
@@ -149,7 +151,7 @@ def _text(content: ReportContent, answers: Answers, detail: _Detail) -> str:
     blocks.append("\n".join(filter(None, (_first(detail.rows, content.headline(), "`table`"), content.footnote))))
     if detail.side_tables:
         blocks += [_first(_ANY, table, "") for table in (content.diagnostics(), content.trust(baselines=False))]
-    return "\n\n".join(filter(None, [*blocks, _notes(content, answers, detail.notes)]))
+    return "\n\n".join(filter(None, [*blocks, _notes(content, detail)]))
 
 
 def plain_text(summary: RunSummary) -> str:

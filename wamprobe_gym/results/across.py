@@ -32,10 +32,10 @@ def _task_of(run: Run) -> str:
 def _checked(methods: Any, runs: Sequence[Run]) -> dict[str, list[str]]:
     if not isinstance(methods, Mapping) or not methods:
         raise WamprobeError("methods must be a dict from each method's name to the model ids of its seeds")
-    if len(kinds := {run.record.kind for run in runs}) > 1:
+    if len(kinds := {run.record.study.kind for run in runs}) > 1:
         raise WamprobeError(f"results of different kinds can't be pooled: {' and '.join(sorted(kinds))}")
-    if "robustness" in kinds:
-        raise WamprobeError("the rows of a robustness study are variations, and not seeds")
+    if not runs[0].record.study.ROWS_ARE_MODELS:
+        raise WamprobeError(f"the rows of a {kinds.pop()} study are not models, and so can't be seeds")
     listed = {
         name: [ids] if isinstance(ids, str) else as_list(f"the seeds of {name!r}", ids) for name, ids in methods.items()
     }

@@ -8,7 +8,7 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, require_choice
-from wamprobe_gym.evaluators.metric import NO_FUTURES, Column
+from wamprobe_gym.evaluators.metric import Column
 from wamprobe_gym.results.run import Run, joint_trials
 from wamprobe_gym.storage.documents import Document
 
@@ -55,8 +55,7 @@ def _method_of(run: Run, model_id: str, *, with_setup: bool) -> dict[str, Any]:
     entry = next(each for each in run.record.models if each.model_id == model_id)
     settings: dict[str, Any] = _UNSAID | run.record.settings
     settings["terminal value"] = settings["terminal value"] or ""
-    plans = not any(each.model_id == model_id and each.reason == NO_FUTURES for each in run.record.skipped)
-    idle = [*_PLANNING, *_OF_VALUES] * (not plans) + ["samples"] * (not entry.stochastic)
+    idle = [*_PLANNING, *_OF_VALUES] * (not entry.plans) + ["samples"] * (not entry.stochastic)
     idle += ["frame distance", "frame encoder"] * (entry.judged_on != "frames")
     idle += ["distance to the goal image"] * (not entry.ranked_by_goal_image or entry.judged_on == "latents")
     # The contexts' digests tell the env's name, and the horizon is a setting of its own.
@@ -79,7 +78,10 @@ def method_differences(left: Run, left_model: str, right: Run, right_model: str)
 def _what_differs(left: Run, right: Run, column: str) -> str:
     ours, theirs = (getattr(side.contexts, column) for side in (left, right))
     pairs = _settings(left, right, _CONTEXT_SETTINGS)
-    pairs |= {"kind of run": (left.record.kind, right.record.kind), "number of contexts": (len(ours), len(theirs))}
+    pairs |= {
+        "kind of run": (left.record.study.kind, right.record.study.kind),
+        "number of contexts": (len(ours), len(theirs)),
+    }
     pairs |= {name: (version, right.record.libraries.get(name)) for name, version in left.record.libraries.items()}
     shared = f"{len(np.intersect1d(ours, theirs))} contexts have the same {'content' if column == 'digests' else 'id'}"
     return "; ".join([*_unequal(pairs), shared])

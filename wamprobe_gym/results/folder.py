@@ -8,8 +8,10 @@ from typing import Any
 
 from wamprobe_gym.compat.files import wamprobe_run
 from wamprobe_gym.core.errors import StorageError
-from wamprobe_gym.core.run_summary import Latency, LatencyDocument, ModelEntry, RunRecord, RunSummary
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES
+from wamprobe_gym.records.profile import ProfileRecord
+from wamprobe_gym.records.run import Latency, LatencyDocument, ModelEntry, RunRecord
+from wamprobe_gym.records.summary import RunSummary
 from wamprobe_gym.reports.documents import html_report, markdown_report
 from wamprobe_gym.results.rows import read_rows, result_lines
 from wamprobe_gym.results.run import Run
@@ -66,8 +68,7 @@ def save_run(run: Run, summarised: Callable[[], RunSummary], folder: Path) -> li
         yield summary.model_copy(update=seals | {"profile": profile}).to_bytes()
 
     def report(render: Callable[[RunSummary, Sequence[Latency]], str]) -> Iterator[bytes]:
-        # Timings vary, so only the report that is about them shows them.
-        yield render(summarised(), run.latency if run.record.kind == "action_chunks" else []).encode()
+        yield render(summarised(), run.latency).encode()
 
     files: dict[str, Content] = {
         RESULTS: hashed(RESULTS, result_lines(run.contexts, run.terms)),
@@ -93,7 +94,7 @@ def _load_wamprobe_run(body: dict[str, Any], folder: Path) -> Run:
     models = [ModelEntry(model_id=model_id) for model_id in tables]
     return Run(
         RunRecord(
-            kind="open_loop",
+            study=ProfileRecord(),
             settings=settings,
             libraries={},
             models=models,

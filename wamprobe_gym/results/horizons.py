@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from wamprobe_gym.core.run_summary import Interval, Number, RunRecord, Slice, TrustHorizon
 from wamprobe_gym.evaluators.catalog import column
 from wamprobe_gym.evaluators.metric import PROBE_FLOOR, PROBED, WITHOUT_FLAGS, Column
 from wamprobe_gym.evaluators.probed import readable_groups
 from wamprobe_gym.evaluators.rules import TRUSTED_ERROR, Estimates
+from wamprobe_gym.records.parts import Interval, Number, Slice
+from wamprobe_gym.records.profile import ProfileRecord
+from wamprobe_gym.records.summary import TrustHorizon
 
 Steps = dict[int, tuple[float, float, float]]
 """At each step: an estimate, and its interval."""
@@ -94,7 +96,7 @@ def _horizon(model_id: str, group: str, errors: Column, along: Mapping[str, Step
 
 
 def trust_horizons(
-    record: RunRecord, intervals: Sequence[Interval], estimates: Mapping[str, Estimates]
+    record: ProfileRecord, intervals: Sequence[Interval], estimates: Mapping[str, Estimates]
 ) -> Iterator[TrustHorizon]:
     paths: dict[str, dict[str, Steps]] = {}
     for model_id, step, metric, estimate, lower, upper in step_rows(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wamprobe_gym.core.errors import WamprobeError, as_list, require_choice
-from wamprobe_gym.core.run_summary import RunSummary
+from wamprobe_gym.records.summary import RunSummary
 from wamprobe_gym.reports.charts import Chart, Charts
 from wamprobe_gym.reports.content import MOST_SHOWN, ReportContent
 from wamprobe_gym.reports.figures import figure_of

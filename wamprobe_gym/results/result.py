@@ -5,29 +5,20 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
+from pydantic.fields import FieldInfo
 
 from wamprobe_gym.core.errors import WamprobeError, as_list, require_choice
-from wamprobe_gym.core.run_summary import (
-    Agreement,
-    BudgetInterval,
-    Cause,
-    Change,
-    Correlation,
-    FindingEntry,
-    Interval,
-    Latency,
-    RunSummary,
-    Skip,
-    Standing,
-    TrustHorizon,
-)
 from wamprobe_gym.evaluators.metric import QUESTIONS
 from wamprobe_gym.evaluators.statistics import Estimate
+from wamprobe_gym.records.parts import Interval
+from wamprobe_gym.records.run import AnyStudyRecord, Latency, Skip
+from wamprobe_gym.records.summary import FindingEntry, RunSummary, TrustHorizon
 from wamprobe_gym.reports.documents import notebook_html
 from wamprobe_gym.reports.terminal import plain_text
 from wamprobe_gym.results.across import COLUMNS, IMPROVEMENT, ONE_SEED, method_rows
@@ -70,7 +61,12 @@ class Result:
         """`"open_loop"`, `"closed_loop"`, `"diagnosis"`, `"ranking"`, `"action_chunks"`, `"robustness"`,
         `"policies"` or `"libero_suite"`.
         """
-        return self._run.record.kind
+        return self._run.record.study.kind
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The shared options that the run was made with, as plain data. Runs stored before 0.3.0 have none."""
+        return deepcopy(self._run.record.options)
 
     @property
     def fingerprint(self) -> str | None:
@@ -83,15 +79,14 @@ class Result:
 
         A ranking adds each one's standing, and a robustness study the columns that end in `_change`.
         """
+        import pandas as pd
+
         run, profile = self._run, self._run.profile
         columns = [*map(str, run.columns), *map(str, profile.columns if profile else ())]
         wide = self.intervals.pivot(index="model_id", columns="metric", values="estimate")
         table = wide.reindex(index=list(run.terms), columns=columns).rename_axis(columns=None)
-        standings = run.record.standings
-        if run.record.changes:
-            changes = self.changes.pivot(index="variation", columns="metric", values="estimate")
-            table = table.join(changes.reindex(columns=self.changes.metric.unique()).add_suffix("_change"))
-        return table.join(_frame(standings, Standing).set_index("model_id")) if standings else table
+        added = pd.DataFrame(run.record.study.columns())
+        return table.join(added) if len(added) else table
 
     @property
     def verdicts(self) -> pd.DataFrame:
@@ -104,24 +99,6 @@ class Result:
         said, models = self._summary.verdicts, pd.Index(list(self._run.terms), name="model_id")
         rows = [[said.get(name, {}).get(question, "not tested") for question in QUESTIONS] for name in models]
         return pd.DataFrame(rows, index=models, columns=["responds", "correct", "useful"])
-
-    @property
-    def causes(self) -> pd.DataFrame:
-        """Of a diagnosis: `model_id, cause, detail, recovered, lower, upper, message, episodes`.
-
-        There is a row for each change that was tried, with each model's likeliest cause first.
-        """
-        return _frame(self._run.record.causes, Cause)
-
-    @property
-    def changes(self) -> pd.DataFrame:
-        """Of a robustness study: `variation, metric, unchanged, varied`, and their paired `estimate, lower, upper`."""
-        return _frame(self._run.record.changes, Change)
-
-    @property
-    def agreement(self) -> pd.DataFrame:
-        """Of `rank_policies`: `outcome, measure, estimate, lower, upper`, for success and for return."""
-        return _frame(self._run.record.agreement, Agreement)
 
     @property
     def profile(self) -> Result | None:
@@ -157,7 +134,7 @@ class Result:
     @property
     def findings(self) -> pd.DataFrame:
         """`model_id, finding, metric, message`: what each model gets wrong, in plain words."""
-        return _frame(self._summary.findings, FindingEntry)
+        return _frame(self._summary.findings, FindingEntry).drop(columns="statement")
 
     @property
     def skipped(self) -> pd.DataFrame:
@@ -200,7 +177,7 @@ class Result:
         """`model_id, step, metric, estimate, lower, upper`: each metric as if the horizon ended at that step."""
         import pandas as pd
 
-        rows = list(step_rows((self._run.profile or self._run).record.by_step, self._summary.intervals))
+        rows = list(step_rows(self._summary.open_loop.by_step, self._summary.intervals))
         numbers = dict.fromkeys(["estimate", "lower", "upper"], float)
         return pd.DataFrame(rows, columns=["model_id", "step", "metric", *numbers]).astype(numbers)
 
@@ -211,16 +188,6 @@ class Result:
         Where `steps` equals `horizon`, the model may be good for longer: no more steps were tested.
         """
         return _frame(self._summary.trust_horizons, TrustHorizon)
-
-    @property
-    def budget_sweep(self) -> pd.DataFrame:
-        """In closed loop with `budgets`: `intervals` for each number of `candidates`."""
-        return _frame(self._run.record.budget_sweep, BudgetInterval)
-
-    @property
-    def offline_correlation(self) -> pd.DataFrame:
-        """In closed loop with `offline`: each open-loop metric's rank correlation with return, across models."""
-        return _frame(self._run.record.offline_correlation, Correlation)
 
     @property
     def latency(self) -> pd.DataFrame:
@@ -327,6 +294,21 @@ class Result:
 
     def _repr_html_(self) -> str:
         return notebook_html(self._summary)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, table: str) -> pd.DataFrame: ...
+
+
+def _study_table(name: str, field: FieldInfo) -> property:
+    """It is empty in the results of other studies."""
+    (row,) = get_args(field.annotation)
+    return property(lambda self: _frame(getattr(self._summary.run.study, name, []), row), doc=field.description)
+
+
+for _record in get_args(AnyStudyRecord):
+    for _name in _record.TABLES:
+        setattr(Result, _name, _study_table(_name, _record.model_fields[_name]))
 
 
 def run_of(result: Result) -> Run:

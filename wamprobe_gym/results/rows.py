@@ -11,11 +11,13 @@ import orjson
 
 from wamprobe_gym.core.arrays import Array, batch_first, batches
 from wamprobe_gym.core.errors import StorageError, WamprobeError
-from wamprobe_gym.core.model import ModelCapabilities
-from wamprobe_gym.core.run_summary import ColumnEntry, ModelEntry, RunSummary
+from wamprobe_gym.core.model import Model, ModelCapabilities
 from wamprobe_gym.evaluators.catalog import SPACES, in_catalog_order, stored_column
 from wamprobe_gym.evaluators.metric import Terms, mean_terms
 from wamprobe_gym.evaluators.statistics import shown
+from wamprobe_gym.models.checks import predicts_futures
+from wamprobe_gym.records.run import ModelEntry
+from wamprobe_gym.records.summary import ColumnEntry, RunSummary
 from wamprobe_gym.storage.documents import parse_json_line, read_lines
 
 _LINES_AT_ONCE = 1024
@@ -40,13 +42,14 @@ def judged_on(capabilities: ModelCapabilities) -> str:
     return next((space for space in SPACES if space in capabilities.outputs), "values")
 
 
-def model_entry(model: Any, unrepeatable: bool = False, useless: Collection[str] = ()) -> ModelEntry:
+def model_entry(model: Model, unrepeatable: bool = False, useless: Collection[str] = ()) -> ModelEntry:
     """`useless` names the outputs that this run has no use for."""
     capabilities = model.capabilities
     baseline = getattr(model, "is_baseline", False)
     return ModelEntry(
         model_id=capabilities.model_id,
         baseline=baseline,
+        plans=predicts_futures(capabilities),
         judged_on=judged_on(capabilities),
         ranked_by_goal_image=capabilities.goal_distance and "scores" not in capabilities.outputs,
         revision=capabilities.revision,
@@ -73,22 +76,15 @@ def row_values(terms: Terms, rows: slice = slice(None)) -> dict[str, Array]:
     return {str(name): shown(name.metric.reduce(values[rows])) for name, values in terms.items()}
 
 
-def _row_by_row(columns: Mapping[str, Array], count: int) -> Iterator[dict[str, Any]]:
-    """One dict, which takes each row's values in turn. Making it anew would take as long as writing it."""
-    row = {name: values[0].tolist() for name, values in columns.items()}
-    # Many columns are constant. Their bytes show that for NaN too.
-    varying = {name: each for name, each in columns.items() if each.tobytes() != each[0].tobytes() * count}
-    # Tuples made one by one, since thousands of little lists at once keep the garbage collector busy.
-    cells = (each.tolist() if each.ndim == 1 else zip(*each.T.tolist(), strict=True) for each in varying.values())
-    for values in zip(*cells, strict=True) if varying else [()] * count:
-        row.update(zip(varying, values, strict=True))
-        yield row
+def _dicts(columns: Mapping[str, Array], count: int) -> Iterator[dict[str, Any]]:
+    rows = zip(*(each.tolist() for each in columns.values()), strict=True) if columns else [()] * count
+    return (dict(zip(columns, row, strict=True)) for row in rows)
 
 
 def _block_of_lines(contexts: ContextTable, model_id: str, terms: Terms, rows: slice) -> bytes:
     labels = [each[rows].tolist() for each in contexts]
     pooled = {str(name): values[rows] for name, values in terms.items() if name.metric.pooled}
-    parts = (_row_by_row(columns, len(labels[0])) for columns in (row_values(terms, rows), pooled))
+    parts = (_dicts(columns, len(labels[0])) for columns in (row_values(terms, rows), pooled))
     # Line by line, since each comes in a buffer of several times its size.
     block = io.BytesIO()
     for context_id, episode, phase, digest, metrics, sums in zip(*labels, *parts, strict=True):

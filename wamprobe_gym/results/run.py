@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, Rows
-from wamprobe_gym.core.run_summary import Latency, RunRecord, RunSummary
 from wamprobe_gym.core.seeding import require_seed, text_keys
 from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS, column, in_catalog_order
 from wamprobe_gym.evaluators.metric import IN_CLOSED_LOOP, Column, Terms
 from wamprobe_gym.evaluators.statistics import Estimate, Resampler, require_resamples
-from wamprobe_gym.logs.recording import fingerprint_of
+from wamprobe_gym.logs.digests import fingerprint_of
+from wamprobe_gym.records.run import Latency, RunRecord
+from wamprobe_gym.records.summary import RunSummary
 from wamprobe_gym.results.rows import ContextTable
 from wamprobe_gym.results.trajectories import Trajectories
 
@@ -110,5 +111,6 @@ def with_profile(loop: Run, profile: Run) -> Run:
     settings = loop.record.settings | {
         f"profile {name}": profile.record.settings[name] for name in ("suite", "horizon")
     }
-    run = loop.with_record(settings=settings, skipped=[*profile.record.skipped, *steering])
+    options = profile.record.options | loop.record.options
+    run = loop.with_record(options=options, settings=settings, skipped=[*profile.record.skipped, *steering])
     return replace(run, terms=terms, profile=profile)

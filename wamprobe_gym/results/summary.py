@@ -1,30 +1,27 @@
 """From estimates to all that a report says: findings, a verdict on each question, and notes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from wamprobe_gym.core.run_summary import (
-    ColumnEntry,
-    FindingEntry,
-    Interval,
-    Latency,
-    ModelEntry,
-    RunRecord,
-    RunSummary,
-    Slice,
-)
 from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.evaluators.catalog import column
-from wamprobe_gym.evaluators.findings import Finding, Subject, divergence_finding, findings_of
+from wamprobe_gym.evaluators.findings import Divergence, Finding, JudgedModel, findings_of
 from wamprobe_gym.evaluators.metric import QUESTIONS, USEFUL, Terms
 from wamprobe_gym.evaluators.probed import probed_findings
 from wamprobe_gym.evaluators.rules import MIN_CONTEXTS, Estimates
 from wamprobe_gym.evaluators.statistics import Estimate, shown
 from wamprobe_gym.evaluators.verdicts import Answer, closed_loop_answer, open_loop_answers
-from wamprobe_gym.results.caveats import model_caveats, run_caveats
+from wamprobe_gym.records.parts import Interval, Slice
+from wamprobe_gym.records.profile import ProfileRecord
+from wamprobe_gym.records.run import Latency, ModelEntry
+from wamprobe_gym.records.summary import ColumnEntry, RunSummary
+from wamprobe_gym.reports.cause_sentences import with_causes_in_words
+from wamprobe_gym.reports.finding_sentences import finding_entry
+from wamprobe_gym.reports.notes import notes_on, with_profile_notes
+from wamprobe_gym.reports.verdict_sentences import reason_for
 from wamprobe_gym.results.horizons import trust_horizons
 from wamprobe_gym.results.run import Run
 
@@ -44,46 +41,47 @@ def slice_of(model_id: str, at: int | str, contexts: int, sums: Terms) -> Slice:
 
 def _by_phase(run: Run) -> Iterator[Slice]:
     phases = np.unique(run.contexts.phases).tolist()
-    for model_id, terms in run.terms.items() if len(phases) > 1 or run.record.kind == "libero_suite" else ():
+    for model_id, terms in run.terms.items() if len(phases) > 1 or run.record.study.PHASES_ARE_TASKS else ():
         for phase in phases:
             within = run.contexts.phases == phase
             sums = {name: values[within].sum(axis=0) for name, values in terms.items()}
             yield slice_of(model_id, phase, int(within.sum()), sums)
 
 
-def _judged(run: Run, model: ModelEntry, estimates: Estimates) -> tuple[list[Finding], dict[str, Answer]]:
+def _judged(
+    run: Run, study: ProfileRecord, model: ModelEntry, estimates: Estimates
+) -> tuple[list[Finding | Divergence], dict[str, Answer]]:
     """A model's findings and verdicts. Contexts in which it diverges would swamp the rest, so they stand apart."""
     contexts, divergence = run.contexts, run.terms[model.model_id].get(column("divergence"))
-    subject = Subject(
+    subject = JudgedModel(
         model.judged_on,
-        run.record.position_groups,
+        study.position_groups,
         model.stochastic,
-        run.record.untested,
-        run.record.has_only_constant_actions,
+        study.untested,
+        study.has_only_constant_actions,
         model.has_own_code,
     )
-    found, sound = [], estimates
+    found, sound = list[Finding | Divergence](), estimates
     if divergence is not None and (diverged := divergence[:, 0] > 0).any():
-        found, kept, sound = [divergence_finding(contexts.ids[diverged].tolist(), len(diverged))], ~diverged, {}
+        found, kept, sound = [Divergence(contexts.ids[diverged].tolist(), len(diverged))], ~diverged, {}
         if kept.sum() >= MIN_CONTEXTS:
             estimates = sound = run.estimates(kept, [model.model_id])[model.model_id]
         else:
             estimates = {name: each for name, each in estimates.items() if math.isfinite(name.metric.bounds[1])}
     found += findings_of(estimates, subject) + probed_findings(estimates, subject)
-    return found, open_loop_answers(sound, found, subject)
+    return found, open_loop_answers(sound, [each.finding for each in found], subject)
 
 
-def _steering_answers(
-    record: RunRecord, model_id: str, estimates: Estimates, profile: RunSummary | None
-) -> dict[str, Answer]:
-    """What closed loop says replaces what the profile could."""
-    answers = {}
-    if profile is not None and model_id in profile.verdicts:
-        reasons = profile.reasons.get(model_id, {})
-        answers = {asked: Answer(said, reasons.get(asked, "")) for asked, said in profile.verdicts[model_id].items()}
-    if useful := closed_loop_answer(estimates, {skip.reason for skip in record.skipped if skip.model_id == model_id}):
-        answers = dict.fromkeys(QUESTIONS, Answer("not tested")) | answers | {USEFUL: useful}
-    return answers
+def _verdicts(answers: Mapping[str, Mapping[str, Answer]], profile: RunSummary | None) -> dict[str, Any]:
+    """Three fields of a summary. What closed loop says replaces what its profile could."""
+    verdicts, reasons = {}, {}
+    for name, own in answers.items():
+        earlier, why = (profile.verdicts.get(name, {}), profile.reasons.get(name, {})) if profile else ({}, {})
+        if own or earlier:
+            verdicts[name] = dict.fromkeys(QUESTIONS, "not tested") | earlier | {q: a.verdict for q, a in own.items()}
+            reasons[name] = why | {question: reason_for(each) for question, each in own.items() if each.grounds}
+    undecidable = [name for name, own in answers.items() if any(each.is_undecidable for each in own.values())]
+    return {"verdicts": verdicts, "reasons": reasons, "undecidable": undecidable}
 
 
 def summarise(run: Run) -> RunSummary:
@@ -94,11 +92,13 @@ def summarise(run: Run) -> RunSummary:
     profile, findings, answers = summarise(run.profile) if run.profile else None, [], {}
     for model in record.models if fingerprint is not None else ():
         own = estimates.get(model.model_id, {})
-        if record.kind == "open_loop":
-            found, answers[model.model_id] = _judged(run, model, own)
-            findings += [FindingEntry(model_id=model.model_id, **finding._asdict()) for finding in found]
-        elif steering := _steering_answers(record, model.model_id, own, profile):
-            answers[model.model_id] = steering
+        if isinstance(record.study, ProfileRecord):
+            found, answers[model.model_id] = _judged(run, record.study, model, own)
+            findings += [finding_entry(model.model_id, each) for each in found]
+        else:
+            useful = closed_loop_answer(own, held_to_controls=model.held_to_controls)
+            answers[model.model_id] = {USEFUL: useful} if useful else {}
+    notes = notes_on(record, run.contexts.episodes, fingerprint, estimates, findings)
     intervals = [
         Interval(model_id=model_id, metric=metric, **interval_fields(estimate))
         for model_id, own in estimates.items()
@@ -109,24 +109,20 @@ def summarise(run: Run) -> RunSummary:
         fingerprint=fingerprint,
         results_sha256="",
         findings=findings,
-        verdicts={name: {asked: said.verdict for asked, said in own.items()} for name, own in answers.items()},
-        reasons={
-            name: {asked: said.reason for asked, said in own.items() if said.reason} for name, own in answers.items()
-        },
-        notes=[
-            *record.notes,
-            *run_caveats(record, run.contexts, fingerprint),
-            *model_caveats(record, estimates, findings),
-        ],
+        **_verdicts(answers, profile),
+        notes=[each.text for each in notes],
+        note_metrics=[each.metric for each in notes],
         intervals=intervals,
-        trust_horizons=list(trust_horizons(record, intervals, estimates)),
+        trust_horizons=list(trust_horizons(record.study, intervals, estimates))
+        if isinstance(record.study, ProfileRecord)
+        else [],
         by_phase=list(_by_phase(run)),
         columns={
             each: ColumnEntry(metric=each.metric.id, group=each.group, output=each.output, prefix=each.prefix)
             for each in run.columns
             if each != each.metric.id
         },
-        run=record,
+        run=with_causes_in_words(record),
     )
     if profile is None:
         return summary
@@ -134,10 +130,7 @@ def summarise(run: Run) -> RunSummary:
         name: getattr(summary, name) + getattr(profile, name)
         for name in ("findings", "intervals", "by_phase", "trust_horizons")
     }
-    joined["notes"] = [
-        *summary.notes,
-        *(f"On the profile: {note}" for note in profile.notes if note not in summary.notes),
-    ]
+    joined |= with_profile_notes(summary, profile)
     return summary.model_copy(update=joined | {"columns": summary.columns | profile.columns, "profile": profile})
 
 

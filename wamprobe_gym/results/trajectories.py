@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -49,6 +49,8 @@ def _rendered(env: Env) -> Any:
 class Trajectories:
     """For M controllers and N episodes. Step 0 is the start, with no action. What didn't happen is NaN."""
 
+    PATHS: ClassVar = ("states", "actions", "rewards")
+
     model_ids: Array  # [M]
     context_ids: Array  # [N]
     seeds: Array  # [N]
@@ -62,8 +64,19 @@ class Trajectories:
     def of(
         cls, totals: Mapping[str, Mapping[str, Array]], ids: Array, seeds: Array, fields: Sequence[str]
     ) -> Trajectories:
-        paths = (np.stack([own[name] for own in totals.values()]) for name in ("states", "actions", "rewards"))
+        paths = (np.stack([own[name] for own in totals.values()]) for name in cls.PATHS)
         return cls(np.array(list(totals)), ids, seeds, np.array(fields), *paths, np.array(True))  # type: ignore[call-arg]
+
+    @classmethod
+    def firsts_of(cls, runs: Mapping[str, Trajectories]) -> Trajectories:
+        """The first controller of each run, under that run's name. Shorter ones are padded."""
+        first, steps = next(iter(runs.values())), max(each.rewards.shape[2] for each in runs.values())
+
+        def padded(path: Array) -> Array:
+            return np.pad(path, [(0, 0), (0, steps - path.shape[1]), (0, 0)][: path.ndim], constant_values=np.nan)
+
+        paths = {name: {part: padded(getattr(each, part)[0]) for part in cls.PATHS} for name, each in runs.items()}
+        return cls.of(paths, first.context_ids, first.seeds, first.fields.tolist())
 
     def to_bytes(self) -> bytes:
         return archive_bytes(vars(self))

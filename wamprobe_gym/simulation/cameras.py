@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -18,9 +19,6 @@ from wamprobe_gym.envs.families import family_of
 from wamprobe_gym.simulation.images import Place, as_frame, as_rgb, image_places, part_at
 from wamprobe_gym.snapshots.layers import FILMING, Env, is_transparent, layers_of
 from wamprobe_gym.snapshots.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from wamprobe_gym.simulation.stepping import SteppingSimulator
 
 # What a model's `image_size`, `history` and `frame_format` ask of its frames anyway.
 _LAYOUT_ONLY = (wrappers.ResizeObservation, wrappers.FrameStackObservation, wrappers.FilterObservation)
@@ -54,8 +52,23 @@ def _shows_only_its_own_images(env: Env, places: list[Place], observation: Any) 
     return all(any(np.array_equal(image, each) for each in drawn) for image in seen)
 
 
+class Filmed(Protocol):
+    """What a camera needs of the simulator that steps an env."""
+
+    @property
+    def env(self) -> Env: ...
+
+    def in_use(self) -> AbstractContextManager[None]: ...
+
+    def put_back(self, saved: Snapshot) -> None: ...
+
+    def go_to(self, starts: StateBatch, row: int) -> None: ...
+
+    def watch(self, start: StateBatch, actions: Array, steps: Array, noise: int | None, look: Any) -> list[Any]: ...
+
+
 class EnvCamera:
-    def __init__(self, simulator: SteppingSimulator) -> None:
+    def __init__(self, simulator: Filmed) -> None:
         self._simulator, self._places = simulator, image_places(simulator.env)
         self._rendered: OrderedDict[tuple[Snapshot, View], Array] = OrderedDict()
         self._sees_changed_pixels = False

@@ -18,8 +18,9 @@ from wamprobe_gym.core.actions import (
     wandering,
 )
 from wamprobe_gym.core.arrays import Array, batches
-from wamprobe_gym.core.simulator import ForkPoints, Simulator, Suite, SuiteRequest
+from wamprobe_gym.core.simulator import ForkPoints, Simulator
 from wamprobe_gym.core.state_batch import StateBatch
+from wamprobe_gym.core.suite import Suite, SuiteRequest
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.simulation.seeking import LATEST, LEG, Leg, Seeker, begun_near, played
 from wamprobe_gym.simulation.survey import STARTS, Quest, Survey, surveyed

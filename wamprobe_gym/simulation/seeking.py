@@ -13,10 +13,10 @@ from gymnasium import spaces
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import bounds, random_actions, resting_actions, wandering
 from wamprobe_gym.core.arrays import Array, length
+from wamprobe_gym.core.limits import MAX_HISTORY
 from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.state_batch import StateBatch
-from wamprobe_gym.core.task import MAX_HISTORY
 from wamprobe_gym.simulation.stepping import SteppingSimulator
 
 LEG, LATEST = 5, MAX_HISTORY - 1

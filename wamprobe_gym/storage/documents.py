@@ -25,13 +25,9 @@ def open_text(path: Path) -> TextIO:
         with path.open("rb") as file:
             # Whole lines, and an even length for UTF-16's sake, so that no character is cut.
             head = file.read(2**20) + file.readline(2**20)
-        found = charset_normalizer.from_bytes(
-            head + b"\0" * (len(head) % 2), cp_isolation=_ENCODINGS, threshold=math.inf
-        )
-        # By our order, since the likeliest of them takes a short UTF-8 text with accents for Windows-1252.
-        encoding = min(
-            (name for each in found for name in each.could_be_from_charset), key=_ENCODINGS.index, default="utf_8"
-        )
+            head += file.read(len(head) % 2)
+        found = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=math.inf).best()
+        encoding = found.encoding if found else "utf_8"
         return path.open(encoding=encoding.replace("utf_8", "utf_8_sig"), errors="replace")
 
 
@@ -97,8 +93,8 @@ def first_problem(error: ValidationError) -> str:
 class DocumentPart(BaseModel):
     """A piece of a document."""
 
-    # Not deferred: a late build reads its caller's locals, which can crash Python 3.13.0 inside a comprehension.
-    model_config = ConfigDict(frozen=True, protected_namespaces=(), defer_build=True)
+    # No defer_build: a late build reads its caller's locals, which can crash Python 3.13.0 inside a comprehension.
+    model_config = ConfigDict(frozen=True, protected_namespaces=())
 
 
 class Document(DocumentPart):
@@ -128,9 +124,16 @@ class Document(DocumentPart):
         if body.get("sha256") != content_sha256({key: body[key] for key in body if key != "sha256"}):
             raise StorageError(f"{label} doesn't match its checksum: it was altered or damaged")
         try:
-            return cls.model_validate(body)
+            return cls.model_validate(cls.upgraded(body))
         except ValidationError as error:
             raise StorageError(f"{label} is malformed at {first_problem(error)}") from error
+        except (LookupError, TypeError, AttributeError) as error:
+            raise StorageError(f"{label} is malformed: {error!r}") from error
+
+    @classmethod
+    def upgraded(cls, body: dict[str, Any]) -> dict[str, Any]:
+        """A document of any released version, laid out as today's."""
+        return body
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -1,1 +1,1 @@
-"""A module or folder for each study, beside the options and workers that they share."""
+"""The studies that users call. Each is a short recipe."""

@@ -1,10 +1,9 @@
 """The matrix study of action-chunk models: contexts × seeds × settings × executed prefixes."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,31 +11,33 @@ from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import clipped
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import ModelError, WamprobeError, as_list, require_count
-from wamprobe_gym.core.run_summary import ModelEntry, RunRecord, Skip
+from wamprobe_gym.core.limits import MAX_HORIZON
+from wamprobe_gym.core.model import Model, Models
 from wamprobe_gym.core.situations import Situations
-from wamprobe_gym.core.task import MAX_HORIZON, TaskSpec
 from wamprobe_gym.core.timing import Timing
 from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS, measure, metrics_reading
 from wamprobe_gym.evaluators.chunks import ChunkEvidence
 from wamprobe_gym.evaluators.metric import NO_FUTURES, Terms
-from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES
+from wamprobe_gym.harness.declaring import Topic
+from wamprobe_gym.harness.failures import Failures
+from wamprobe_gym.harness.options import Options
+from wamprobe_gym.harness.study import study
+from wamprobe_gym.harness.workers import run_pieces
+from wamprobe_gym.logs.branch_log import BranchLog, content_digests, situations_of
 from wamprobe_gym.logs.origin import origin_of
-from wamprobe_gym.logs.recording import Recording, content_digests, situations_of
 from wamprobe_gym.models.checks import model_list, require_distinct
 from wamprobe_gym.models.repeating import warn_of_unrepeatable
 from wamprobe_gym.models.runner import ModelRunner
 from wamprobe_gym.models.witnesses import ModelCache
+from wamprobe_gym.recording.plan import PlanPiece, RecordingPlan, plan_for
+from wamprobe_gym.records.profile import ActionChunksRecord
+from wamprobe_gym.records.run import ModelEntry, Skip
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.results.rows import ContextTable, concatenate_terms
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.results.summary import latency_of
 from wamprobe_gym.snapshots.layers import Env
-from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.storage.cache import Cache
-from wamprobe_gym.studies.failures import Failures
-from wamprobe_gym.studies.options import StudyOptions
-from wamprobe_gym.studies.recording.plan import PlanPiece, RecordingPlan, plan_for
-from wamprobe_gym.studies.workers import run_pieces
 
 
 class _ShortChunk(WamprobeError):
@@ -52,18 +53,20 @@ class _Measured(NamedTuple):
     unrepeatable: bool
 
 
-def _label(model: Any, setting: Mapping[str, Any]) -> str:
+def _label(model: Model, setting: Mapping[str, Any]) -> str:
     details = ", ".join(f"{name}={value}" for name, value in setting.items())
     return f"{model.capabilities.model_id} ({details})" if details else str(model.capabilities.model_id)
 
 
-def _configured(model: Any, setting: Mapping[str, Any]) -> Any:
-    if setting and not hasattr(model, "with_settings"):
+def _configured(model: Model, setting: Mapping[str, Any]) -> Model:
+    if not setting:
+        return model
+    if not hasattr(model, "with_settings"):
         raise WamprobeError(
             f"model {model.capabilities.model_id!r} has no with_settings method, so it takes no settings"
         )
     try:
-        return model.with_settings(**setting) if setting else model
+        return cast(Model, model.with_settings(**setting))
     except TypeError as error:
         raise WamprobeError(
             f"model {model.capabilities.model_id!r} doesn't take the setting {dict(setting)}: {error}"
@@ -72,7 +75,7 @@ def _configured(model: Any, setting: Mapping[str, Any]) -> Any:
 
 @dataclass(frozen=True)
 class _RunChunks:
-    models: Sequence[Any]
+    models: Sequence[Model]
     settings: Sequence[Mapping[str, Any]]
     plan: RecordingPlan
     seeds: int
@@ -81,7 +84,7 @@ class _RunChunks:
     caches: Mapping[str, ModelCache | None]  # by label
     _errors: dict[str, ModelError] = field(default_factory=dict)
 
-    def _ask(self, model: Any, label: str, situations: Situations, *, recheck: bool) -> tuple[Array, _Measured]:
+    def _ask(self, model: Model, label: str, situations: Situations, *, recheck: bool) -> tuple[Array, _Measured]:
         runner = ModelRunner(model, situations, self.caches.get(label), recheck=int(recheck))
         seeds = seeding.seeds(seeding.derive(seeding.text_keys(situations.ids), "chunk"), self.seeds)
         stacked = np.stack([runner.act(column) for column in seeds.T], axis=1)
@@ -92,7 +95,7 @@ class _RunChunks:
         )
 
     def __call__(self, piece: PlanPiece) -> tuple[ContextTable, dict[str, _Measured], dict[str, ModelError]]:
-        log: Recording = self.plan.record(piece, self.cache)
+        log: BranchLog = self.plan.record(piece, self.cache)
         simulator = self.plan.environment.simulator
         situations, measured = situations_of(log, simulator), {}
         for model in (model for model in self.models if model.capabilities.model_id not in self._errors):
@@ -116,21 +119,19 @@ class _RunChunks:
         return ContextTable(log.ids, log.episodes, log.phases, content_digests(log)), measured, self._errors
 
 
+@study(
+    Topic.CONTEXTS | Topic.STATISTICS,
+    without=["horizon"],  # the prefixes stand for it
+    says={"cache_dir": "Keep the chunks here and reuse them; a reused chunk isn't timed."},
+)
 def evaluate_action_chunks(
-    models: Any,
+    models: Models,
     env: str | Env,
     *,
     prefixes: Sequence[int] | None = None,
     seeds: int = 3,
     settings: Sequence[Mapping[str, Any]] = (),
-    suite: str | None = None,
-    contexts: int | None = None,
-    seed: int = 0,
-    env_kwargs: Mapping[str, Any] | None = None,
-    cache_dir: StrPath | None = None,
-    executor: Executor | None = None,
-    task: TaskSpec | None = None,
-    resamples: int = DEFAULT_RESAMPLES,
+    options: Options,
 ) -> Result:
     """Execute each policy's chunks from the same snapshots, for every seed, setting and prefix.
 
@@ -140,16 +141,8 @@ def evaluate_action_chunks(
         prefixes: How many steps of each chunk to execute; by default the task's horizon, or the shortest chunk.
         seeds: Chunks to draw at each context.
         settings: Each is passed to the model's `with_settings(**setting)`, and gets a row of its own.
-        suite: Where the contexts come from, as in `record`.
-        contexts: How many.
-        seed: Decides the contexts, the models' seeds and the bootstrap.
-        env_kwargs: Arguments for `gym.make`.
-        cache_dir: Keep the chunks here and reuse them; a reused chunk isn't timed.
-        executor: Spreads the work over its workers.
-        task: Replaces the env's own `TaskSpec`.
-        resamples: Of the bootstrap.
     """
-    listed, options = model_list(models), StudyOptions.among(locals())
+    listed = model_list(models)
     settings, seeds, cache = as_list("settings", settings) or [{}], require_count("seeds", seeds, 1000), options.cache
     steps = sorted({require_count("a prefix", prefix, MAX_HORIZON) for prefix in as_list("prefixes", prefixes)})
     if not all(isinstance(setting, Mapping) for setting in settings):
@@ -158,7 +151,7 @@ def evaluate_action_chunks(
         raise WamprobeError("this study needs models that declare the output 'actions' and have predict_action")
     labels = {_label(model, setting): model for model in listed for setting in settings}
     require_distinct([_label(model, setting) for model in listed for setting in settings])
-    plan = plan_for(listed, options.environment(env), suite, contexts, options.seed, None)
+    plan = plan_for(listed, options.environment(env), options)
     caches = {
         label: options.cache_of(_configured(model, setting), ["chunks", plan.environment.name, label])
         for model in (listed if cache else ())
@@ -177,7 +170,7 @@ def evaluate_action_chunks(
             job = replace(job, prefixes=[short.args[1]])
 
 
-def _measured(job: _RunChunks, labels: dict[str, Any], options: StudyOptions) -> Result:
+def _measured(job: _RunChunks, labels: dict[str, Any], options: Options) -> Result:
     plan, failures, tables, pieces = job.plan, Failures(job.models), [], []
     with closing(plan.environment):
         for table, measured, errors in run_pieces(job, plan.pieces(), options.executor):
@@ -185,8 +178,6 @@ def _measured(job: _RunChunks, labels: dict[str, Any], options: StudyOptions) ->
             pieces.append(measured)
             for model_id, error in errors.items():
                 failures.add(model_id, error)
-            if not failures.any_left:
-                raise failures.first
         origin = origin_of(plan.environment.env, plan.suite, options.seed)
 
     labels = {label: model for label, model in labels.items() if all(label in piece for piece in pieces)}
@@ -199,14 +190,16 @@ def _measured(job: _RunChunks, labels: dict[str, Any], options: StudyOptions) ->
         skipped += [Skip(model_id=label, metric=metric, reason=reason) for metric, reason in reasons.items()]
         peak = max(filter(None, (piece[label].peak_memory for piece in pieces)), default=None)
         latency.append(latency_of(label, [timing for piece in pieces for timing in piece[label].timings], peak))
-    run = RunRecord(
-        kind="action_chunks",
+    run = replace(options, suite=plan.suite, contexts=plan.contexts).record(
+        Topic.CONTEXTS,
+        study=ActionChunksRecord(),
         settings={**origin.settings, "suite": plan.suite, "suite_seed": options.seed}
         | {"seeds": job.seeds, "prefixes": list(job.prefixes)},
         libraries=origin.libraries,
         models=[
             ModelEntry(
                 model_id=label,
+                plans=False,
                 judged_on="actions",
                 revision=model.capabilities.revision,
                 unrepeatable=pieces[0][label].unrepeatable,
@@ -214,8 +207,6 @@ def _measured(job: _RunChunks, labels: dict[str, Any], options: StudyOptions) ->
             for label, model in labels.items()
         ],
         skipped=skipped,
-        resamples=options.resamples,
-        bootstrap_seed=options.seed,
     )
     result = Result(Run(run, ContextTable.concatenate(tables), terms, latency))
     failures.raise_with(result)

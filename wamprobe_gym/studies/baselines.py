@@ -7,15 +7,9 @@ from typing import Any
 from wamprobe_gym.core.errors import MissingDependencyError
 from wamprobe_gym.core.model import WAMAdapter
 from wamprobe_gym.envs.registry import entry_for_id
+from wamprobe_gym.harness.env_handle import EnvHandle, environment_baselines
 from wamprobe_gym.models.baselines.lineups import make_baselines
-from wamprobe_gym.studies.env_handle import EnvHandle
-from wamprobe_gym.studies.recording.sources import names_an_env, recorded_sources
-
-
-def environment_baselines(environment: EnvHandle, is_random: bool) -> list[WAMAdapter]:
-    simulator, spec = environment.simulator, environment.env.unwrapped.spec
-    arrays = simulator if simulator.vectorised else None
-    return make_baselines(simulator.task, entry_for_id(spec.id if spec else None), is_random=is_random, arrays=arrays)
+from wamprobe_gym.recording.sources import names_an_env, recorded_sources
 
 
 def baselines(log: Any) -> list[WAMAdapter]:

@@ -1,48 +1,45 @@
 """`evaluate_robustness`: one model on an env, and on variations of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from wamprobe_gym.core.errors import ModelError, WamprobeError
-from wamprobe_gym.core.model import DEFAULT_SAMPLES
-from wamprobe_gym.core.run_summary import Change
-from wamprobe_gym.core.task import TaskSpec
+from wamprobe_gym.core.model import Model
 from wamprobe_gym.envs.variation import APPEARANCE, PHYSICS, Variation, variation_of
 from wamprobe_gym.evaluators.catalog import column
 from wamprobe_gym.evaluators.metric import ORACLE
-from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES
+from wamprobe_gym.experiments.closed_loop import ClosedLoop
+from wamprobe_gym.experiments.effort import FEWER_WHERE_SLOW, sized, with_shared_goals
+from wamprobe_gym.harness.declaring import Topic
+from wamprobe_gym.harness.env_handle import EnvHandle
+from wamprobe_gym.harness.failures import Failures
+from wamprobe_gym.harness.options import Options
+from wamprobe_gym.harness.study import study
 from wamprobe_gym.models.baselines.faulty import is_oracle
 from wamprobe_gym.models.checks import capabilities_of, predicts_futures
 from wamprobe_gym.models.runner import uses_frames
-from wamprobe_gym.models.valuation import FrameDistance, FrameEncoder
-from wamprobe_gym.planners import Planner
+from wamprobe_gym.profiling.profile import profile
+from wamprobe_gym.recording.plan import plan_for
+from wamprobe_gym.recording.sources import PlannedSource
+from wamprobe_gym.records.parts import fact
+from wamprobe_gym.records.robustness import UNCHANGED, RobustnessRecord, VariationChange
+from wamprobe_gym.records.run import RunRecord
 from wamprobe_gym.reports.content import HEADLINES
-from wamprobe_gym.reports.numbers import rough, with_interval
 from wamprobe_gym.results.result import Result, run_of
 from wamprobe_gym.results.run import Run, joint_trials, with_profile
-from wamprobe_gym.results.summary import number
+from wamprobe_gym.results.summary import interval_fields, number
+from wamprobe_gym.results.trajectories import Trajectories
 from wamprobe_gym.simulation.images import image_places
-from wamprobe_gym.storage.atomic import StrPath
-from wamprobe_gym.studies.closed_loop.options import LoopOptions
-from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy
-from wamprobe_gym.studies.effort import sized
-from wamprobe_gym.studies.env_handle import EnvHandle
-from wamprobe_gym.studies.failures import Failures
-from wamprobe_gym.studies.open_loop.profile import profile
-from wamprobe_gym.studies.options import StudyOptions
-from wamprobe_gym.studies.recording.plan import plan_for
-from wamprobe_gym.studies.recording.sources import PlannedSource
 
-UNCHANGED = "unchanged"
 Variations = Mapping[str, Mapping[str, Any]]
-_CONTROL = {"closed_loop_success": "success", "closed_loop_return": "return"}
+_CONTROL = ("closed_loop_success", "closed_loop_return")
 _COMPARED = {*HEADLINES, "latent_error", "reward_error", "coverage"} - {"model_calls"}
 
 
-def _usual_variations(model: Any, environment: EnvHandle) -> Iterator[tuple[str, dict[str, Any]]]:
+def _usual_variations(model: Model, environment: EnvHandle) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each factor alone. Looks are left out where the model can't see them."""
     if (own := variation_of(environment.env.unwrapped)) is None:
         raise WamprobeError(
@@ -70,167 +67,97 @@ def _varied(environment: EnvHandle, name: str, changes: Mapping[str, Any]) -> En
 def _as_rows(runs: Mapping[str, Run], model_id: str) -> Run:
     """One run with the model's row of each, under the variation's name, on the contexts of the first."""
 
-    def renamed(field: str) -> list[Any]:
-        entries = ((name, each) for name, run in runs.items() for each in getattr(run.record, field))
+    def renamed(entries_of: Callable[[RunRecord], Sequence[Any]]) -> list[Any]:
+        entries = ((name, each) for name, run in runs.items() for each in entries_of(run.record))
         return [each.model_copy(update={"model_id": name}) for name, each in entries if each.model_id == model_id]
 
     first = next(iter(runs.values()))
-    record = first.record.model_copy(update={field: renamed(field) for field in ("models", "skipped", "examples")})
-    repeats = {name: run.record.repeats[model_id] for name, run in runs.items() if model_id in run.record.repeats}
-    record = record.model_copy(update={"repeats": repeats})
-    return Run(record, first.contexts, {name: run.terms[model_id] for name, run in runs.items()})
+    rows = first.with_record(
+        study=first.record.study.model_copy(
+            update={"examples": renamed(lambda each: getattr(each.study, "examples", ()))}
+        ),
+        models=renamed(attrgetter("models")),
+        skipped=renamed(attrgetter("skipped")),
+        repeats={name: run.record.repeats[model_id] for name, run in runs.items() if model_id in run.record.repeats},
+    )
+    kept = {name: run.trajectories for name, run in runs.items() if run.trajectories is not None}
+    terms = {name: run.terms[model_id] for name, run in runs.items()}
+    return Run(rows.record, first.contexts, terms, trajectories=Trajectories.firsts_of(kept) if kept else None)
 
 
-def _changes(run: Run) -> Iterator[Change]:
+def _changes(run: Run) -> Iterator[VariationChange]:
     for half in filter(None, (run, run.profile)):
         usual = half.terms[UNCHANGED]
         for name, terms in ((name, terms) for name, terms in half.terms.items() if name != UNCHANGED):
             trials = joint_trials(half.trials(name), half.trials(UNCHANGED)) if half.record.repeats else None
             resampler = half.resampler(trials=trials)
-            for each in (each for each in half.columns if each in terms and each in usual):
-                if each.metric.id in _COMPARED:
-                    varied, unchanged, gap = resampler.difference(terms[each], usual[each], each)
-                    values = dict(
-                        zip(
-                            ("unchanged", "varied", "estimate", "lower", "upper"),
-                            map(number, (unchanged, varied, *gap)),
-                            strict=False,
-                        )
-                    )
-                    yield Change(variation=name, metric=each, **values)
+            for each in (
+                each for each in half.columns if each in terms and each in usual and each.metric.id in _COMPARED
+            ):
+                varied, unchanged, gap = resampler.difference(terms[each], usual[each], each)
+                figures = {"unchanged": number(unchanged), "varied": number(varied)} | interval_fields(gap)
+                yield VariationChange(variation=name, metric=each, **figures)
 
 
-def _verdict(changes: Sequence[Change], order: Sequence[str]) -> Iterator[str]:
-    of_control = [each for each in changes if each.metric in _CONTROL and each.upper is not None and each.upper < 0]
-    of_control.sort(key=lambda each: list(_CONTROL).index(each.metric))
-    if (worst := next((each for name in order for each in of_control if each.variation == name), None)) is None:
-        yield "No variation was seen to hurt control."
-        return
-    change, interval = with_interval(worst.estimate, worst.lower, worst.upper)
-    by_oracle = next(
-        (each for each in changes if (each.variation, each.metric) == (worst.variation, f"{worst.metric}_{ORACLE}")),
-        None,
-    )
-    yield (
-        f"Of those that clearly hurt control, {worst.variation} hurts most: {_CONTROL[worst.metric]} goes from "
-        f"{rough(worst.unchanged)} to {rough(worst.varied)}, a change of {interval or change}. "
-        + (f"The oracle's changes by {rough(by_oracle.estimate)}. " if by_oracle else "")
-        + "The order depends on how far each factor was changed, and no interval is corrected for their number."
-    )
-
-
-class Robustness:
-    """Making one checks the arguments that need only the unchanged env."""
-
-    def __init__(
-        self,
-        model: Any,
-        environment: EnvHandle,
-        variations: Variations | None,
-        contexts: int | None,
-        loop: LoopOptions,
-        options: StudyOptions,
-    ) -> None:
-        self._model, self._id, self._options = model, capabilities_of(model).model_id, replace(options, by_step=False)
-        if not isinstance(environment.given, str):
-            raise WamprobeError(
-                "each variation makes the env anew, so give its id; register one with its wrappers if need be"
-            )
-        if variations is None:
-            variations = dict(_usual_variations(model, environment))
-        if not isinstance(variations, Mapping) or not variations:
-            raise WamprobeError("variations must be a dict of one or more names, each with arguments for gym.make")
-        self._envs = {UNCHANGED: environment} | {
-            name: _varied(environment, name, each) for name, each in variations.items()
-        }
-        # Every variation gets the planner and the sizes that suit the unchanged env.
-        effort, self._loop = sized([model], environment, loop)
-        self._contexts = effort.contexts if contexts is None else contexts
-        for each in self._envs.values() if not environment.simulator.task.costly else ():
-            self._study(each)
-
-    def _study(self, environment: EnvHandle) -> ClosedLoopStudy:
-        # The oracle says whether the task itself got harder. Where it has to step the env, it takes too long.
-        is_quick = environment.simulator.vectorised and predicts_futures(self._model.capabilities)
-        controls = ("oracle", "no-op", "random") * is_quick
-        return ClosedLoopStudy([self._model], environment, replace(self._loop, controls=controls), self._options)
-
-    def _halves(self, environment: EnvHandle) -> tuple[Run, Run]:
-        study, failures = self._study(environment), Failures([self._model])
-        with closing(environment), closing(study.tournament.environment):
-            run = study.summed_up(played := study.play(failures), failures, study.episodes)
-            plan = plan_for([self._model], environment, None, self._contexts, self._options.seed, None)
-            profiled = run_of(profile([self._model], [PlannedSource(plan)], self._options))
-        for oracle in (each.model_id for each, _ in played.entrants if is_oracle(each.model)):
-            own = {name.on(ORACLE): values for name, values in run.terms[oracle].items() if name in _CONTROL}
-            run.terms[self._id].update(own)
-        return run, profiled
-
-    def run(self) -> Result:
-        halves, failures = {}, Failures([])
-        for name, environment in self._envs.items():
-            try:
-                halves[name] = self._halves(environment)
-            except ModelError as error:
-                if name == UNCHANGED:
-                    raise
-                error.args, error.finished = (f"under {name}, {error}",), None
-                failures.errors[name] = error
-
-        def control(name: str) -> tuple[bool, list[float]]:
-            terms = halves[name][0].terms[self._id]
-            return name != UNCHANGED, [float(terms[column(each)][:, 0].mean()) for each in _CONTROL if each in terms]
-
-        order = sorted(halves, key=control)
-        run = with_profile(*(_as_rows({name: halves[name][side] for name in order}, self._id) for side in (0, 1)))
-        changes, notes = list(_changes(run)), list(run.record.notes)
-        if alone := [name for name in order if column("closed_loop_return", output=ORACLE) not in run.terms[name]]:
-            notes.append(
-                f"The oracle was not run for {', '.join(alone)}. Where physics changed, a loss of control there may "
-                "be the task's."
-            )
-        result = Result(
-            run.with_record(
-                kind="robustness",
-                settings=run.record.settings | {"model": self._id},
-                changes=changes,
-                skipped=[*run.record.skipped, *failures.skips(["closed_loop_return"])],
-                notes=[*_verdict(changes, order), *notes],
-            )
+def _varied_envs(model: Model, environment: EnvHandle, variations: Variations | None) -> dict[str, EnvHandle]:
+    if not isinstance(environment.given, str):
+        raise WamprobeError(
+            "each variation makes the env anew, so give its id; register one with its wrappers if need be"
         )
-        failures.raise_with(result)
-        return result
+    if variations is None:
+        variations = dict(_usual_variations(model, environment))
+    if not isinstance(variations, Mapping) or not variations:
+        raise WamprobeError("variations must be a dict of one or more names, each with arguments for gym.make")
+    return {UNCHANGED: environment} | {name: _varied(environment, name, each) for name, each in variations.items()}
 
 
-def evaluate_robustness(
-    model: Any,
-    env: str,
-    variations: Variations | None = None,
-    planner: Planner | None = None,
-    episodes: int | None = None,
-    seed: int = 0,
-    *,
-    contexts: int | None = None,
-    execute_prefix: int | None = None,
-    horizon: int | None = None,
-    steps: int | None = None,
-    stop_at_success: bool = False,
-    discount: float = 1.0,
-    task: TaskSpec | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
-    frame_distance: FrameDistance | None = None,
-    frame_encoder: FrameEncoder | None = None,
-    non_finite: str = "raise",
-    samples: int = DEFAULT_SAMPLES,
-    resamples: int = DEFAULT_RESAMPLES,
-    cache_dir: StrPath | None = None,
-    executor: Executor | None = None,
-) -> Result:
+def _loop(model: Model, environment: EnvHandle, options: Options) -> ClosedLoop:
+    # The oracle says whether the task itself got harder. Where it has to step the env, it takes too long.
+    is_quick = environment.simulator.vectorised and predicts_futures(model.capabilities)
+    return ClosedLoop(
+        [model], environment, replace(options, controls=("oracle", "no-op", "random") if is_quick else ())
+    )
+
+
+def _halves(model: Model, environment: EnvHandle, options: Options) -> tuple[Run, Run]:
+    loop, failures = _loop(model, environment, options), Failures([model])
+    with closing(environment), closing(loop.environment):
+        run = loop.summed_up(played := loop.play(failures), failures)
+        plan = plan_for([model], environment, replace(options, horizon=None))
+        profiled = run_of(profile([model], [PlannedSource(plan)], options))
+    for oracle in (each.model_id for each in played if is_oracle(each.controller.model)):
+        own = {name.on(ORACLE): values for name, values in run.terms[oracle].items() if name in _CONTROL}
+        run.terms[model.capabilities.model_id].update(own)
+    return run, profiled
+
+
+def _summed_up(halves: Mapping[str, tuple[Run, Run]], model_id: str, failures: Failures) -> Run:
+    def control(name: str) -> tuple[bool, list[float]]:
+        terms = halves[name][0].terms[model_id]
+        return name != UNCHANGED, [float(terms[column(each)][:, 0].mean()) for each in _CONTROL if each in terms]
+
+    order = sorted(halves, key=control)
+    run = with_profile(*(_as_rows({name: halves[name][side] for name in order}, model_id) for side in (0, 1)))
+    alone = [name for name in order if column("closed_loop_return", output=ORACLE) not in run.terms[name]]
+    return run.with_record(
+        study=RobustnessRecord(model_id=model_id, variations=order[1:], changes=list(_changes(run))),
+        settings=run.record.settings | {"model": model_id},
+        skipped=[*run.record.skipped, *failures.skips(["closed_loop_return"])],
+        notes=[*run.record.notes, *([fact("no oracle", variations=alone)] if alone else ())],
+    )
+
+
+@study(
+    Topic.CONTEXTS | Topic.PROFILE | Topic.EPISODES | Topic.PLANNING | Topic.STATISTICS,
+    positional=("planner", "episodes", "seed"),
+    without=["by_step"],
+    says=FEWER_WHERE_SLOW,
+)
+def evaluate_robustness(model: Model, env: str, variations: Variations | None = None, *, options: Options) -> Result:
     """Profile one model and let it steer, on an env and on each variation of it, from the same starts and seeds.
 
     `result.table` has a row for the unchanged env, and then one for each variation, the most harmful to control first.
-    `result.changes` has the paired change in each headline metric. Other arguments and their defaults are as in
-    `diagnose`.
+    `result.changes` has the paired change in each headline metric.
 
     Args:
         model: A `WAMAdapter` or an `ActionPredictorAdapter`.
@@ -241,5 +168,23 @@ def evaluate_robustness(
     Raises:
         ModelError: If the model fails under a variation. Its `result` attribute has the others.
     """
-    options, loop = StudyOptions.among(locals()), LoopOptions.among(locals())
-    return Robustness(model, options.environment(env), variations, contexts, loop, options).run()
+    model_id = capabilities_of(model).model_id
+    varied = _varied_envs(model, options.environment(env), variations)
+    # A goal must be reachable, so each variation collects its own, from the same seeds.
+    envs = {name: with_shared_goals([model], each, options) for name, each in varied.items()}
+    # Every variation gets the planner and the sizes that suit the unchanged env.
+    _, options = sized([model], environment := envs[UNCHANGED], options)
+    options, halves, failures = replace(options, by_step=False), {}, Failures([])
+    for each in envs.values() if not environment.simulator.task.costly else ():
+        _loop(model, each, options)  # which refuses a bad variation before any work
+    for name, each in envs.items():
+        try:
+            halves[name] = _halves(model, each, options)
+        except ModelError as error:
+            if name == UNCHANGED:
+                raise
+            error.args, error.finished = (f"under {name}, {error}",), None
+            failures.errors[name] = error
+    result = Result(_summed_up(halves, model_id, failures))
+    failures.raise_with(result)
+    return result

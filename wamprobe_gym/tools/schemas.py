@@ -4,10 +4,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from wamprobe_gym.core.run_summary import LatencyDocument, ResultRow, RunSummary
 from wamprobe_gym.logs.datasets import DatasetRecord
 from wamprobe_gym.logs.format import LogManifest
 from wamprobe_gym.logs.goal_pairs import GoalPairs
+from wamprobe_gym.records.run import LatencyDocument, ResultRow
+from wamprobe_gym.records.summary import RunSummary
 from wamprobe_gym.results.comparison import Comparison
 from wamprobe_gym.snapshots.snapshot import SnapshotDocument
 from wamprobe_gym.storage.atomic import write_files

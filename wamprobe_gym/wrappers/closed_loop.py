@@ -14,6 +14,7 @@ from wamprobe_gym.control.episodes import EpisodeLoop
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.columns import field_columns
 from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.model import Model
 from wamprobe_gym.core.simulator import Simulator, Transition
 from wamprobe_gym.core.situations import Memory, Situations
 from wamprobe_gym.core.state_batch import StateBatch
@@ -101,7 +102,7 @@ class ClosedLoopWrapper(HistoryWrapper):
     def __init__(
         self,
         env: Env,
-        model: Any,
+        model: Model,
         planner: Planner | None = None,
         execute_prefix: int | None = None,
         *,

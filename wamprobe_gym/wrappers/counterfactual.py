@@ -13,9 +13,9 @@ from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.simulator import ForkPoints
 from wamprobe_gym.core.task import DEFAULT_HISTORY, TaskSpec
-from wamprobe_gym.logs.branch_log import MixedLog, as_branch_log
+from wamprobe_gym.logs.branch_log import BranchLog, MixedLog, concatenate_logs
+from wamprobe_gym.logs.forked import context_ids, new_log, with_draws
 from wamprobe_gym.logs.origin import origin_of
-from wamprobe_gym.logs.recording import Recording, concatenate_logs, context_ids, new_log, with_draws
 from wamprobe_gym.simulation.cameras import needs_past_snapshots
 from wamprobe_gym.simulation.driver import Conventions
 from wamprobe_gym.simulation.forking import (
@@ -85,7 +85,7 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
         HistoryWrapper.__init__(self, env, task, history)
         self._keeps_snapshots = env.render_mode == "rgb_array" and needs_past_snapshots(env)
         self._fork_every = None if fork_every is None else require_count("fork_every", fork_every, 2**31)
-        self._forks: dict[tuple[int, ...], list[Recording]] = {}
+        self._forks: dict[tuple[int, ...], list[BranchLog]] = {}
         self._fork_count = self._episodes_begun = self._episode = 0
         self._draws: int | None = None
         self._broke_the_mask = False
@@ -102,7 +102,7 @@ class CounterfactualWrapper(HistoryWrapper, gym.utils.RecordConstructorArgs):
             forks[0] = replace(
                 forks[0], origin=forks[0].origin.model_copy(update={"keeps_to_mask": not self._broke_the_mask})
             )
-        parts = tuple(as_branch_log(forks[0]) for forks in self._forks.values())
+        parts = tuple((forks[0]) for forks in self._forks.values())
         return parts[0] if len(parts) == 1 else MixedLog(parts)
 
     def _begin_episode(self, observation: Any, info: dict[str, Any]) -> None:

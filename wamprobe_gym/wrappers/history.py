@@ -11,9 +11,10 @@ from wamprobe_gym.core.actions import resting_actions
 from wamprobe_gym.core.arrays import Array, map_nest, stack_nests
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.legal_moves import MaskReader
+from wamprobe_gym.core.limits import MAX_HISTORY
 from wamprobe_gym.core.native_actions import flat_actions, flat_space
 from wamprobe_gym.core.state_batch import StateBatch
-from wamprobe_gym.core.task import MAX_HISTORY, TaskSpec
+from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.core.tensors import is_tensor
 from wamprobe_gym.simulation.description import StateReader
 from wamprobe_gym.simulation.driver import as_arrays

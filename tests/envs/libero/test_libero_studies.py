@@ -10,7 +10,7 @@ import pytest
 from libero_support import ENV_ID, REFERENCE_ACTIONS, Recorded, challenge_shares, run_python
 
 import wamprobe_gym as wp
-from wamprobe_gym.core.simulator import SuiteRequest
+from wamprobe_gym.core.suite import SuiteRequest
 from wamprobe_gym.simulation.stepping import SteppingSimulator
 from wamprobe_gym.wrappers import CounterfactualWrapper
 

@@ -107,7 +107,7 @@ def test_a_bad_csv_names_its_line(change, cause, tmp_path):
 
 
 def test_stored_frames_are_scored_without_drawing_and_in_bounded_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr("wamprobe_gym.logs.writer._SHARD_FRAME_BYTES", 2**20)
+    monkeypatch.setattr("wamprobe_gym.logs.branch_log._SHARD_FRAME_BYTES", 2**20)
     for contexts in (16, 160):
         log = wp.record(POINTMASS, "reference", contexts, output=tmp_path / f"{contexts}", image_size=(32, 32))
         frames = np.concatenate(

@@ -8,8 +8,9 @@ import numpy as np
 
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array
-from wamprobe_gym.core.simulator import ForkPoints, Simulator, Suite, SuiteRequest
+from wamprobe_gym.core.simulator import ForkPoints, Simulator
 from wamprobe_gym.core.state_batch import StateBatch
+from wamprobe_gym.core.suite import Suite, SuiteRequest
 from wamprobe_gym.envs.libero.controls import CLOSE, OPEN
 from wamprobe_gym.envs.libero.policy import expert_chunk, perturbed
 from wamprobe_gym.envs.libero.skill import Skill

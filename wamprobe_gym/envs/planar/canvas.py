@@ -12,7 +12,7 @@ import numpy as np
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError
-from wamprobe_gym.envs.planar.rules import Appearance, Rules
+from wamprobe_gym.envs.planar.appearance import Appearance, Drawable
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 import pygame
@@ -89,7 +89,7 @@ class Canvas:
     by whole pixels.
     """
 
-    def __init__(self, rules: Rules, size: tuple[int, int]) -> None:
+    def __init__(self, rules: Drawable, size: tuple[int, int]) -> None:
         arena, looks = rules.physics.arena, rules.appearance
         self._rules, self._colours, self._size = rules, _palette(looks), size
         self._factor = factor = 4 if min(size) <= 128 else 2
@@ -194,7 +194,7 @@ class Canvas:
 _LAST_CANVAS = threading.local()
 
 
-def draw(rules: Rules, states: Array, goal: Array, size: tuple[int, int], cameras: tuple[str, ...] = ()) -> Array:
+def draw(rules: Drawable, states: Array, goal: Array, size: tuple[int, int], cameras: tuple[str, ...] = ()) -> Array:
     """Frames `[..., height, width, 3]` of `states[..., D]`, with a `goal[..., G]` that broadcasts."""
     if cameras:
         raise WamprobeError(f"planar tasks have one view and no named cameras, but {list(cameras)} were asked for")

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array
-from wamprobe_gym.envs.planar.rules import Appearance, Rules
+from wamprobe_gym.envs.planar.appearance import Appearance
+from wamprobe_gym.envs.planar.rules import Rules
 from wamprobe_gym.envs.variation import APPEARANCE, PHYSICS, Factor, Variation, colour
 
 DELAY, NOISE, DISTRACTORS = "action_delay", "action_noise", "distractors"

@@ -19,6 +19,7 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.envs.planar.appearance import Appearance
 
 if TYPE_CHECKING:
     from wamprobe_gym.envs.planar.canvas import Canvas
@@ -56,21 +57,6 @@ class Physics:
 
     arena: float  # positions are clipped to ± this
     speed: float  # the effector's move under a unit action
-
-
-@dataclass(frozen=True)
-class Appearance:
-    """Sizes are multiples of the usual, and change only the drawing."""
-
-    effector_colour: Sequence[int] = (33, 102, 196)
-    object_colour: Sequence[int] = (230, 120, 23)
-    goal_colour: Sequence[int] = (26, 152, 108)
-    background: Sequence[int] = (247, 246, 242)
-    effector_size: float = 1.0
-    object_size: float = 1.0
-    goal_size: float = 1.0
-    distractors: int = 0
-    clutter: int = 0  # decides where they lie, and how they look
 
 
 class Point(NamedTuple):

@@ -8,8 +8,9 @@ import numpy as np
 
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array
-from wamprobe_gym.core.simulator import ForkPoints, Simulator, Suite, SuiteRequest
+from wamprobe_gym.core.simulator import ForkPoints, Simulator
 from wamprobe_gym.core.state_batch import StateBatch
+from wamprobe_gym.core.suite import Suite, SuiteRequest
 from wamprobe_gym.envs.planar.rules import ARRAYS, CalibratedRules, Columns, Rules, assemble, between, columns
 
 _EPISODE_STEPS = 16

@@ -13,7 +13,7 @@ from wamprobe_gym.core.model import FUTURE_OUTPUTS, ModelCapabilities, Predictio
 from wamprobe_gym.core.situations import Memory
 from wamprobe_gym.core.tensors import Native, as_vectors, parts_of, regrouped, rows_of
 from wamprobe_gym.models.adapters.placement import Placement
-from wamprobe_gym.models.staged import Sight, StagedModel
+from wamprobe_gym.models.staged import ModelInputs, StagedModel
 
 Function = Callable[..., Any]
 _READABLE = ("observations", "frames", "states")
@@ -75,10 +75,10 @@ class FunctionModel(StagedModel):
         with self.placement.running(stochastic=self.capabilities.stochastic):
             return function(*arguments)
 
-    def _inputs(self, sight: Sight, beside: Native = None) -> list[Native]:
-        return [self.placement.put(sight[name], beside) for name in self.reads]
+    def _inputs(self, shown: ModelInputs, beside: Native = None) -> list[Native]:
+        return [self.placement.put(shown[name], beside) for name in self.reads]
 
-    def _history(self, context: Context) -> Sight:
+    def _history(self, context: Context) -> ModelInputs:
         return {name: getattr(context, name) for name in self.reads}
 
     def _noise(self, seeds: Array, step: int, beside: Native) -> list[Native]:

@@ -14,7 +14,7 @@ from wamprobe_gym.core.situations import Memory
 from wamprobe_gym.core.tensors import Native, copied, joined, map_parts, regrouped, rows_of, stacked
 from wamprobe_gym.models.adapters.functions import Function, FunctionModel, checked_rows, declared_by
 from wamprobe_gym.models.adapters.placement import Placement, modules_behind
-from wamprobe_gym.models.staged import ENCODE_BATCH, Sight
+from wamprobe_gym.models.staged import ENCODE_BATCH, ModelInputs
 
 
 def _during(native: Native, steps: slice | int) -> Native:
@@ -28,16 +28,16 @@ class LatentModel(FunctionModel):
     rolls_out: bool  # whether the predictor takes all steps at once
     has_time_axis: bool
 
-    def encode_sight(self, sight: Sight) -> Native:
+    def encode_inputs(self, shown: ModelInputs) -> Native:
         parts = []
-        for rows in batches(len(next(leaves(sight))[1]), ENCODE_BATCH):
-            latents = self._call(self.encoder, *self._inputs(rows_of(sight, rows)))
+        for rows in batches(len(next(leaves(shown))[1]), ENCODE_BATCH):
+            latents = self._call(self.encoder, *self._inputs(rows_of(shown, rows)))
             parts.append(copied(checked_rows(latents, "encode", rows.stop - rows.start)))
         return joined(parts)
 
     def take_in(self, context: Context, earlier: Native = None) -> Native:
-        sight = regrouped(self._history(context), 2, -1)
-        return regrouped(self.encode_sight(sight), 1, *context.states.shape[:2])
+        shown = regrouped(self._history(context), 2, -1)
+        return regrouped(self.encode_inputs(shown), 1, *context.states.shape[:2])
 
     def _branches(self, memory: Memory, context: Context, actions: Array) -> tuple[Native, Native, Array]:
         """For each branch: its past latents, its past and future actions by the model's steps, and its context."""
@@ -87,10 +87,10 @@ class LatentModel(FunctionModel):
         ahead = self._ahead(window, taken, seeds, 0, 1)
         return self._prediction(ahead, memory, context, 1), self._slid(window, ahead[self.gives[0]])
 
-    def follow(self, memory: Memory, context: Context, actions: Array, seeds: Array, truth: Sight) -> Prediction:
+    def follow(self, memory: Memory, context: Context, actions: Array, seeds: Array, truth: ModelInputs) -> Prediction:
         window, taken, rows = self._branches(memory, context, actions)
         steps = actions.shape[2] // self.capabilities.frame_skip
-        latents = regrouped(self.encode_sight(regrouped(truth, 3, -1)), 1, len(rows), steps)
+        latents = regrouped(self.encode_inputs(regrouped(truth, 3, -1)), 1, len(rows), steps)
         heads = self._stepped(window, taken, seeds[rows], steps, latents) if len(self.gives) > 1 else {}
         return self._prediction(heads | {self.gives[0]: latents}, memory, context, actions.shape[1])
 

@@ -9,13 +9,13 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array, map_nest
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.limits import MAX_HISTORY
 from wamprobe_gym.core.model import Prediction, WAMAdapter
 from wamprobe_gym.core.situations import Memory
-from wamprobe_gym.core.task import MAX_HISTORY
 from wamprobe_gym.core.tensors import Native, as_vectors, copied, joined, parts_of, regrouped, rows_of, stacked
 from wamprobe_gym.models.adapters.functions import Function, FunctionModel, checked_rows, declared_by
 from wamprobe_gym.models.adapters.placement import Placement, modules_behind
-from wamprobe_gym.models.staged import Sight
+from wamprobe_gym.models.staged import ModelInputs
 
 
 @dataclass(eq=False)
@@ -27,9 +27,9 @@ class _RecurrentModel(FunctionModel):
     needs_whole_episode: bool = True
     is_recurrent = True
 
-    def _updated(self, belief: Native, actions: Array, sight: Sight) -> Native:
+    def _updated(self, belief: Native, actions: Array, shown: ModelInputs) -> Native:
         """`belief` is the model's to edit."""
-        after = self._call(self.update, belief, self.placement.put(actions, belief), *self._inputs(sight, belief))
+        after = self._call(self.update, belief, self.placement.put(actions, belief), *self._inputs(shown, belief))
         return copied(checked_rows(after, "update", len(actions)))
 
     def take_in(self, context: Context, earlier: Native = None) -> Native:
@@ -44,8 +44,8 @@ class _RecurrentModel(FunctionModel):
             belief = copied(checked_rows(self._call(self.begin, *opening), "begin", count))
         for entry in range(int(first.min()) + 1, entries):
             rows, source = np.flatnonzero(first < entry), np.arange(count)
-            sight = map_nest(lambda past, at=(rows, entry): past[at], history)
-            after = self._updated(rows_of(belief, rows), context.actions[rows, entry - 1], sight)
+            shown = map_nest(lambda past, at=(rows, entry): past[at], history)
+            after = self._updated(rows_of(belief, rows), context.actions[rows, entry - 1], shown)
             source[rows] = count + np.arange(len(rows))
             belief = after if len(rows) == count else rows_of(joined([belief, after]), source)
         return belief
@@ -74,12 +74,12 @@ class _RecurrentModel(FunctionModel):
                 path.append(copied(checked_rows(belief, "step", len(rows))))
         return self._decoded(path, memory, context, actions.shape[1]), path[-1]
 
-    def follow(self, memory: Memory, context: Context, actions: Array, seeds: Array, truth: Sight) -> Prediction:
+    def follow(self, memory: Memory, context: Context, actions: Array, seeds: Array, truth: ModelInputs) -> Prediction:
         beliefs = [rows_of(memory.present, np.arange(len(context)).repeat(actions.shape[1]))]
         taken, seen = regrouped((actions, truth), 2, -1)
         for step in range(actions.shape[2]):
-            sight = map_nest(lambda path, step=step: path[:, step], seen)
-            beliefs.append(self._updated(copied(beliefs[-1]), taken[:, step], sight))
+            shown = map_nest(lambda path, step=step: path[:, step], seen)
+            beliefs.append(self._updated(copied(beliefs[-1]), taken[:, step], shown))
         return self._decoded(beliefs[1:], memory, context, actions.shape[1])
 
 

@@ -18,7 +18,7 @@ from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.core.situations import Memory
 from wamprobe_gym.core.tensors import Native, as_numpy, joined, stacked
 from wamprobe_gym.models.frames import view_of
-from wamprobe_gym.models.staged import Sight, StagedModel
+from wamprobe_gym.models.staged import ModelInputs, StagedModel
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])[:, None, None]
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225])[:, None, None]
@@ -131,19 +131,19 @@ class StableWorldModel(StagedModel):
         at_zero, at_one = (as_numpy(self._scale(np.full((1, size), each))).ravel() for each in (0.0, 1.0))
         return -at_zero / (at_one - at_zero), 1 / np.abs(at_one - at_zero)
 
-    def encode_sight(self, sight: Sight) -> Native:
+    def encode_inputs(self, shown: ModelInputs) -> Native:
         options: dict[str, list[str]] = {"emb_keys": []} if self._has_patches else {}
         name = "pixels_emb" if self._has_patches else "emb"
         parts = (
-            self._tensor(_normalised(sight["frames"][rows]))[:, None]
-            for rows in batches(len(sight["frames"]), _FRAMES_AT_ONCE)
+            self._tensor(_normalised(shown["frames"][rows]))[:, None]
+            for rows in batches(len(shown["frames"]), _FRAMES_AT_ONCE)
         )
         with _torch().no_grad():
             return joined([self._world.encode({"pixels": pixels}, **options)[name][:, 0] for pixels in parts])
 
     @cached_property
     def _width(self) -> int:
-        return as_numpy(self.encode_sight({"frames": np.zeros((1, *view_of(self.capabilities).shape), np.uint8)})).size
+        return as_numpy(self.encode_inputs({"frames": np.zeros((1, *view_of(self.capabilities).shape), np.uint8)})).size
 
     def step_size(self, present: Native) -> int:
         return self._width
@@ -155,7 +155,7 @@ class StableWorldModel(StagedModel):
     def predict_from(self, memory: Memory, context: Context, actions: Array, seeds: Array) -> Prediction:
         return self.follow(memory, context, actions, seeds, {})
 
-    def follow(self, memory: Memory, context: Context, actions: Array, seeds: Array, truth: Sight) -> Prediction:
+    def follow(self, memory: Memory, context: Context, actions: Array, seeds: Array, truth: ModelInputs) -> Prediction:
         model_id, block = self.capabilities.model_id, self.capabilities.frame_skip
         if context.frames is None or context.goal_image is None:
             raise ModelError(f"model {model_id!r} needs frames and a goal image")
@@ -190,7 +190,7 @@ class StableWorldModel(StagedModel):
     def _watched(self, stack: ExitStack, known: dict[Any, Any], frames: Array | None, steps: int) -> dict[str, Any]:
         """Gets the latents of the next rollout. With `frames[K, steps]`, their encodings replace the predictions."""
         world, rollout, found = self._world, self._world.rollout, {}
-        true = None if frames is None else self.encode_sight({"frames": frames.reshape(-1, *frames.shape[2:])})
+        true = None if frames is None else self.encode_inputs({"frames": frames.reshape(-1, *frames.shape[2:])})
 
         def watched(*arguments: Any, **options: Any) -> Any:
             info = rollout(*arguments, **options)

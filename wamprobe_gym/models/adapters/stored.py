@@ -14,7 +14,7 @@ from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import StorageError, WamprobeError, require_count
 from wamprobe_gym.core.model import ModelCapabilities, Prediction, WAMAdapter
 from wamprobe_gym.core.situations import Situations
-from wamprobe_gym.logs.branch_log import BranchLog, recording_of
+from wamprobe_gym.logs.branch_log import BranchLog, read_shard
 from wamprobe_gym.logs.reader import LogFolder
 from wamprobe_gym.models.adapters.prediction_csv import read_states
 from wamprobe_gym.models.privileged import PrivilegedModel
@@ -171,6 +171,6 @@ def from_predictions(path: StrPath, log: BranchLog | StrPath, model_id: str | No
         log: The `BranchLog` or log folder that the predictions were made for.
         model_id: By default the archive's `model_id` entry, or else the file's name.
     """
-    first = recording_of(log) if isinstance(log, BranchLog) else LogFolder(Path(log)).read(0)
+    first = (log) if isinstance(log, BranchLog) else read_shard(LogFolder(Path(log)), 0)
     cameras = () if first.stored_frames is None else first.stored_frames.view.cameras
     return _StoredPredictions(Path(path).absolute(), model_id, first.task.fields, first.actions.shape[2], cameras)

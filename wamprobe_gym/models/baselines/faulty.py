@@ -8,7 +8,7 @@ import numpy as np
 
 from wamprobe_gym import __version__
 from wamprobe_gym.core.arrays import Array
-from wamprobe_gym.core.model import ModelCapabilities, Prediction
+from wamprobe_gym.core.model import Model, ModelCapabilities, Prediction
 from wamprobe_gym.core.simulator import Futures, Simulator, View
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.models.baselines.faults import Fault, true_futures
@@ -48,5 +48,5 @@ def declared(model_id: str, outputs: Sequence[str] = ("states",), **others: Any)
     return ModelCapabilities(model_id, outputs, revision=__version__, **others)
 
 
-def is_oracle(model: Any) -> bool:
+def is_oracle(model: Model) -> bool:
     return isinstance(model, FaultyModel) and model.fault is true_futures and "states" in model.capabilities.outputs

@@ -7,6 +7,7 @@ import numpy as np
 
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.model import Model
 from wamprobe_gym.models.adapters import libero_inputs
 from wamprobe_gym.models.remote.server import Server, require_key
 
@@ -18,7 +19,7 @@ def require_safe_host(host: str) -> None:
         raise WamprobeError(str(error)) from error
 
 
-def bind(model: Any, host: str, port: int, **options: Any) -> Server:
+def bind(model: Model, host: str, port: int, **options: Any) -> Server:
     if _is_libero_policy(model):
         model = _AlsoOpenpi(model)
     try:
@@ -29,7 +30,7 @@ def bind(model: Any, host: str, port: int, **options: Any) -> Server:
         raise WamprobeError(f"can't serve the model: {error}") from error
 
 
-def _is_libero_policy(model: Any) -> bool:
+def _is_libero_policy(model: Model) -> bool:
     declared = getattr(model, "capabilities", None)
     return (
         hasattr(model, "predict_action")

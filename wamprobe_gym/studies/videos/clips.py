@@ -12,9 +12,9 @@ from wamprobe_gym.core.rotations import continuous
 from wamprobe_gym.core.simulator import View
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.task import FLAGS
+from wamprobe_gym.profiling.trails import can_place, goal_frames, trails_of
 from wamprobe_gym.reports.framing import Colour, Trail, Window, ghosted, resized
 from wamprobe_gym.reports.video import FPS, INK, Tile
-from wamprobe_gym.studies.trails import can_place, goal_frames, trails_of
 
 _KEY_FRAMES, _USUAL_SIDE = 9, 400
 _SHARPER = 1.5  # frames are drawn larger than their tiles, since they are cut down

@@ -9,19 +9,20 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.errors import WamprobeError
-from wamprobe_gym.logs.recording import Recording, situations_of
+from wamprobe_gym.core.model import Model
+from wamprobe_gym.harness.env_handle import EnvHandle
+from wamprobe_gym.harness.options import Options
+from wamprobe_gym.logs.branch_log import BranchLog, situations_of
 from wamprobe_gym.models.checks import capabilities_of, predicts_futures
 from wamprobe_gym.models.frames import view_of
+from wamprobe_gym.profiling.evidence import score_model
+from wamprobe_gym.profiling.examples import shared_contexts
+from wamprobe_gym.profiling.forecasts import Forecast, forecast_of
+from wamprobe_gym.profiling.truth import TrueBranches
+from wamprobe_gym.recording.plan import plan_for
 from wamprobe_gym.reports.framing import GHOST, Trail
 from wamprobe_gym.reports.numbers import apart
 from wamprobe_gym.reports.video import Tile, compose, lingering
-from wamprobe_gym.studies.env_handle import EnvHandle
-from wamprobe_gym.studies.open_loop.evidence import score_model
-from wamprobe_gym.studies.open_loop.examples import shared_contexts
-from wamprobe_gym.studies.open_loop.forecasts import Forecast, forecast_of
-from wamprobe_gym.studies.open_loop.truth import TrueBranches
-from wamprobe_gym.studies.options import StudyOptions
-from wamprobe_gym.studies.recording.plan import plan_for
 from wamprobe_gym.studies.videos.clips import Clip, Stage, filmed, times
 
 _SHOWN_BRANCHES = 4
@@ -44,13 +45,13 @@ def _varied_branches(truth: TrueBranches, forecast: Forecast) -> list[int]:
 class _Fork:
     """One context, with a model's forecast if there is one."""
 
-    def __init__(self, log: Recording, stage: Stage, model: Any) -> None:
+    def __init__(self, log: BranchLog, stage: Stage, model: Model | None) -> None:
         self._stage = stage
         self._declared: Any = None if model is None else capabilities_of(model)
         predicts = self._declared and predicts_futures(self._declared)
         self._skip = self._declared.frame_skip if self._declared else 1
-        self._truth = TrueBranches(log, stage.situations, self._skip, StudyOptions(by_step=False))
-        self._forecast = forecast_of(score_model(model, self._truth), 0) if predicts else Forecast()
+        self._truth = TrueBranches(log, stage.situations, self._skip, Options(by_step=False))
+        self._forecast = forecast_of(score_model(model, self._truth), 0) if model and predicts else Forecast()
         if self._declared and self._forecast.nearest is None and self._forecast.frames is None:
             raise WamprobeError(
                 f"model {self._declared.model_id!r} predicts no states or frames, nor latents of one certain future, "
@@ -143,17 +144,17 @@ class _Fork:
             yield compose(f"{title}, step {int(time)}", [[*first, *goal], *others], *legend)
 
 
-def fork_frames(environment: EnvHandle, model: Any, seed: int, horizon: int | None, side: int) -> Iterator[Array]:
+def fork_frames(environment: EnvHandle, model: Model | None, options: Options, side: int) -> Iterator[Array]:
     """Of the few contexts in which the choice matters most, one after another."""
-    models, is_costly = [model] * (model is not None), environment.simulator.task.costly
+    models, is_costly = [model] if model else [], environment.simulator.task.costly
     contexts = _TO_PICK_FROM_IF_COSTLY if is_costly else _TO_PICK_FROM
     contexts = contexts if environment.goals is None else min(contexts, len(environment.goals.pairs))
-    plan = plan_for(models, environment, None, contexts, seed, horizon)
+    plan = plan_for(models, environment, replace(options, contexts=contexts))
     with closing(plan.environment):
         log = replace(plan, watches_noise=False).record(plan.pieces()[0])
         for context_id in shared_contexts(log)[: 1 if is_costly else None]:
             context = log[log.ids.tolist().index(context_id)]
             stage = Stage(plan.environment.env.unwrapped, situations_of(context, plan.environment.simulator), side)
-            whose = f"{model.capabilities.model_id} on " if models else ""
+            whose = f"{model.capabilities.model_id} on " if model else ""
             title = f"{whose}{log.origin.label.removeprefix('wamprobe/')}: {context.phases[0]}"
             yield from lingering(_Fork(context, stage, model).frames(title))

@@ -10,18 +10,16 @@ import numpy as np
 from wamprobe_gym.control.controller import Controller
 from wamprobe_gym.control.episodes import EpisodeLoop, Step, true_return
 from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.model import Model
 from wamprobe_gym.core.task import judge
-from wamprobe_gym.models.checks import capabilities_of, common_stride, predicts_futures
-from wamprobe_gym.models.valuation import value_basis
+from wamprobe_gym.experiments.closed_loop import ClosedLoop
+from wamprobe_gym.experiments.effort import sized
+from wamprobe_gym.harness.env_handle import EnvHandle, environment_baselines
+from wamprobe_gym.harness.options import Options
+from wamprobe_gym.models.checks import capabilities_of, predicts_futures
 from wamprobe_gym.reports.framing import Trail
 from wamprobe_gym.reports.numbers import apart
 from wamprobe_gym.reports.video import BAD, GOOD, INK, Tile
-from wamprobe_gym.studies.baselines import environment_baselines
-from wamprobe_gym.studies.closed_loop.options import LoopOptions
-from wamprobe_gym.studies.closed_loop.study import ClosedLoopStudy
-from wamprobe_gym.studies.effort import sized
-from wamprobe_gym.studies.env_handle import EnvHandle
-from wamprobe_gym.studies.options import StudyOptions
 from wamprobe_gym.studies.videos.clips import Clip, Stage, filmed
 
 _SHOWN_CANDIDATES = 48
@@ -76,21 +74,24 @@ def _plan_of(step: Step, controller: Controller) -> Imagined:
 
 
 class Player:
-    """What `loop` leaves open is as in a diagnosis. With no model, the task's policy or the oracle plays."""
+    """What `options` leaves open is as in a diagnosis. With no model, the task's policy or the oracle plays."""
 
-    def __init__(self, environment: EnvHandle, model: Any, loop: LoopOptions, side: int, *, plans: bool) -> None:
+    def __init__(
+        self, environment: EnvHandle, model: Model | None, options: Options, side: int, *, plans: bool
+    ) -> None:
         model = environment.simulator.task.policy if model is None and not plans else model
         if model is None or predicts_futures(capabilities_of(model)) or environment.goals is not None:
-            loop = sized([model] * (model is not None), environment, loop)[1]
-        if loop.steps is None and environment.simulator.time_limit is None:
-            loop = replace(loop, steps=_USUAL_STEPS)
-        self._loop, self._side, self._plans = replace(loop, episodes=1, controls=("oracle",)), side, plans
-        tournament = ClosedLoopStudy([], environment, self._loop, StudyOptions()).tournament
-        self._environment, self._plan = tournament.environment, tournament.plan
-        self.simulator, self.model = self._environment.simulator, self.oracle if model is None else model
+            options = sized([model] if model else [], environment, options)[1]
+        if options.steps is None and environment.simulator.time_limit is None:
+            options = replace(options, steps=_USUAL_STEPS)
+        self._side, self._plans = side, plans
+        loop = ClosedLoop(
+            [model] if model else [], environment, replace(options, episodes=1, controls=("oracle",), seed=0)
+        )
         # The oracle that is shown beside a model plans on that model's terms.
-        self._stride, declared = common_stride([self.model]), capabilities_of(self.model)
-        self._is_guided = not predicts_futures(declared) or value_basis(declared, self.simulator.task) == "states"
+        self._template, self._own = loop.template, {each.model_id: each.controller for each in loop.entrants}
+        self._environment, self._plan = loop.environment, loop.episodes.plan
+        self.simulator, self.model = self._environment.simulator, self.oracle if model is None else model
 
     @cached_property
     def oracle(self) -> Any:
@@ -103,11 +104,10 @@ class Player:
         pace = self._environment.env.metadata.get("render_fps") or 10
         return float(max(steps / pace, min(_FEWEST_SECONDS, steps / _SLOWEST_PACE)))
 
-    def play(self, model: Any, seed: int) -> Episode:
+    def play(self, model: Model, seed: int) -> Episode:
         """With goals, the seed is the number of the pair."""
-        simulator, task, seeds, given = self.simulator, self.simulator.task, np.array([seed]), self._loop
-        controller = Controller.of(model, task, given.planner, given.horizon, given.execute_prefix, self._stride)
-        controller = replace(controller, is_guided=self._is_guided)
+        simulator, task, seeds = self.simulator, self.simulator.task, np.array([seed])
+        controller = self._own.get(model.capabilities.model_id) or replace(self._template, model=model)
         history = controller.history(self._plan.latest_start(simulator))
         if (goals := self._environment.goals) is None:
             starts = simulator.reset(seeds, history)
@@ -118,7 +118,7 @@ class Player:
         score = float(judge(task.score, starts.state, starts.goal)[0]) if task.score else 0.0
         frames = [] if stage.can_place else [loop.situations.present_frames(stage.view)[0]]
         episode = Episode(controller, stage, [starts.state[0]], [score], frames)
-        for step in loop.play():
+        for step in replace(loop, stops_at_success=self._plan.stops_at_success).play():
             now, rewards, _, _, success = step.transition
             score = float(judge(task.score, now.state, now.goal)[0] if task.score else score + rewards[0])
             episode.states.append(now.state[0])

@@ -1,19 +1,17 @@
 """`render_video`."""
 
-from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
 
-from wamprobe_gym.core import seeding
 from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
-from wamprobe_gym.planners import Planner
+from wamprobe_gym.core.model import Model
+from wamprobe_gym.harness.declaring import Topic
+from wamprobe_gym.harness.goals.goals import is_goals, with_suite
+from wamprobe_gym.harness.options import Options
+from wamprobe_gym.harness.study import study
 from wamprobe_gym.reports.video import require_video_name, write_video
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath, require_writable_file
-from wamprobe_gym.studies.closed_loop.options import LoopOptions
-from wamprobe_gym.studies.env_handle import EnvHandle
-from wamprobe_gym.studies.goals.goals import SuiteChoice, is_goals, with_suite
 from wamprobe_gym.studies.videos.episodes import episode_frames, failure_frames
 from wamprobe_gym.studies.videos.forks import fork_frames
 from wamprobe_gym.studies.videos.player import Player
@@ -22,20 +20,23 @@ KINDS = ("episode", "branches", "prediction", "planning", "failure")
 _PAIRS = 10
 
 
+@study(
+    Topic.EPISODES | Topic.PLANNING,
+    without=["episodes", "keep_trajectories", "cache_dir", "executor"],
+    says={
+        "planner": "By default as in `diagnose`.",
+        "seed": "Decides the start. With goals, it is the number of the pair.",
+        "suite": "`goals`, `Goals` or their file. The goal is then shown too.",
+    },
+)
 def render_video(
     env: str | Env,
     output: StrPath,
     kind: str = "episode",
     *,
-    model: Any = None,
-    planner: Planner | None = None,
-    seed: int = 0,
+    model: Model | None = None,
     size: int | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
-    suite: SuiteChoice = None,
-    horizon: int | None = None,
-    steps: int | None = None,
-    execute_prefix: int | None = None,
+    options: Options,
 ) -> Path:
     """Write an MP4 or a GIF, by the name of `output`. It needs no display and no system ffmpeg.
 
@@ -46,17 +47,10 @@ def render_video(
             `"planning"`, an episode with the imagined candidates; or `"failure"`, one that the model fails beside
             the oracle's.
         model: Who predicts, or who steers. By default the oracle steers, or in an episode the task's own policy.
-        planner: As in `diagnose`.
-        seed: Decides the start.
         size: The side of each picture, in pixels.
-        env_kwargs: Arguments for `gym.make`.
-        suite: `"goals"`, `Goals` or their file. The goal is then shown too, and an episode's seed numbers its pair.
-        horizon: The steps of a branch, or of a plan.
-        steps: Of an episode, as in `diagnose`.
-        execute_prefix: Likewise.
     """
     require_choice("kind of video", kind, KINDS)
-    seeding.require_seed(seed)
+    suite, seed = options.suite, options.seed
     require_video_name(path := Path(output))
     require_writable_file(path)
     if kind in ("prediction", "failure") and model is None:
@@ -66,13 +60,12 @@ def render_video(
     if suite is not None and not is_goals(suite):
         raise WamprobeError(f"the suite of a video can only be 'goals', Goals or their file, not {suite!r}")
     with ExitStack() as stack:
-        environment = stack.enter_context(closing(EnvHandle.of(env, env_kwargs)))
+        environment = stack.enter_context(closing(options.environment(env)))
         environment = stack.enter_context(closing(with_suite(environment, suite, _PAIRS, seed)[0]))
         if forks:
-            frames = fork_frames(environment, model if kind == "prediction" else None, seed, horizon, side)
+            frames = fork_frames(environment, model if kind == "prediction" else None, options, side)
         else:
-            loop = LoopOptions.among(locals())
-            player = stack.enter_context(closing(Player(environment, model, loop, side, plans=kind != "episode")))
+            player = stack.enter_context(closing(Player(environment, model, options, side, plans=kind != "episode")))
             is_alone = kind != "failure"
             frames = (
                 episode_frames(player, seed, planning=kind == "planning") if is_alone else failure_frames(player, seed)

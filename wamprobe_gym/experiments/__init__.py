@@ -1,0 +1,1 @@
+"""Experiments on controllers: playing episodes, racing, and seeking causes."""

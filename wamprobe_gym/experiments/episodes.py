@@ -1,0 +1,186 @@
+"""One set of starts, on which any controller can be played further: in pieces, on any executor, through the cache."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from wamprobe_gym.control.controller import Controller, decision_ids
+from wamprobe_gym.control.episodes import EpisodePlan, Outcomes, episode_seeds, run_episodes
+from wamprobe_gym.core.arrays import Array, concatenate_nests, stack_nests
+from wamprobe_gym.core.errors import ModelError, SnapshotError, WamprobeError
+from wamprobe_gym.core.state_batch import StateBatch
+from wamprobe_gym.experiments.caching import EpisodeCache
+from wamprobe_gym.harness.env_handle import EnvHandle
+from wamprobe_gym.harness.workers import run_pieces
+from wamprobe_gym.models.runner import uses_frames
+from wamprobe_gym.storage.cache import cache_key
+
+_PIECE_CELLS = 1_500_000
+_PIECE_FRAMES = 2048
+_FEWEST_IN_A_STAGE = 3
+
+
+@dataclass(eq=False)
+class Entrant:
+    """A controller, with the episodes that it has played so far."""
+
+    controller: Controller
+    first: int = 0  # the number of its first episode
+    outcomes: Outcomes | None = None
+    error: ModelError | None = None  # that ended its play
+
+    @property
+    def played(self) -> int:
+        return 0 if self.outcomes is None else len(self.totals["returns"])
+
+    @property
+    def model_id(self) -> str:
+        return self.controller.model_id
+
+    @property
+    def totals(self) -> dict[str, Array]:
+        assert self.outcomes is not None
+        return self.outcomes.totals
+
+    def values(self, outcome: str, episodes: int | None = None) -> Array:
+        return np.nan_to_num(self.totals[outcome][:episodes])
+
+    def placed(self, rows: Array, episodes: int, filler: float = 0.0) -> Array:
+        """A row for each episode that it played, in a table of so many from the first."""
+        if self.played == episodes:
+            return rows
+        around = [(self.first, episodes - self.first - self.played), *[(0, 0)] * (rows.ndim - 1)]
+        return np.pad(rows, around, constant_values=filler)
+
+
+def judge_alike(entrants: Sequence[Entrant]) -> None:
+    """An env may name success only when it comes about. Once it has, an episode in which it didn't is a failure."""
+    if not all(np.isnan(each.totals["success"]).all() for each in entrants):
+        for each in entrants:
+            each.totals["success"] = np.nan_to_num(each.totals["success"])
+
+
+def stages(episodes: int) -> list[int]:
+    """After each of these numbers of episodes, an entrant that shows no promise has had enough."""
+    return sorted({min(max(episodes // part, _FEWEST_IN_A_STAGE), episodes) for part in (4, 2, 1)})
+
+
+def episode_ids(indices: Array, plan: EpisodePlan, label: str = "") -> Array:
+    return decision_ids(episode_seeds(indices, plan.seed, f"id {plan.suite} {label}") + (indices << 32), -1)
+
+
+def _piece_size(controller: Controller, vectorised: bool) -> int:
+    """Episodes that run together, and that an interruption loses: at most one batch of the model's."""
+    return min(_fitting_episodes(controller, vectorised), controller.model.capabilities.batch_size or 1024)
+
+
+def _fitting_episodes(controller: Controller, vectorised: bool) -> int:
+    if not vectorised:
+        return 1 if controller.task.costly else 8
+    cells = getattr(controller.planner, "samples", 16) * controller.horizon if controller.plans else 1
+    budget = (
+        _PIECE_FRAMES if uses_frames(controller.model.capabilities) else _PIECE_CELLS // len(controller.task.fields)
+    )
+    return max(int(budget // cells), 1)
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Episode i has the same start and seeds for every entrant, whenever it is played."""
+
+    environment: EnvHandle
+    plan: EpisodePlan
+    cache: EpisodeCache | None
+    executor: Executor | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {"executor": None}
+
+    def starts(self, controller: Controller, indices: Array) -> tuple[StateBatch, Array]:
+        simulator = self.environment.simulator
+        return self.plan.starts(simulator, indices, controller.history(self.plan.latest_start(simulator)))
+
+    def _run(self, controller: Controller, indices: Array) -> Outcomes:
+        simulator, starts = self.environment.simulator, self.starts(controller, indices)
+        return run_episodes(simulator, controller, *starts, self.plan, recheck=bool(indices[0] == 0))
+
+    def outcomes(self, controller: Controller, indices: Array) -> Outcomes:
+        if self.cache is None:
+            return self._run(controller, indices)
+        known = self.cache.key_of(controller)
+        keys = [cache_key("episode", known, repr(self.plan), index) for index in indices.tolist()]
+        rows = [self.cache.folder.get(key) for key in keys]
+        fresh = Outcomes({}, [], unrepeatable=False)
+        if len(missing := np.flatnonzero([row is None for row in rows])):
+            fresh = self._run(self.cache.witnessing(controller), indices[missing])
+            for position, row in enumerate(missing):
+                rows[row] = {name: values[position] for name, values in fresh.totals.items()}
+                # Left out, they are played again, and so the next run learns this of the model too.
+                if not fresh.unrepeatable:
+                    self.cache.folder.put(keys[row], rows[row])
+        return fresh._replace(totals=stack_nests(rows))
+
+    def _pieces(self, entrant: Entrant, episodes: int) -> Iterator[range]:
+        simulator, missing = self.environment.simulator, range(entrant.first + entrant.played, entrant.first + episodes)
+        # One episode at a time goes on from where the env stands, and needs no restore.
+        size = 1 if simulator.replays or not self.plan.forks else _piece_size(entrant.controller, simulator.vectorised)
+        return (missing[at : at + size] for at in range(0, len(missing), size))
+
+    def extend(
+        self,
+        entrants: Sequence[Entrant],
+        episodes: int,
+        on_error: Callable[[str, ModelError], None] | None = None,
+        outlasts: type[WamprobeError] = ModelError,
+    ) -> list[Entrant]:
+        """Have each play until it has so many episodes. Returns those that have them.
+
+        An error of the kind `outlasts` ends only its own entrant's play, unless `on_error` raises it.
+        """
+        waiting = [each for each in dict.fromkeys(entrants) if each.error is None and each.played < episodes]
+        pieces = [(place, rows) for place, each in enumerate(waiting) for rows in self._pieces(each, episodes)]
+        parts = [[each.outcomes] if each.outcomes else [] for each in waiting]
+        job = _PlayPiece(self, [each.controller for each in waiting], outlasts)
+        try:
+            for (place, _), found in zip(pieces, run_pieces(job, pieces, self.executor) if pieces else (), strict=True):
+                if (entrant := waiting[place]).error is not None:
+                    continue
+                if isinstance(found, Outcomes):
+                    parts[place].append(found)
+                    continue
+                entrant.error = found
+                if on_error is not None:
+                    on_error(entrant.model_id, found)
+        finally:
+            for entrant, own in zip(waiting, parts, strict=True):
+                if own:
+                    entrant.outcomes = _joined(own)
+                    judge_alike([entrant])
+        return [each for each in entrants if each.error is None]
+
+
+@dataclass(frozen=True)
+class _PlayPiece:
+    episodes: Episodes
+    controllers: Sequence[Controller]
+    outlasts: type[WamprobeError]
+    _errors: dict[int, ModelError] = field(default_factory=dict)
+
+    def __call__(self, piece: tuple[int, range]) -> Outcomes | ModelError:
+        place, rows = piece
+        if place not in self._errors:
+            try:
+                return self.episodes.outcomes(self.controllers[place], np.array(rows))
+            except SnapshotError:
+                raise
+            except self.outlasts as error:
+                self._errors[place] = error if isinstance(error, ModelError) else ModelError(str(error))
+        return self._errors[place]
+
+
+def _joined(parts: Sequence[Outcomes]) -> Outcomes:
+    totals, latencies, unrepeatable = zip(*parts, strict=True)
+    return Outcomes(concatenate_nests(totals), [timing for own in latencies for timing in own], any(unrepeatable))

@@ -1,0 +1,1 @@
+"""What every study runs on: its options, its env, its workers and its caches."""

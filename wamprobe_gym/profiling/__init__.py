@@ -1,0 +1,1 @@
+"""Holding models against true branches, in open loop."""

@@ -1,0 +1,1 @@
+"""Where contexts and their true branches come from."""

@@ -1,1 +1,0 @@
-"""Letting models steer."""

@@ -1,1 +1,0 @@
-"""A world model in the place of the env."""

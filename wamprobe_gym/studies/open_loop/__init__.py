@@ -1,1 +1,0 @@
-"""Holding a model's predictions against the true branches."""

@@ -1,1 +1,0 @@
-"""Which of many models controls best."""

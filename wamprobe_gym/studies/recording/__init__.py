@@ -1,1 +1,0 @@
-"""Recording true branches, and reading them back piece by piece."""
