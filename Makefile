@@ -6,7 +6,7 @@ CORE_TESTS ?= -n 2
 # The tests start many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test coverage lint docs docs-assets test-heavy test-libero test-farama test-control test-peers test-versions dist test-dist bench bench-families
+.PHONY: demo test coverage lint docs docs-assets test-heavy test-libero test-farama test-control test-peers test-versions test-released dist test-dist bench bench-families
 
 demo: .venv/.base
 	$(BIN)/wamprobe-gym demo --benchmark pointmass --contexts 12 --seed 7 --output runs/pointmass-demo
@@ -28,12 +28,15 @@ docs-assets: .venv-heavy/.ready
 	$(HEAVY)/python -m wamprobe_gym.tools.schemas docs/schemas
 	$(HEAVY)/python docs/make_reference.py
 	$(HEAVY)/python docs/make_pictures.py
-	$(HEAVY)/python tests/interface.py > tests/public_interface.txt
 
 # After the tests have run with coverage on, as .ci/run does.
 coverage:
 	$(BIN)/coverage combine -q --append
 	$(BIN)/coverage report --skip-covered --fail-under 90
+
+# The last release's documented examples run on today's code, and no released fixture was changed.
+test-released: .venv/.test
+	$(BIN)/python -m pytest tests/released
 
 # Needs Chromium on PATH.
 test-heavy: .venv-heavy/.ready
