@@ -11,6 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
+
 from wamprobe_gym.compat.adapters import from_wamprobe, is_wamprobe_adapter
 from wamprobe_gym.core.errors import WamprobeError, one_line
 from wamprobe_gym.core.model import Model
@@ -78,9 +80,11 @@ def load_model(spec: str) -> Any:
 
 
 def load_named(spec: str) -> Any:
-    return _loaded(spec, "code of your own is named as FILE.py:NAME or MODULE:NAME", "Python", lambda found, _: found)[
-        0
-    ]
+    found, place = _loaded(spec, "code of your own is named as FILE.py:NAME or MODULE:NAME", "Python", lambda it, _: it)
+    # No worker can import a file by the name that it has here, so its code travels with the work.
+    if (source := place.rpartition(":")[0]).endswith(".py"):
+        cloudpickle.register_pickle_by_value(_import(source))
+    return found
 
 
 def _loaded(spec: str, form: str, kind: str, build: Callable[[Any, str], Any]) -> tuple[Any, str]:
