@@ -120,6 +120,7 @@ def test_a_model_that_is_the_same_is_spared_most_of_its_episodes(tmp_path):
 
 
 MINE = """
+import dataclasses
 import pathlib, gymnasium as gym, numpy as np, wamprobe_gym as wp
 
 class Slider(gym.Env):
@@ -145,6 +146,9 @@ def counted(states, actions):
     with open("calls", "a") as file:
         print(len(states), file=file)
     return moved(states, actions, float(pathlib.Path("gain").read_text()))
+
+task = dataclasses.replace(gym.make("wamprobe/PointMass-v0").unwrapped.task_spec, horizon=3)
+
 
 def stopping(states, actions):
     if pathlib.Path("stop").exists() and asked() >= int(pathlib.Path("stop").read_text()):
@@ -188,6 +192,7 @@ def interrupted(command):
         f"diagnose --env {POINTMASS} --episodes 10 --contexts 10",
         f"rank-models --env {POINTMASS} --budget 20",
         "diagnose --env Slider-v0 --episodes 10 --contexts 10",
+        f"rank-models --env {POINTMASS} --budget 20 --task-spec mine.py:task",
     ],
 )
 def test_an_interrupted_command_resumes_unasked(interrupted, command, line):

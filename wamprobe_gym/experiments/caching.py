@@ -12,7 +12,7 @@ from wamprobe_gym.control.controller import Controller, proposal_policy
 from wamprobe_gym.harness.env_handle import EnvHandle
 from wamprobe_gym.harness.model_caches import declared_key
 from wamprobe_gym.harness.options import Options
-from wamprobe_gym.models.weights import weights_digest
+from wamprobe_gym.models.weights import code_digest, weights_digest
 from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.planners import BUILT_IN
 from wamprobe_gym.storage.cache import Cache, cache_key
@@ -46,7 +46,12 @@ class EpisodeCache:
             return None
         env_key, valuation = environment.key(to_resume=folder.is_temporary), template.valuation
         planner = _planner_key(template.planner)
-        if env_key is None or planner is None or valuation.distance or valuation.terminal_value:
+        is_unvouched = planner is None or bool(valuation.distance or valuation.terminal_value)
+        if is_unvouched and folder.is_temporary and env_key is not None:
+            # For work that was just interrupted, the user's code is known by what can be seen of it.
+            seen = code_digest([None if planner else template.planner, valuation.distance, valuation.terminal_value])
+            env_key, is_unvouched = cache_key(env_key, seen), False
+        if env_key is None or is_unvouched:
             warnings.warn(
                 "these episodes are not cached: that needs the id of an env of ours, of Gymnasium or of a built-in "
                 "family, no task, frame_distance or terminal_value, and a revision on a planner of your own",

@@ -15,7 +15,7 @@ from wamprobe_gym.envs.registry import LIBERO, entry_for_id
 from wamprobe_gym.envs.variation import APPEARANCE, PHYSICS, variation_of
 from wamprobe_gym.harness.declaring import name_of
 from wamprobe_gym.logs.origin import Origin
-from wamprobe_gym.models.weights import weights_digest
+from wamprobe_gym.models.weights import code_digest
 from wamprobe_gym.planners import BUILT_IN
 from wamprobe_gym.planners.choosing import FixedCandidates
 from wamprobe_gym.planners.plain_cem import PlainCEM
@@ -25,8 +25,7 @@ from wamprobe_gym.snapshots.packages import is_users
 
 
 def _checksum(thing: Any) -> str:
-    digest = weights_digest(thing, own_numbers=(float, int, str))
-    return "#" + hashlib.sha256(f"{comparable(thing)!r} {digest}".encode()).hexdigest()[:8]
+    return "#" + hashlib.sha256(f"{comparable(thing)!r} {code_digest(thing)}".encode()).hexdigest()[:8]
 
 
 def _spelled(value: Any) -> str:

@@ -38,6 +38,7 @@ from wamprobe_gym.harness.goals.suite import goal_task
 from wamprobe_gym.logs.goal_pairs import GoalPairs
 from wamprobe_gym.logs.origin import Origin, origin_of
 from wamprobe_gym.models.baselines.lineups import make_baselines
+from wamprobe_gym.models.weights import code_digest
 from wamprobe_gym.simulation.driver import USUAL, Conventions
 from wamprobe_gym.simulation.forking import is_random, simulator_for
 from wamprobe_gym.simulation.stepping import SteppingSimulator
@@ -168,15 +169,15 @@ class EnvHandle:
 
         `to_resume` work that was just interrupted, any env with an id is known by its code and by two episodes.
         """
-        if self.own_task is not None:
-            return None
-        return self.drawing_key() or (self._as_seen if to_resume and isinstance(self.given, str) else None)
+        known = self.drawing_key() if self.own_task is None else None
+        return known or (self._as_seen if to_resume and isinstance(self.given, str) else None)
 
     @cached_property
     def _as_seen(self) -> str:
         kinds = [each for layer in layers_of(self.env) for each in type(layer).__mro__ if not is_known(each)]
         files = {getattr(sys.modules.get(each.__module__), "__file__", None) or "" for each in kinds}
         code = [Path(file).read_bytes() for file in sorted(files) if Path(file).is_file()]
+        code.append(code_digest(self.own_task).encode())
         simulator = self.simulator
         actions = random_actions(simulator.action_space, np.arange(2), 1, _STEPS_TO_TELL_BY)
         seen = simulator.rollout(simulator.reset(np.arange(2), 1), actions)[:3]

@@ -97,3 +97,8 @@ def weights_digest(model: Any, own_numbers: tuple[type, ...] = (float,)) -> str:
             is_own = is_own if is_holder else _is_own(thing if isinstance(thing, type | FunctionType) else type(thing))
             waiting.extend((f"{name}.{step}" if is_holder else step, each, is_own) for step, each in _parts(thing))
     return hashlib.sha256(b"".join(sorted(leaves))).hexdigest()
+
+
+def code_digest(thing: Any) -> str:
+    """Of a function, a task or a planner, whose whole numbers and text are settings too."""
+    return weights_digest(thing, own_numbers=(float, int, str))
