@@ -56,10 +56,12 @@ def test_a_race_takes_a_suite(suite):
 def test_a_race_keeps_each_models_own_episodes():
     models = [gliding(-0.25, model_id="back"), gliding()]
     result = wp.rank_models(models, POINTMASS, 12, QUICK, steps=8, keep_trajectories=True)
-    judged = result.per_context.dropna(subset="closed_loop_return")[["model_id", "context_id"]]
     kept = result.trajectories[["model_id", "context_id"]].drop_duplicates()
-    assert kept.to_numpy().tolist() == judged.to_numpy().tolist()
-    result.replay(*kept.iloc[0], gym.make(POINTMASS))
+    assert kept.model_id.value_counts().to_dict() == result.table.episodes.to_dict()
+    for model_id, context_id in kept.to_numpy():
+        result.replay(model_id, context_id, gym.make(POINTMASS))
+    with pytest.raises(wp.WamprobeError, match="didn't play"):
+        result.replay("back", kept.context_id[kept.model_id == "glide"].iloc[-1], gym.make(POINTMASS))
 
 
 def test_a_diagnosis_starts_from_a_suite():
@@ -75,6 +77,12 @@ def test_robustness_keeps_the_episodes_of_each_variation(suite):
     moves = result.trajectories.groupby(["model_id", "context_id"])[["x", "y"]].diff().abs().max(axis=1)
     longest = moves.groupby(result.trajectories.model_id).max()
     assert longest["slow"] <= 0.05 + 1e-9 < longest["unchanged"]
+
+
+def test_robustness_says_when_there_was_no_control_to_lose():
+    slow = {"slow": {"physics": {"speed": 0.05}}}
+    result = wp.evaluate_robustness(gliding(0), POINTMASS, slow, QUICK, episodes=2, contexts=2, steps=3)
+    assert "never succeeds on the unchanged env" in str(result).splitlines()[1]
 
 
 def test_policies_keep_their_real_episodes_only_when_asked():
@@ -99,11 +107,18 @@ def test_flags_name_code_of_your_own_and_give_what_python_does(command):
     line = (
         "rank-models --benchmark pointmass --model support:gliding --budget 4 --steps 5 --suite challenge --output run"
     )
-    assert command(f"{line} --planner own.py:planner --task-spec own.py:task")[0] == 0
+    assert command(f"{line} --planner own.py:planner --task-spec own.py:task --workers 2")[::2] == (0, "")
     ours = wp.rank_models(gliding(), POINTMASS, 4, own["planner"], steps=5, suite="challenge", task=own["task"])
     stored = wp.Result.load("run")
     assert stored.table.closed_loop_return.item() == ours.table.closed_loop_return.item() > 3
-    assert stored.options.items() >= {"steps": 5, "suite": "challenge", "seed": 0, "planner": "CEM"}.items()
+    assert stored.options.items() >= {"steps": 5, "suite": "challenge", "seed": 0, "task": "TaskSpec"}.items()
+    assert stored.options["planner"].startswith("CEM(samples=9,")
+
+
+@pytest.mark.parametrize("name", ["demo", "closed-loop-study --steps 2", "video-control-study"])
+def test_a_task_with_no_suites_gets_random_contexts(command, name):
+    Path("own.py").write_text(OWN_CODE + "task = replace(task, suites={})")
+    assert command(f"{name} --benchmark pointmass --contexts 2 --task-spec own.py:task --output run")[::2] == (0, "")
 
 
 NEW_OPTION = """    patience: int = option(3, Topic.EPISODES, "Steps to wait.", count(9))\n"""

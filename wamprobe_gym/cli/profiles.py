@@ -43,7 +43,8 @@ def demo(
     """Profile the baselines, by default on the reference suite."""
     envs = list(shared.environments(benchmark, None, task).values())
     with shared.working(output) as given:
-        options = Options.of({"suite": reference_if_any(envs[0]), "seed": _PUBLISHED_SEED} | given)
+        suite = reference_if_any(Options.of(given).environment(envs[0]))
+        options = Options.of({"suite": suite, "seed": _PUBLISHED_SEED} | given)
         publish(output, partial(profile_with_baselines, [], envs, options))
 
 

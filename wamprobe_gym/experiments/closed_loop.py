@@ -22,7 +22,7 @@ from wamprobe_gym.experiments.effort import scaled_to_the_data
 from wamprobe_gym.experiments.episode_plan import planned_episodes
 from wamprobe_gym.experiments.episodes import Entrant, Episodes, episode_ids, judge_alike
 from wamprobe_gym.experiments.measuring import control_totals, episode_terms, finished_episodes, first_of_each
-from wamprobe_gym.experiments.setup import settings_of, setup_of
+from wamprobe_gym.experiments.setup import planner_name, settings_of, setup_of
 from wamprobe_gym.harness.declaring import Topic
 from wamprobe_gym.harness.env_handle import EnvHandle
 from wamprobe_gym.harness.failures import Failures
@@ -198,6 +198,8 @@ class ClosedLoop:
             models=models,
             skipped=[*skipped, *self._left_out, *failed],
         )
+        if self.options.planner is not None:
+            record.options["planner"] = planner_name(self.template.planner, self.template.horizon)
         run = Run(record, table, terms, latency)
         if not plan.keeps_trajectories:
             return run

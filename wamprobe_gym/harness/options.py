@@ -70,7 +70,9 @@ class Options:
     seed: int = option(
         0, Topic.ENV, "Decides the starts, every random draw and the bootstrap.", lambda _, seed: require_seed(seed)
     )
-    task: TaskSpec | None = option(None, Topic.ENV, "Replaces the env's own `TaskSpec`.")
+    task: TaskSpec | None = option(
+        None, Topic.ENV, "Replaces the env's own `TaskSpec`, with its suites. To keep those, change a copy of it."
+    )
     env_kwargs: Mapping[str, Any] | None = option(None, Topic.ENV, "Arguments for `gym.make`.")
     suite: SuiteChoice = option(
         None,

@@ -38,9 +38,9 @@ _STUDY_NOTES = {
     ),
     "short chunks": "{model_id} acts on chunks of {length}, as its policy gives them.",
     "fresh episodes": (
-        "Its figures rest on the last {episodes} of its episodes alone, which were fresh, so being chosen doesn't "
-        "inflate them. The others' are from the race, which flatters those that lasted, and so a runner-up's may look "
-        "better."
+        "The winner's figures rest on the last {episodes} of its episodes alone, which were fresh, so being chosen "
+        "doesn't inflate them. The others' are from the race, which flatters those that lasted, and so a runner-up's "
+        "may look better."
     ),
     "no oracle": (
         "The oracle was not run for {variations}. Where physics changed, a loss of control there may be the task's."

@@ -7,14 +7,14 @@ from wamprobe_gym.records.closed_loop import LiberoSuiteRecord
 from wamprobe_gym.records.parts import Interval
 from wamprobe_gym.records.policies import Agreement, PoliciesRecord
 from wamprobe_gym.records.ranking import RankingRecord
-from wamprobe_gym.records.robustness import RobustnessRecord
+from wamprobe_gym.records.robustness import RobustnessRecord, VariationChange
 from wamprobe_gym.reports.content import ReportContent
 from wamprobe_gym.reports.numbers import rough, some_of, with_interval
 
 _CONTROL = {"closed_loop_success": "success", "closed_loop_return": "return"}
 
 
-def _stated(entry: Agreement | Interval) -> str:
+def _stated(entry: Agreement | Interval | VariationChange) -> str:
     estimate, interval = with_interval(entry.estimate, entry.lower, entry.upper)
     return f"{estimate} ({interval})" if interval else estimate
 
@@ -38,11 +38,12 @@ def _of_robustness(study: RobustnessRecord) -> str:
     changes = {(each.variation, each.metric): each for each in study.changes}
     of_control = (changes.get(key) for key in product(study.variations, _CONTROL))
     if (worst := next((each for each in of_control if each and (each.upper or 0.0) < 0), None)) is None:
+        if any(each.metric == "closed_loop_success" and each.unchanged == 0 for each in study.changes):
+            return "The model never succeeds on the unchanged env, so it has no control for a variation to hurt."
         return "No variation was seen to hurt control."
-    change, interval = with_interval(worst.estimate, worst.lower, worst.upper)
     sentences = [
         f"Of those that clearly hurt control, {worst.variation} hurts most: {_CONTROL[worst.metric]} goes from "
-        f"{rough(worst.unchanged)} to {rough(worst.varied)}, a change of {interval or change}."
+        f"{rough(worst.unchanged)} to {rough(worst.varied)}, a change of {_stated(worst)}."
     ]
     if by_oracle := changes.get((worst.variation, f"{worst.metric}_{ORACLE}")):
         sentences.append(f"The oracle's changes by {rough(by_oracle.estimate)}.")

@@ -106,6 +106,8 @@ class Trajectories:
         if context_id not in episodes:
             raise WamprobeError(f"{context_id!r} is not a context_id of this result; per_context lists them")
         at, reader, frames = (models.index(model_id), episodes.index(context_id)), StateReader(env), []
+        if np.isnan(self.states[at][0, 0]):
+            raise WamprobeError(f"{model_id!r} didn't play the episode {context_id!r}; trajectories lists those it did")
         native, shape = action_converter(env, own_dtype=bool(self.own_dtype)), flat_space(env.action_space).shape
         for step, kept in enumerate(self.states[at][~np.isnan(self.states[at][:, 0])]):
             with statistics_held(env):

@@ -47,7 +47,8 @@ def for_each(envs: Envs, study: Callable[[EnvHandle], Callable[[], Result]]) -> 
 
 
 def reference_if_any(environment: EnvHandle) -> str | None:
-    return "reference" if environment.entry and "reference" in environment.entry.suites else None
+    has_suites = environment.own_task or environment.entry
+    return "reference" if has_suites and "reference" in has_suites.suites else None
 
 
 def profile_with_baselines(models: Sequence[Model], envs: Iterable[EnvHandle], options: Options) -> Result:
@@ -107,8 +108,9 @@ def steer_against_offline(models: Sequence[Model], envs: Envs, options: Options)
 
 def video_against_control(envs: Envs, options: Options) -> list[Stage]:
     def study(environment: EnvHandle) -> Result:
-        models, own = pixel_baselines(), replace(options, suite=options.suite or reference_if_any(environment))
-        return profile(models, [PlannedSource(plan_for(models, options.environment(environment), own))], options)
+        models, environment = pixel_baselines(), options.environment(environment)
+        own = replace(options, suite=options.suite or reference_if_any(environment))
+        return profile(models, [PlannedSource(plan_for(models, environment, own))], options)
 
     return for_each(envs, lambda each: partial(study, each))
 

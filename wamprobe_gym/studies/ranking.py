@@ -62,6 +62,9 @@ def _summed_up(loop: ClosedLoop, finish: Finish, winner: Entrant, failures: Fail
         episodes = racer.played + (winner.played if rank == 1 else 0)
         is_leader = rank == 1 or place not in finish.clear_losers
         standings.append(Standing(model_id=racer.model_id, rank=rank, episodes=episodes, leader=is_leader))
+    if run.trajectories is not None and (raced := racers[0]).played:
+        for name in run.trajectories.PATHS:
+            getattr(run.trajectories, name)[0, : raced.played] = raced.totals[name]
     notes = [fact("fresh episodes", episodes=winner.played)] if len(racers) > 1 else []
     return run.with_record(study=RankingRecord(standings=standings), notes=[*notes, *run.record.notes])
 
