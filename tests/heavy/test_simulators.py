@@ -19,11 +19,11 @@ def test_forks_equal_the_stock_env_bit_for_bit_and_leave_no_trace(env_id):
     # Stock gym-pusht sums areas in the order of a set, so the last bit of its reward varies between its own runs.
     rounding = 1e-15 if "pusht" in env_id else 0
     env, stock = CounterfactualWrapper(gym.make(env_id)), gym.make(env_id)
-    actions = np.array(sampled(env, 28), dtype=float)
+    actions = np.array(sampled(env, 28))
     lead_in, candidates = actions[:10], actions[10:].reshape(3, 6, -1)
     env.reset(seed=1)
     trace(env, lead_in)
-    branches = env.fork(candidates)
+    branches = env.fork(candidates.astype(float))
     for branch, sequence in enumerate(candidates):
         stock.reset(seed=1)
         trace(stock, lead_in)
