@@ -61,6 +61,7 @@ class EnvHandle:
     goals: GoalPairs | None = None  # whose task then replaces the env's
     conventions: Conventions = USUAL
     is_a_logs: bool = False
+    steps: int | None = None  # of an episode, where the user gave them
 
     @classmethod
     def of(cls, env: str | Env, kwargs: Mapping[str, Any] | None = None, task: TaskSpec | None = None) -> EnvHandle:
@@ -125,7 +126,9 @@ class EnvHandle:
             if isinstance(self.given, str) and not self.is_a_logs and not is_known(type(self.env.unwrapped)):
                 with closing(replace(self)) as twin:
                     require_same_starts(simulator, SteppingSimulator(twin.env, self.own_task), self.given)
-            if not self.is_a_logs and not keeps_its_limit(simulator):
+            # Trying the limit takes a whole episode, and matters only to a study that may reach it.
+            may_reach_limit = self.steps is None or self.steps > (simulator.time_limit or 0)
+            if may_reach_limit and not self.is_a_logs and not keeps_its_limit(simulator):
                 simulator.time_limit = None
             if simulator.reader.guesses_noop:
                 simulator.task = with_tried_noop(simulator)

@@ -211,9 +211,9 @@ class Options:
         return self.non_finite == "diverge"
 
     def environment(self, env: str | Env | EnvHandle) -> EnvHandle:
-        if isinstance(env, EnvHandle):
-            return env if self.task is None else replace(env, own_task=self.task)
-        return EnvHandle.of(env, self.env_kwargs, self.task)
+        if not isinstance(env, EnvHandle):
+            return replace(EnvHandle.of(env, self.env_kwargs, self.task), steps=self.steps)
+        return env if self.task in (None, env.own_task) else replace(env, own_task=self.task)
 
     def cache_of(self, model: Model, work: Any) -> ModelCache | None:
         return self.model_caches.of(model, self.cache, work, self.executor)

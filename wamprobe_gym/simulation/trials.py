@@ -53,10 +53,11 @@ def with_tried_noop(simulator: SteppingSimulator) -> TaskSpec:
 def keeps_its_limit(simulator: SteppingSimulator) -> bool:
     """A wrapper of the user's may lift the limit of the layers beneath it."""
     outside = takewhile(lambda layer: not isinstance(layer, TimeLimit), layers_of(simulator.env)[:0:-1])
-    if (limit := simulator.time_limit or 0) > _LONGEST_WAIT or all(is_known(type(each).step) for each in outside):
+    limit = simulator.time_limit
+    if not limit or limit > _LONGEST_WAIT or all(is_known(type(each).step) for each in outside):
         return True
-    last = simulator.play(0, random_actions(simulator.action_space, np.arange(1), max(limit, 1))[0])[-1]
-    return not limit or last.terminated or last.truncated
+    last = simulator.play(0, random_actions(simulator.action_space, np.arange(1), limit)[0])[-1]
+    return last.terminated or last.truncated
 
 
 def longest_episode(simulator: SteppingSimulator) -> int | None:
