@@ -148,7 +148,7 @@ READERS = {
     "log/manifest.json": log_contents,
     "log/inputs/000000-000.npz": log_contents,
     "log/truth/000000-000.npz": log_contents,
-    "../v3/diagnosis/summary.json": lambda folder: repr(wp.Result.load(folder / "run")),
+    "run/summary.json": lambda folder: repr(wp.Result.load(folder / "run")),
     "run/results.jsonl": lambda folder: repr(wp.Result.load(folder / "run")),
     "dataset.jsonl": lambda folder: validate_dataset(folder / "dataset.jsonl"),
     "predictions.npz": lambda folder: repr(
@@ -190,7 +190,7 @@ def resealed(path, change):
     path.write_text(json.dumps(body | {"sha256": content_sha256(body)}))
 
 
-@pytest.mark.parametrize("name", ["snapshot.json", "log/manifest.json", "../v3/diagnosis/summary.json"])
+@pytest.mark.parametrize("name", ["snapshot.json", "log/manifest.json", "run/summary.json"])
 def test_newer_and_oversized_files_are_refused(name, tmp_path):
     shutil.copytree(V1, tmp_path, dirs_exist_ok=True)
     resealed(tmp_path / name, lambda body: body.update(version=99))
