@@ -120,7 +120,7 @@ def _read_cell(cell: CellType) -> Items:
 
 
 def _read_array(values: Any) -> Items:
-    order = "F" if values.ndim > 1 and np.isfortran(values) else "C"
+    order = "F" if values.flags.fnc else "C"
     dtype = values.dtype.descr if values.dtype.names else values.dtype.str
     return [dtype, list(values.shape), order, np.ndarray.tobytes(values, order)]  # type: ignore[arg-type]
 
