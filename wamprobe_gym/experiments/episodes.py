@@ -9,7 +9,7 @@ import numpy as np
 
 from wamprobe_gym.control.controller import Controller, decision_ids
 from wamprobe_gym.control.episodes import EpisodePlan, Outcomes, episode_seeds, run_episodes
-from wamprobe_gym.core.arrays import Array, concatenate_nests, stack_nests
+from wamprobe_gym.core.arrays import Array, batches, concatenate_nests
 from wamprobe_gym.core.errors import ModelError, SnapshotError, WamprobeError
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.experiments.caching import EpisodeCache
@@ -110,18 +110,20 @@ class Episodes:
     def outcomes(self, controller: Controller, indices: Array) -> Outcomes:
         if self.cache is None:
             return self._run(controller, indices)
-        known = self.cache.key_of(controller)
-        keys = [cache_key("episode", known, repr(self.plan), index) for index in indices.tolist()]
-        rows = [self.cache.folder.get(key) for key in keys]
+        # A command that resumes plays the same pieces, so a temporary cache keeps those whole.
+        size, known = len(indices) if self.cache.folder.is_temporary else 1, self.cache.key_of(controller)
+        entries = indices.reshape(-1, size)
+        keys = [cache_key("episodes", known, repr(self.plan), each) for each in entries]
+        kept = [self.cache.folder.get(key) for key in keys]
         fresh = Outcomes({}, [], unrepeatable=False)
-        if len(missing := np.flatnonzero([row is None for row in rows])):
-            fresh = self._run(self.cache.witnessing(controller), indices[missing])
-            for position, row in enumerate(missing):
-                rows[row] = {name: values[position] for name, values in fresh.totals.items()}
+        if len(missing := np.flatnonzero([each is None for each in kept])):
+            fresh = self._run(self.cache.witnessing(controller), entries[missing].ravel())
+            for entry, rows in zip(missing, batches(size * len(missing), size), strict=True):
+                kept[entry] = {name: values[rows] for name, values in fresh.totals.items()}
                 # Left out, they are played again, and so the next run learns this of the model too.
                 if not fresh.unrepeatable:
-                    self.cache.folder.put(keys[row], rows[row])
-        return fresh._replace(totals=stack_nests(rows))
+                    self.cache.folder.put(keys[entry], kept[entry])
+        return fresh._replace(totals=concatenate_nests(kept))
 
     def _pieces(self, entrant: Entrant, episodes: int) -> Iterator[range]:
         simulator, missing = self.environment.simulator, range(entrant.first + entrant.played, entrant.first + episodes)
