@@ -26,6 +26,11 @@ class _Reloadable:
     def __init__(self, model: Model, spec: str) -> None:
         self._model, self._spec = model, spec
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Studies ask a model of `from_latent` or `from_recurrent` in stages, and tell it by its class."""
+        return type(self._model)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
 

@@ -21,7 +21,7 @@ from wamprobe_gym.core.seeding import as_ids
 from wamprobe_gym.core.situations import Memory, Situations
 from wamprobe_gym.core.state_batch import history_span
 from wamprobe_gym.core.task import TaskSpec
-from wamprobe_gym.models.checks import capabilities_of, common_stride, predicts_futures, require_divisible
+from wamprobe_gym.models.checks import capabilities_of, common_stride, is_baseline, predicts_futures, require_divisible
 from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import ModelRunner
 from wamprobe_gym.models.staged import is_recurrent
@@ -160,7 +160,7 @@ class Controller:
 
     @property
     def keeps_to_mask(self) -> bool:
-        return self.plans or getattr(self.model, "is_baseline", False)
+        return self.plans or is_baseline(self.model)
 
     @property
     def values_are_returns(self) -> bool:

@@ -14,6 +14,7 @@ from wamprobe_gym.evaluators.control import ControlTotals, EpisodeEvidence, Tota
 from wamprobe_gym.evaluators.metric import Terms
 from wamprobe_gym.experiments.episodes import Entrant
 from wamprobe_gym.models.baselines.faulty import is_oracle
+from wamprobe_gym.models.checks import is_baseline
 from wamprobe_gym.results.rows import concatenate_terms, row_values
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def episode_terms(entrant: Entrant, controls: ControlTotals | None = None) -> tu
         predicts_states,
         resolution,
         controls or ControlTotals(),
-        not controller.plans and getattr(controller.model, "is_baseline", False),
+        not controller.plans and is_baseline(controller.model),
     )
     terms, skipped = measure({"episodes": evidence})
     return concatenate_terms([terms]), skipped

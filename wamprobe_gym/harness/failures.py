@@ -6,13 +6,14 @@ from typing import Any
 
 from wamprobe_gym.core.errors import ModelError
 from wamprobe_gym.core.model import Model
+from wamprobe_gym.models.checks import is_baseline
 from wamprobe_gym.records.run import Skip
 from wamprobe_gym.results.result import Result
 
 
 class Failures:
     def __init__(self, models: Iterable[Model]) -> None:
-        self._own = {model.capabilities.model_id for model in models if not getattr(model, "is_baseline", False)}
+        self._own = {model.capabilities.model_id for model in models if not is_baseline(model)}
         self.errors: dict[str, ModelError] = {}
 
     def note(self, model_id: str, error: ModelError) -> None:

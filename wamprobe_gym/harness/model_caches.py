@@ -10,6 +10,7 @@ from wamprobe_gym import __version__
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.model import Model, ModelCapabilities
 from wamprobe_gym.harness.workers import run_pieces
+from wamprobe_gym.models.checks import is_baseline
 from wamprobe_gym.models.privileged import PrivilegedModel
 from wamprobe_gym.models.weights import weights_digest
 from wamprobe_gym.models.witnesses import ModelCache, answers_as_before
@@ -28,10 +29,6 @@ def declared_key(capabilities: ModelCapabilities) -> str:
         ) from error
 
 
-def is_ours(model: Model) -> bool:
-    return bool(getattr(model, "is_baseline", False))
-
-
 @dataclass
 class ModelCaches:
     """For one study. A model's weights are read once, since a call may leave scratch numbers among them."""
@@ -45,10 +42,10 @@ class ModelCaches:
     def of(self, model: Model, cache: Cache | None, work: Any, executor: Executor | None) -> ModelCache | None:
         """`work` is plain data that names what the model is asked about, so that it is asked again about the same."""
         # Stored predictions are read as quickly as a cache, and their files may have been written again.
-        if cache is None or (isinstance(model, PrivilegedModel) and not is_ours(model)):
+        if cache is None or (isinstance(model, PrivilegedModel) and not is_baseline(model)):
             return None
         declared = model.capabilities
-        if is_ours(model):
+        if is_baseline(model):
             return ModelCache(cache, declared_key(declared))
         if id(model) not in self._digests:
             self._digests[id(model)] = model, weights_digest(model)

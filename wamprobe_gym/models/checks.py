@@ -54,6 +54,11 @@ def capabilities_of(model: object, loaded_from: str = "FILE.py:NAME") -> ModelCa
     return capabilities
 
 
+def is_baseline(model: Model) -> bool:
+    """Whether it is one of ours: an oracle, a planted fault or a blind control."""
+    return bool(getattr(model, "is_baseline", False))
+
+
 def predicts_futures(capabilities: ModelCapabilities) -> bool:
     return any(output in FUTURE_OUTPUTS for output in capabilities.outputs)
 

@@ -28,7 +28,7 @@ from wamprobe_gym.core.model import ActionPredictorAdapter, Encoder, Model, Mode
 from wamprobe_gym.core.situations import Memory, Situations
 from wamprobe_gym.core.tensors import Native, as_vectors, joined, regrouped, rows_of
 from wamprobe_gym.core.timing import Timing
-from wamprobe_gym.models.checks import CheckedCall, require_divisible
+from wamprobe_gym.models.checks import CheckedCall, is_baseline, require_divisible
 from wamprobe_gym.models.frames import to_model, view_of
 from wamprobe_gym.models.inputs import inputs_of_goal
 from wamprobe_gym.models.privileged import PrivilegedModel
@@ -84,7 +84,7 @@ class ModelRunner:
         self._encodes_goal = is_staged(model) and model.encodes_goal
         self._allow_non_finite, self._planning = allow_non_finite, planning
         self._parts: dict[tuple[int, int], Self] = {}
-        is_ours = isinstance(model, PrivilegedModel) or getattr(model, "is_baseline", False)
+        is_ours = isinstance(model, PrivilegedModel) or is_baseline(model)
         self._recheck = 0 if self.capabilities.stochastic or is_ours else recheck
         self.unrepeatable, self.recheck_seconds = False, 0.0
         self.action_timings: list[Timing] = []  # of `predict_action`

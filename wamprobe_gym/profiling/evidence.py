@@ -19,9 +19,8 @@ from wamprobe_gym.evaluators.metric import Terms
 from wamprobe_gym.evaluators.paths import BranchPaths, StateEvidence
 from wamprobe_gym.evaluators.ranking import ValueEvidence
 from wamprobe_gym.evaluators.uncertainty import SpreadEvidence
-from wamprobe_gym.harness.model_caches import is_ours
 from wamprobe_gym.harness.options import Options
-from wamprobe_gym.models.checks import ENDING_ODDS, NON_FINITE
+from wamprobe_gym.models.checks import ENDING_ODDS, NON_FINITE, is_baseline
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import ModelRunner, Outputs, inputs_read
@@ -118,7 +117,7 @@ class Scored(NamedTuple):
 def score_model(model: Model, truth: TrueBranches, cache: ModelCache | None = None, *, recheck: bool = False) -> Scored:
     log, options, is_random = truth.log, truth.options, truth.situations.is_random
     # A baseline that simulates has no revision for the env's code or the task's score, but the truth shows both.
-    if cache is not None and cache.cache.is_temporary and is_ours(model) and log.starts.snapshots is None:
+    if cache is not None and cache.cache.is_temporary and is_baseline(model) and log.starts.snapshots is None:
         cache = None  # as arrays, ours take less time than writing their answers would
     salt = truth.digests if cache is not None and needs_simulator(model) else None
     runner = ModelRunner(
@@ -138,7 +137,7 @@ def score_model(model: Model, truth: TrueBranches, cache: ModelCache | None = No
         states = held_after_end(outputs["states"], outputs) if is_random else outputs["states"]
         predicted = BranchPaths(states, log.starts.state, truth.layout, truth.paths.parts)
         evidence["states"] = StateEvidence(predicted, truth.paths)
-        if declared.stochastic and getattr(model, "is_baseline", False) and not is_random:
+        if declared.stochastic and is_baseline(model) and not is_random:
             evidence["samples"] = "this baseline's noise is no estimate of its error"
         elif declared.stochastic:
             evidence["samples"] = SpreadEvidence(evidence["states"])

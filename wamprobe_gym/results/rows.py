@@ -15,7 +15,7 @@ from wamprobe_gym.core.model import Model, ModelCapabilities
 from wamprobe_gym.evaluators.catalog import SPACES, in_catalog_order, stored_column
 from wamprobe_gym.evaluators.metric import Terms, mean_terms
 from wamprobe_gym.evaluators.statistics import shown
-from wamprobe_gym.models.checks import predicts_futures
+from wamprobe_gym.models.checks import is_baseline, predicts_futures
 from wamprobe_gym.records.run import ModelEntry
 from wamprobe_gym.records.summary import ColumnEntry, RunSummary
 from wamprobe_gym.storage.documents import parse_json_line, read_lines
@@ -45,7 +45,7 @@ def judged_on(capabilities: ModelCapabilities) -> str:
 def model_entry(model: Model, unrepeatable: bool = False, useless: Collection[str] = ()) -> ModelEntry:
     """`useless` names the outputs that this run has no use for."""
     capabilities = model.capabilities
-    baseline = getattr(model, "is_baseline", False)
+    baseline = is_baseline(model)
     return ModelEntry(
         model_id=capabilities.model_id,
         baseline=baseline,
