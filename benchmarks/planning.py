@@ -44,7 +44,9 @@ def solve():
         PointMassCost(),
     )
     situations = Situations(simulator.reset(seeds, 1), decision_ids(seeds, 0), simulator.task, simulator.action_space)
-    controller = Controller.of(model, simulator.task, CEM(samples=SAMPLES, horizon=HORIZON, iterations=ITERATIONS))
+    controller = Controller.of(
+        model, simulator.task, simulator.action_space, CEM(samples=SAMPLES, horizon=HORIZON, iterations=ITERATIONS)
+    )
     times = []
     for _ in range(30):
         model.seconds, began = 0.0, time.perf_counter()

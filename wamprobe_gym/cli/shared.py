@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from functools import wraps
 from inspect import Parameter
@@ -12,10 +12,11 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from wamprobe_gym.cli.benchmarks import environments, parsed_kwargs
-from wamprobe_gym.cli.loading import load_named, loaded_models
+from wamprobe_gym.cli.loading import load_model, load_named, loaded_models
 from wamprobe_gym.cli.options import numbers, words
 from wamprobe_gym.cli.running import working
 from wamprobe_gym.core.errors import WamprobeError, require_choice
+from wamprobe_gym.core.model import Policy
 from wamprobe_gym.harness.env_handle import EnvHandle
 from wamprobe_gym.harness.goals.goals import SuiteChoice
 from wamprobe_gym.harness.options import OPTIONS, Options
@@ -47,9 +48,16 @@ def _planner(_: str, text: str) -> Any:
     return BUILT_IN[text]()
 
 
+def _expert(_: str, text: str) -> Any:
+    with suppress(ValueError):
+        return float(text)
+    return load_model(text) if text.startswith(("ws://", "wss://")) else load_named(text)
+
+
 # By the option's declared type. Any other that isn't plain is an object in the user's code.
 _READERS: dict[Any, Reader] = {
     Planner | None: Reader(_planner, f"One of {', '.join(BUILT_IN)}; or FILE.py:NAME of an instance."),
+    Policy | float | None: Reader(_expert, "A number, or FILE.py:NAME."),
     SuiteChoice: Reader(lambda _, text: text),
     StrPath | Cache | None: Reader(lambda _, text: Path(text)),
     Mapping[str, Any] | None: Reader(lambda flag, text: parsed_kwargs(text, flag), "As a JSON object."),

@@ -9,13 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from wamprobe_gym.control.problem import ModelProblem, PlanningTerms, policy_chunks
+from wamprobe_gym.control.agent import AgentParts
+from wamprobe_gym.control.planner_choice import own_planner, proposal_policy, require_suited, works_in_chunks
+from wamprobe_gym.control.problem import ModelProblem, PlanningTerms
+from wamprobe_gym.control.proposals import policy_chunks
 from wamprobe_gym.core import seeding
+from wamprobe_gym.core.actions import ActionSpace
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.defaults import Suggested, is_given, rounded_up
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.limits import MAX_HORIZON
-from wamprobe_gym.core.model import DEFAULT_SAMPLES, ActionPredictorAdapter, Model
+from wamprobe_gym.core.model import DEFAULT_SAMPLES, Model
 from wamprobe_gym.core.rotations import continuous
 from wamprobe_gym.core.seeding import as_ids
 from wamprobe_gym.core.situations import Memory, Situations
@@ -27,14 +31,12 @@ from wamprobe_gym.models.runner import ModelRunner
 from wamprobe_gym.models.staged import is_recurrent
 from wamprobe_gym.models.valuation import (
     Valuation,
-    missing_basis,
-    value_basis,
     values_are_returns,
 )
 from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.planners import CEM, PlainCEM, Plan, Planner, PolicyProposals
-
-NO_POLICY = "this task has no policy of its own, so name one to propose chunks, or another planner"
+from wamprobe_gym.planners.actor import Actor
+from wamprobe_gym.planners.tree_search import MCTS
 
 
 class Decisions(NamedTuple):
@@ -47,6 +49,7 @@ class Decisions(NamedTuple):
     seconds: float = 0.0
     unrepeatable: bool = False
     memory: Memory | None = None  # a recurrent model's, which the next decision goes on from
+    value: Array | None = None  # [B] of the present, by a value head
 
     @classmethod
     def given(cls, chunks: Array) -> "Decisions":
@@ -62,22 +65,11 @@ class Swap(NamedTuple):
     """A way of asking a model in which some part of it is replaced."""
 
     name: str  # joins the cache key
-    runner: Callable[..., ModelRunner]
+    runner: Callable[..., ModelRunner] = ModelRunner
+    parts: AgentParts = AgentParts()  # for a planner that goes step by step
 
 
-NO_SWAP = Swap("", ModelRunner)
-
-
-def _works_in_chunks(task: TaskSpec) -> bool:
-    return task.costly or task.policy is not None
-
-
-def lacks_policy(planner: Planner, task: TaskSpec) -> bool:
-    return isinstance(planner, PolicyProposals) and proposal_policy(planner, task) is None
-
-
-def proposal_policy(planner: Planner, task: TaskSpec) -> ActionPredictorAdapter | None:
-    return (planner.policy or task.policy) if isinstance(planner, PolicyProposals) else None
+NO_SWAP = Swap("")
 
 
 def history_needed(model: Model, task: TaskSpec, latest_start: int = 0) -> int:
@@ -117,6 +109,7 @@ class Controller:
         cls,
         model: Model,
         task: TaskSpec,
+        space: ActionSpace,
         planner: Planner | None = None,
         horizon: int | None = None,
         prefix: int | None = None,
@@ -125,27 +118,25 @@ class Controller:
         """A horizon or prefix that the user didn't give is made a multiple of `stride` and of the frame skip."""
         capabilities = capabilities_of(model)
         if planner is None:
-            planner = PolicyProposals() if _works_in_chunks(task) else CEM()
+            planner = own_planner(model, task, space) or (PolicyProposals() if works_in_chunks(task) else CEM())
         if isinstance(planner, type) or not callable(getattr(planner, "plan", None)):
             raise WamprobeError(f"a planner is an instance with a plan method, such as CEM(), not {planner!r}")
-        if horizon is None:
+        if horizon is None or isinstance(planner, MCTS):
             horizon = getattr(planner, "horizon", None) or Suggested(task.horizon)
         has_horizon, has_prefix = is_given(horizon), is_given(prefix)
         horizon = require_count("horizon", horizon, MAX_HORIZON)
         prefix = prefix if prefix is None else require_count("execute_prefix", prefix, MAX_HORIZON)
-        stride = math.lcm(stride, common_stride([model]))
+        stride = 1 if capabilities.heads else math.lcm(stride, common_stride([model]))
         if not has_horizon:
             horizon = rounded_up(max(horizon, (prefix or 1) * has_prefix), stride)
         if prefix is None or not has_prefix:
             # A model sees nothing within one of its steps, so it can't tell that a part of one leads astray.
-            prefix = min(rounded_up(prefix or (horizon if _works_in_chunks(task) else 1), stride), horizon)
+            whole = works_in_chunks(task) and not capabilities.heads
+            prefix = min(rounded_up(prefix or (horizon if whole else 1), stride), horizon)
         if predicts_futures(capabilities):
             if prefix > horizon:
                 raise WamprobeError(f"execute_prefix is {prefix}, which is longer than the horizon {horizon}")
-            if value_basis(capabilities, task) is None:
-                raise WamprobeError(f"model {capabilities.model_id!r} can't plan: {missing_basis(capabilities)}")
-            if lacks_policy(planner, task):
-                raise WamprobeError(f"model {capabilities.model_id!r} has nothing to choose among: {NO_POLICY}")
+            require_suited(planner, capabilities, task, space)
             require_divisible(capabilities, horizon)
         is_free = not has_prefix and not (has_horizon and predicts_futures(capabilities))
         return cls(model, planner, task, horizon, prefix, takes_shorter_chunks=is_free)
@@ -164,7 +155,13 @@ class Controller:
 
     @property
     def values_are_returns(self) -> bool:
-        return values_are_returns(self.model.capabilities, self.task, self.task.score is not None)
+        declared = self.model.capabilities
+        is_undiscounted = "value" not in declared.heads and declared.discount == 1
+        return is_undiscounted and values_are_returns(declared, self.task, self.task.score is not None)
+
+    @property
+    def acts_by_policy_head(self) -> bool:
+        return self.plans and isinstance(self.planner, Actor)
 
     def history(self, latest_start: int = 0) -> int:
         """A belief is brought up to date at each decision, from the steps since the last."""
@@ -209,6 +206,8 @@ class Controller:
             self.is_guided,
             self.takes_shorter_chunks,
             self.policy_witnessed,
+            self.swap.parts,
+            any(self.swap.parts.true) or self.swap.runner is not ModelRunner,
         )
         problem = ModelProblem(runner, keys, previous, 0 if leftover is None else leftover.shape[1], terms)
         plan = self.planner.plan(problem)
@@ -229,4 +228,9 @@ class Controller:
                 if states.shape[1] == 1
                 else continuous(self.task, states, situations.starts.state).mean(axis=1)
             )
-        return Decisions(candidates, scores, choice, problem.diverged, states, problem.calls)
+        made = Decisions(candidates, scores, choice, problem.diverged, states, problem.calls)
+        if "value" in problem.heads:
+            made = made._replace(value=problem.agent().present_value())
+        if self.model.capabilities.heads and leftover is None and self.witnessed is not None:
+            runner.witness_heads(candidates)
+        return made

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from wamprobe_gym.control.controller import Controller, Decisions, decision_ids
+from wamprobe_gym.control.returns_that_follow import RewardTrail
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.choice import blown_up
@@ -197,6 +198,7 @@ def run_episodes(
     if plan.keeps_trajectories:
         totals |= _empty_trajectories(simulator, starts, plan.steps)
     loop = EpisodeLoop.begin(simulator, controller, starts, seeds, plan.steps, plan.is_random)
+    trail = RewardTrail(controller, len(starts)) if controller.model.capabilities.heads else None
     for step in replace(loop, stops_at_success=plan.stops_at_success).play(recheck=recheck):
         rows, made, (now, rewards, _, _, success) = step.rows, step.decisions, step.transition
         if step.number == plan.steps:
@@ -212,6 +214,8 @@ def run_episodes(
                 ("rewards", rewards),
             ):
                 totals[name][rows, step.number] = values
+        if trail is not None:
+            trail.add(rows, step.before, step.transition, None if step.offset else made.value)
         if simulator.replays or not plan.forks:
             _take_frames_in_passing(controller, step)
         totals["course"][rows] += np.sqrt(step.number) * _signature(now.state, step.actions, rewards, success)
@@ -240,4 +244,4 @@ def run_episodes(
             totals["error"][rows] += length(difference(task, predicted, now.state)[:, fields])
             began = step.situations.starts.state[step.deciding_rows]
             totals["motion"][rows] += length(difference(task, now.state, began)[:, fields])
-    return Outcomes(totals, latencies, unrepeatable)
+    return Outcomes(totals | (trail.totals(plan.steps) if trail else {}), latencies, unrepeatable)

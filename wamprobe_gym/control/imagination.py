@@ -24,7 +24,7 @@ from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.inputs import inputs_of_present
 from wamprobe_gym.models.privileged import PrivilegedModel
 from wamprobe_gym.models.runner import ModelRunner, Outputs, inputs_read
-from wamprobe_gym.models.staged import is_recurrent, is_staged
+from wamprobe_gym.models.staged import encodes_the_past, is_staged
 from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.simulation.images import as_frame
 
@@ -150,8 +150,8 @@ class Imagination:
         """Of the real starts, where there is nothing else to show."""
         if self.has_states or self.has_frames:
             return None
-        if is_recurrent(self._model):
-            return runner.belief_latents()
+        if encodes_the_past(self._model):
+            return runner.present_latents()
         return runner.encode(inputs_of_present(runner.situations, inputs_read(self._model), view_of(self.declared)), 1)
 
     def begin(self, seeds: Array, options: Mapping[str, Any] | None = None, rows: Array | None = None) -> None:

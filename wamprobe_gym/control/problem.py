@@ -6,36 +6,32 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from wamprobe_gym.control.agent import Agent, AgentParts
+from wamprobe_gym.control.proposals import fitted_chunks, policy_chunks, single_step_proposals
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import MixedBox, branch_keys, checked_actions, clipped, is_within
 from wamprobe_gym.core.arrays import Array, seal, sealed_copy
 from wamprobe_gym.core.choice import favourites
 from wamprobe_gym.core.context import Context
-from wamprobe_gym.core.defaults import rounded_up
 from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.limits import MAX_HORIZON
 from wamprobe_gym.core.model import ActionPredictorAdapter
 from wamprobe_gym.core.task import judge
+from wamprobe_gym.core.tensors import as_numpy, stacked
 from wamprobe_gym.models.checks import NON_FINITE, capabilities_of
+from wamprobe_gym.models.gradients import gradients
 from wamprobe_gym.models.portions import Portions
+from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import ModelRunner, Outputs
 from wamprobe_gym.models.valuation import (
     Valuation,
+    can_value_plans,
+    is_valued_by_steps,
     predicted_values,
     value_basis,
 )
 from wamprobe_gym.models.witnesses import ModelCache
-
-
-def policy_chunks(runner: ModelRunner, keys: Array, count: int, steps: int, holds: int | None) -> Array:
-    """A chunk that is too short is refused, or with `holds` has its last action held to a multiple of that."""
-    chunks = np.stack([runner.act(seeds) for seeds in seeding.seeds(seeding.derive(keys, "proposal"), count).T], axis=1)
-    if chunks.shape[2] < steps and holds is None:
-        raise WamprobeError(
-            f"policy {runner.capabilities.model_id!r} gives chunks of {chunks.shape[2]} steps, but {steps} are needed: "
-            "lower the horizon or the executed prefix, or under libero-suite take a protocol that replans sooner"
-        )
-    places = np.arange(min(rounded_up(chunks.shape[2], holds or 1), steps)).clip(max=chunks.shape[2] - 1)
-    return clipped(chunks[:, :, places], runner.situations.action_space)
+from wamprobe_gym.planners.protocol import Stepped
 
 
 class PlanningTerms(NamedTuple):
@@ -46,6 +42,8 @@ class PlanningTerms(NamedTuple):
     is_guided: bool
     takes_shorter_chunks: bool
     policy_witnessed: ModelCache | None
+    parts: AgentParts
+    is_swapped: bool
 
 
 class ModelProblem:
@@ -62,7 +60,19 @@ class ModelProblem:
         self.calls, self.diverged = 0, np.zeros(len(situations), dtype=bool)
         self._last: tuple[weakref.ref[Array], Array, Outputs] | None = None
         self._our_copy: Array | None = None
-        self._portions = Portions(runner)
+        self._portions, declared = Portions(runner), runner.model.capabilities
+        self.root, self.heads = (
+            np.arange(len(situations)),
+            tuple(each for each in declared.heads if each not in terms.parts.without),
+        )
+        self.discount = declared.discount if declared.heads else terms.valuation.discount
+        self._agents: dict[int, Agent] = {}
+
+    def agent(self, draw: int = 0) -> Agent:
+        if draw not in self._agents:
+            self._agents[draw] = Agent(self._runner, self._model_seeds[:, draw], self._terms.parts)
+            self._agents[draw].stages.diverged = self.diverged
+        return self._agents[draw]
 
     @property
     def context(self) -> Context:
@@ -99,7 +109,13 @@ class ModelProblem:
         return kept | {"values": predicted_values(runner, outputs, self._terms.valuation)[..., -1]}
 
     def _evaluate(self, actions: Array) -> tuple[Array, Outputs]:
-        outputs = self._portions.ask(self._answer, actions, self._model_seeds)
+        declared = self._runner.model.capabilities
+        if is_valued_by_steps(declared, self.task):
+            outputs = stacked([self.agent(draw).valued(actions) for draw in range(self._model_seeds.shape[1])], 1)
+        elif can_value_plans(declared, self.task):
+            outputs = self._portions.ask(self._answer, actions, self._model_seeds)
+        else:
+            outputs = {"values": np.full((*self._model_seeds.shape, actions.shape[1]), np.nan)}
         values = outputs["values"][:, 0] if self._model_seeds.shape[1] == 1 else outputs["values"].mean(axis=1)
         if NON_FINITE in outputs:
             self.diverged |= outputs[NON_FINITE].any(axis=(1, 2))
@@ -121,7 +137,8 @@ class ModelProblem:
         # Nobody else holds a copy made here, and `settle` needs it to outlive the weak reference.
         self._our_copy = None if actions is candidates else actions
         values, outputs = self._evaluate(actions)
-        has_states = value_basis(self._runner.capabilities, self.task) == "states"
+        declared = self._runner.capabilities
+        has_states = value_basis(declared, self.task) == "states" and "value" not in declared.heads
         if not (guided and self._terms.is_guided and has_states) or self.task.guidance is None:
             return values.copy()
         return np.asarray(
@@ -140,6 +157,38 @@ class ModelProblem:
         capabilities_of(policy)
         holds = self._runner.capabilities.frame_skip if self._terms.takes_shorter_chunks else None
         runner = ModelRunner(policy, self._situations, witnessed=self._terms.policy_witnessed)
-        chunks = policy_chunks(runner, self._keys, count, self.horizon, holds)
+        chunks = policy_chunks(runner, self._keys, count, MAX_HORIZON, 1)
+        if chunks.shape[2] == 1 and self._runner.capabilities.frame_skip == 1:
+            foresee = self._foreseen if "states" in self._runner.capabilities.outputs else None
+            chunks = single_step_proposals(runner, chunks[:, :, 0], self._keys, self.horizon, foresee)
+        chunks = fitted_chunks(policy, chunks, self.horizon, holds)
         self.horizon, self.previous = chunks.shape[2], self.previous[:, : chunks.shape[2]]
         return chunks
+
+    def _foreseen(self, plans: Array) -> Array:
+        self.calls += 1
+        return self._runner.predict(plans, self._model_seeds[:, :1])["states"][:, 0, :, -1]
+
+    def step(self, nodes: Array, actions: Array) -> Stepped:
+        self.calls += 1
+        space = self.action_space
+        return self.agent().step(nodes, clipped(checked_actions(actions, space, "M").copy(), space))
+
+    def policy(self, nodes: Array, noise: Array | None = None) -> Array:
+        return self.agent().policy(nodes, None if noise is None else as_numpy(noise))
+
+    def value(self, nodes: Array) -> Array:
+        return self.agent().value(nodes)
+
+    def latents(self, nodes: Array) -> Any:
+        return self.agent().latents(nodes)
+
+    def policy_plans(self, noise: Array) -> Array:
+        self.calls += noise.shape[2] > 1
+        return self.agent().policy_play(np.asarray(noise))[0]
+
+    def gradient(self, candidates: Array) -> Array | None:
+        if self._terms.is_swapped or needs_simulator(self._runner.model):
+            return None
+        self.calls += 1
+        return gradients(self._runner, self._checked(candidates), self._model_seeds[:, 0], self.discount)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from numbers import Real
 from typing import Any, Protocol, TypeAlias, TypeGuard
 
 from wamprobe_gym.core.arrays import Array
@@ -11,10 +12,17 @@ from wamprobe_gym.core.limits import MAX_HISTORY, MAX_HORIZON
 
 FUTURE_OUTPUTS = ("states", "frames", "latents", "rewards", "terminated", "scores")
 OUTPUTS = (*FUTURE_OUTPUTS, "actions")
+HEADS = ("policy", "value")
 INPUTS = ("states", "observations", "frames", "goal_image")
 FRAME_FORMATS = ("hwc_uint8", "hwc_float", "chw_uint8", "chw_float")
 MAX_IMAGE_SIDE = 2048
 DEFAULT_SAMPLES = 8
+
+
+def require_discount(discount: Any) -> float:
+    if isinstance(discount, bool) or not (isinstance(discount, Real) and 0 < float(discount) <= 1):
+        raise WamprobeError(f"discount must be above 0 and at most 1, not {discount!r}")
+    return float(discount)
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,8 @@ class ModelCapabilities:
             and optimism is skipped.
         goal_distance: Rank branches by how near their last frame or latent is to the goal image's.
         settings: Inference settings, as plain data. They are part of the cache key.
+        heads: Which of the methods `"policy"` and `"value"` it has. See `WAMAdapter`.
+        discount: For each step, of its rewards and its value head. It goes with `heads`.
     """
 
     model_id: str
@@ -56,11 +66,13 @@ class ModelCapabilities:
     scores_are_returns: bool = False
     goal_distance: bool = False
     settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    heads: Iterable[str] = ()
+    discount: float = 1.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.model_id, str) or not self.model_id.strip() or not self.model_id.isprintable():
             raise WamprobeError(f"model_id must be one line of printable text, not {self.model_id!r}")
-        for name, known in (("outputs", OUTPUTS), ("inputs", INPUTS)):
+        for name, known in (("outputs", OUTPUTS), ("inputs", INPUTS), ("heads", HEADS)):
             given = getattr(self, name)
             names = [given] if isinstance(given, str) else list(given)
             for entry in names:
@@ -72,6 +84,13 @@ class ModelCapabilities:
             raise WamprobeError(f"model {self.model_id!r} declares goal_distance, but no frames or latents")
         require_choice("frame_format", self.frame_format, FRAME_FORMATS)
         require_count("frame_skip", self.frame_skip, MAX_HORIZON)
+        object.__setattr__(self, "discount", require_discount(self.discount))
+        if self.heads and self.frame_skip > 1:
+            raise WamprobeError("a model with heads has no frame_skip: repeat actions in a wrapper of the env")
+        if self.heads and not {"latents", "states"} & set(self.outputs):
+            raise WamprobeError(f"model {self.model_id!r} declares heads, but no latents or states for them to read")
+        if self.discount != 1 and not self.heads:
+            raise WamprobeError("a model's discount goes with a policy or a value: otherwise give it to the study")
         if self.history is not None:
             require_count("history", self.history, MAX_HISTORY)
         if self.batch_size is not None:
@@ -121,6 +140,9 @@ class WAMAdapter(Model, Protocol):
 
     A model that outputs latents also has `encode(x) -> latents[M, ...]`, where `x` is `frames[M, ...]` if it
     takes frames as input, and `observations[M, ...]` otherwise. `close()` is optional.
+
+    One that declares `heads` has the methods `policy` and `value`, as in `from_latent`. They get its latents as NumPy
+    rows `[M, F]`, or its states if it has no latents.
     """
 
     def predict_future(self, context: Context, actions: Array, *, seeds: Array) -> Prediction:

@@ -3,6 +3,7 @@
 import sys
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,10 @@ from wamprobe_gym.core.arrays import Array, Rows, leaves
 
 Native: TypeAlias = Any
 """What a model keeps on its own device: an array or a tensor, or a dict, tuple or list of those."""
+
+
+differentiating: ContextVar[bool] = ContextVar("differentiating", default=False)
+"""Whether a gradient is being taken through a model, whose tensors must then stay attached."""
 
 
 def is_tensor(value: Any) -> bool:
@@ -59,7 +64,10 @@ def rows_of(native: Native, rows: Rows) -> Native:
 
 
 def copied(native: Native) -> Native:
-    return map_parts(lambda part: part.detach().clone() if is_tensor(part) else np.array(part), native)
+    def copy(part: Any) -> Any:
+        return (part if differentiating.get() else part.detach()).clone() if is_tensor(part) else np.array(part)
+
+    return map_parts(copy, native)
 
 
 def stacked(natives: Sequence[Native], axis: int) -> Native:

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.evaluators.metric import (
     NO_FUTURES,
+    ORACLE,
     SHARE,
+    SIGNED_SHARE,
     SIZE,
     USEFUL,
     Need,
@@ -24,31 +26,51 @@ from wamprobe_gym.evaluators.statistics import is_ahead
 
 NO_LEAD = "the oracle shows no lead over the best blind control"
 NO_SUCCESS_TEST = "the task has no success test, and its info has no 'is_success' or 'success'"
+LEAD_KEPT = {"success": "success_lead_kept", "returns": "return_lead_kept"}
 Totals: TypeAlias = Mapping[str, Array]
 """For each episode, as `run_episodes` gives them."""
 
 
 class ControlTotals(NamedTuple):
-    """What the controls did on the same episodes."""
+    """What the controls did on the same episodes. Any of them may have played only the first few."""
 
     oracle: Totals | None = None
     blind: Sequence[Totals] = ()
     resolution: float = 0.0  # of returns
+    known: Mapping[str, Totals] = {}  # what else shows how well the task can be done, by the yardstick's name
 
     def best_blind(self, outcome: str) -> Array:
         """`outcome` is "success" or "returns"."""
         return max((each[outcome] for each in self.blind), key=lambda values: float(values.mean()))
 
-    def has_lead(self, outcome: str) -> bool:
-        if self.oracle is None or not self.blind:
-            return False
-        return is_ahead(self.oracle[outcome] - self.best_blind(outcome), self.resolution)
+    def leads(self, totals: Totals, outcome: str) -> Array:
+        """Over the best blind control, on the episodes that both played."""
+        ours, blind = on_shared_episodes(totals[outcome], self.best_blind(outcome))
+        return np.asarray(ours - blind)
 
-    def kept(self, totals: Totals, outcome: str) -> Array:
-        """The terms of the share of the oracle's lead that a controller keeps."""
-        assert self.oracle is not None
-        blind = self.best_blind(outcome)
-        return share_terms(totals[outcome] - blind, self.oracle[outcome] - blind)
+    def yardstick(self, outcome: str) -> tuple[str, Totals] | None:
+        """The best that is known, among those that clearly lead."""
+        everyone = {**({} if self.oracle is None else {ORACLE: self.oracle}), **self.known} if self.blind else {}
+        leading = [each for each in everyone.items() if is_ahead(self.leads(each[1], outcome), self.resolution)]
+        return max(leading, key=lambda each: float(self.leads(each[1], outcome).mean()), default=None)
+
+    def has_lead(self, outcome: str) -> bool:
+        return self.yardstick(outcome) is not None
+
+    @property
+    def outcome(self) -> str | None:
+        """The one that a verdict goes by."""
+        return next(filter(self.has_lead, ("success", "returns")), None)
+
+    def kept(self, totals: Totals, outcome: str, of: Totals | None = None) -> Array:
+        """The terms of the share of the yardstick's lead, or of another's, that a controller keeps."""
+        best = of or cast(tuple[str, Totals], self.yardstick(outcome))[1]
+        terms = share_terms(*on_shared_episodes(self.leads(totals, outcome), self.leads(best, outcome)))
+        return np.pad(terms, [(0, len(totals[outcome]) - len(terms)), (0, 0)])
+
+
+def on_shared_episodes(*values: Array) -> list[Array]:
+    return [each[: min(map(len, values))] for each in values]
 
 
 def share_terms(part: Array, whole: Array) -> Array:
@@ -92,7 +114,8 @@ def closed_loop_success(episodes: EpisodeEvidence) -> Array:
 @metric(USEFUL, "Planning gap to the oracle", "0", "episodes", needs=[_HAS_ORACLE])
 def planning_gap(episodes: EpisodeEvidence) -> Array:
     assert episodes.controls.oracle is not None
-    return mean_terms(episodes.controls.oracle["returns"] - episodes.totals["returns"])
+    gaps = np.subtract(*on_shared_episodes(episodes.controls.oracle["returns"], own := episodes.totals["returns"]))
+    return mean_terms(np.pad(gaps, (0, len(own) - len(gaps)), constant_values=np.nan))
 
 
 @metric(USEFUL, "Steps to first success", "low", "episodes", needs=[_HAS_TEST], bounds=(1, math.inf))
@@ -123,7 +146,9 @@ def _divergence_while_steering(episodes: EpisodeEvidence) -> Array:
 
 
 def _lead_needs(outcome: str) -> list[Need]:
-    return [_HAS_ORACLE, _HAS_BLIND, Need(lambda episodes: episodes.controls.has_lead(outcome), NO_LEAD)]
+    is_judged = Need(lambda episodes: episodes.plans or not episodes.is_control, "it is one of the controls")
+    has_yardstick = _HAS_ORACLE._replace(met=lambda episodes: episodes.controls.known or _HAS_ORACLE.met(episodes))
+    return [is_judged, has_yardstick, _HAS_BLIND, Need(lambda episodes: episodes.controls.has_lead(outcome), NO_LEAD)]
 
 
 @metric(
@@ -131,15 +156,69 @@ def _lead_needs(outcome: str) -> list[Need]:
     "Lead kept, in success",
     "1",
     "episodes",
-    needs=[_PLANS, _HAS_TEST, *_lead_needs("success")],
+    needs=[_HAS_TEST, *_lead_needs("success")],
     pooled=True,
     interval="counts",
 )
 def success_lead_kept(episodes: EpisodeEvidence) -> Array:
-    """(model − best blind control) / (oracle − best blind control), each summed over the episodes."""
+    """(model − best blind control) / (yardstick − best blind control), each summed over the episodes."""
     return episodes.controls.kept(episodes.totals, "success")
 
 
-@metric(USEFUL, "Lead kept, in return", "1", "episodes", needs=[_PLANS, *_lead_needs("returns")], pooled=True)
+@metric(USEFUL, "Lead kept, in return", "1", "episodes", needs=_lead_needs("returns"), pooled=True)
 def return_lead_kept(episodes: EpisodeEvidence) -> Array:
     return episodes.controls.kept(episodes.totals, "returns")
+
+
+class PlannerEvidence(NamedTuple):
+    """For a model that shares its planner with the oracle, where something else does better than the oracle."""
+
+    totals: Totals
+    controls: ControlTotals
+    oracle: Totals
+    outcome: str
+
+
+_ORACLE_LEADS = Need(
+    lambda each: is_ahead(each.controls.leads(each.oracle, each.outcome), each.controls.resolution), NO_LEAD
+)
+
+
+@metric(USEFUL, "Lead kept, of the oracle's", "1", "planner", needs=[_ORACLE_LEADS], pooled=True)
+def oracle_lead_kept(planner: PlannerEvidence) -> Array:
+    return planner.controls.kept(planner.totals, planner.outcome, planner.oracle)
+
+
+@metric(USEFUL, "Lead kept by the oracle under this planner", "1", "planner", pooled=True)
+def planner_lead_kept(planner: PlannerEvidence) -> Array:
+    episodes = len(planner.totals[planner.outcome])
+    terms = planner.controls.kept(planner.oracle, planner.outcome)[:episodes]
+    return np.pad(terms, [(0, episodes - len(terms)), (0, 0)])
+
+
+def _bias(sums: Array) -> Array:
+    return ratio(sums[..., 0] - sums[..., 1], sums[..., -1])
+
+
+def _correlation(sums: Array) -> Array:
+    ours, true, our_square, true_square, product = (ratio(sums[..., place], sums[..., -1]) for place in range(5))
+    spreads = np.maximum(our_square - ours**2, 0.0) * np.maximum(true_square - true**2, 0.0)
+    return ratio(product - ours * true, np.sqrt(spreads), 1e-9 * np.sqrt(our_square * true_square))
+
+
+@metric(USEFUL, "Value head less the return that follows", "0", "value head", pooled=True, reduce=_bias)
+def value_bias(totals: Totals) -> Array:
+    return totals["value_moments"]
+
+
+@metric(
+    USEFUL,
+    "Value head's correlation with that return",
+    "1",
+    "value head",
+    pooled=True,
+    reduce=_correlation,
+    bounds=SIGNED_SHARE,
+)
+def value_correlation(totals: Totals) -> Array:
+    return totals["value_moments"]

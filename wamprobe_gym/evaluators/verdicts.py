@@ -9,10 +9,13 @@ from wamprobe_gym.evaluators.metric import CORRECT, MATTERS, USEFUL
 from wamprobe_gym.evaluators.probed import passes_when_probed
 from wamprobe_gym.evaluators.rules import MIN_CONTEXTS, Estimates, lies
 from wamprobe_gym.records.parts import Fact, fact
+from wamprobe_gym.records.run import Yardstick
 from wamprobe_gym.records.summary import Verdict
 
 ENOUGH = 0.7
-"""The share of the oracle's lead that a model keeps if it controls."""
+"""The share of the yardstick's lead that a model keeps if it controls."""
+NEARLY_ALL = 0.85
+"""An oracle that succeeds less often, or keeps less of the best known lead, is held back by its planner."""
 _NEAR_CHANCE = 0.6
 PAIRWISE = "candidate_ranking_pairwise_accuracy"
 
@@ -73,18 +76,34 @@ def _without_a_lead(estimates: Estimates) -> Answer:
     return Answer("inconclusive", grounds, is_undecidable=True)
 
 
-def closed_loop_answer(estimates: Estimates, *, held_to_controls: bool) -> Answer | None:
+def _limited_by_the_planner(estimates: Estimates) -> Fact | None:
+    """If the oracle falls short under this planner too, and the model is not clearly worse than the oracle."""
+    ceiling, of_oracle = estimates.get("planner_lead_kept"), estimates.get("oracle_lead_kept")
+    if ceiling is None or ceiling.estimate >= NEARLY_ALL or (of_oracle is not None and of_oracle.upper < ENOUGH):
+        return None
+    return fact("planner is the limit", share=ceiling)
+
+
+def closed_loop_answer(
+    estimates: Estimates, *, held_to_controls: bool, yardstick: Yardstick | None = None
+) -> Answer | None:
     """By success, or by return where that has no test. None without the controls to judge by."""
-    success = estimates.get("closed_loop_success")
+    success, best = estimates.get("closed_loop_success"), yardstick or Yardstick()
     outcome = "success" if "success_lead_kept" in estimates else "return"
     if (found := estimates.get(f"{outcome}_lead_kept")) is None:
         return _without_a_lead(estimates) if held_to_controls else None
+    of_oracle = [fact("of the oracle", share=estimates[each]) for each in {"oracle_lead_kept"} & estimates.keys()]
+    said = [fact("threshold", figure=best.figure)] * (best.name == "threshold") + of_oracle
 
-    def answer(verdict: Verdict, name: str, **values: float) -> Answer:
-        return Answer(verdict, [fact(name, share=found, outcome=outcome, **values)])
+    def answer(verdict: Verdict, name: str, *more: Fact, **values: float) -> Answer:
+        return Answer(verdict, [fact(name, share=found, outcome=outcome, whose=best.name, **values), *said, *more])
 
     if math.isnan(found.lower):
         return answer("inconclusive", "one trial")
+    if not found.lower >= ENOUGH and (limit := _limited_by_the_planner(estimates)):
+        return answer("inconclusive", "keeps", limit)._replace(is_undecidable=True)
+    if found.upper < ENOUGH and best.planner_is_untested:
+        return answer("inconclusive", "falls short", fact("planner is untested"))._replace(is_undecidable=True)
     if found.upper < ENOUGH:
         return answer("fails", "falls short")
     if success is not None and outcome == "return":

@@ -1,11 +1,12 @@
 """Two analyses of closed loop: the planning budget, and whether offline metrics predict return."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from wamprobe_gym.control.planner_choice import budget_field, with_budget
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.evaluators.catalog import column
 from wamprobe_gym.evaluators.correlation import spearman_test
@@ -20,19 +21,19 @@ from wamprobe_gym.results.summary import interval_fields, number
 
 
 def with_budgets(planner: Any, budgets: Sequence[int]) -> dict[int, Any]:
-    if budgets and not (is_dataclass(planner) and hasattr(planner, "samples")):
+    if budgets and budget_field(planner) is None:
         raise WamprobeError(f"budgets need a planner with a `samples` field, which {type(planner).__name__} lacks")
-    return {candidates: replace(planner, samples=candidates) for candidates in budgets}
+    return {candidates: with_budget(planner, candidates) for candidates in budgets}
 
 
 def budget_sweep(
-    episodes: Episodes, played: Sequence[Entrant], planners: Mapping[int, Any], run: Run, failures: Failures
+    episodes: Episodes, played: Sequence[Entrant], budgets: Sequence[int], run: Run, failures: Failures
 ) -> Iterator[BudgetInterval]:
     candidates_of = {
         Entrant(replace(each.controller, planner=planner)): candidates
         for each in played
-        if each.controller.plans
-        for candidates, planner in planners.items()
+        if each.controller.plans and not each.controller.acts_by_policy_head
+        for candidates, planner in with_budgets(each.controller.planner, budgets).items()
     }
     episodes.extend(list(candidates_of), played[0].played, failures.add)
     judge_alike(finished := [each for each in candidates_of if each.model_id not in failures.errors])

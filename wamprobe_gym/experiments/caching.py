@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.control.blind import PolicyAlone
-from wamprobe_gym.control.controller import Controller, proposal_policy
+from wamprobe_gym.control.controller import Controller
+from wamprobe_gym.control.planner_choice import budget_of, proposal_policy
 from wamprobe_gym.harness.env_handle import EnvHandle
 from wamprobe_gym.harness.model_caches import declared_key
 from wamprobe_gym.harness.options import Options
@@ -45,11 +46,13 @@ class EpisodeCache:
         if (folder := options.cache) is None:
             return None
         env_key, valuation = environment.key(to_resume=folder.is_temporary), template.valuation
-        planner = _planner_key(template.planner)
+        # At most one planner is the user's own, and it may be the agents' alone.
+        named = next((each.planner for each in own if type(each.planner) not in BUILT_IN.values()), template.planner)
+        planner = _planner_key(named)
         is_unvouched = planner is None or bool(valuation.distance or valuation.terminal_value)
         if is_unvouched and folder.is_temporary and env_key is not None:
             # For work that was just interrupted, the user's code is known by what can be seen of it.
-            seen = code_digest([None if planner else template.planner, valuation.distance, valuation.terminal_value])
+            seen = code_digest([None if planner else named, valuation.distance, valuation.terminal_value])
             env_key, is_unvouched = cache_key(env_key, seen), False
         if env_key is None or is_unvouched:
             warnings.warn(
@@ -64,7 +67,7 @@ class EpisodeCache:
             env_key,
             {each.model_id: options.cache_of(each.model, work) for each in own},
             None if policy is None else options.cache_of(policy, [*work, "proposals"]),
-            None if type(template.planner) in BUILT_IN.values() else planner,
+            None if type(named) in BUILT_IN.values() else planner,
         )
 
     def key_of(self, controller: Controller) -> str:
@@ -78,7 +81,11 @@ class EpisodeCache:
             declared_key(controller.model.capabilities) if own is None else own.key,
             self.policy.key if has_policy and self.policy else None,
             controller.plans
-            and (_planner_key(planner) if is_builtin else [self.own_planner, getattr(planner, "samples", 0)]),
+            and (
+                _planner_key(planner)
+                if is_builtin
+                else [self.own_planner, budget_of(planner) or getattr(planner, "samples", 0)]
+            ),
             [controller.horizon, controller.prefix, controller.takes_shorter_chunks, controller.holds],
             [controller.allow_non_finite, controller.samples, float(controller.valuation.discount)],
             [controller.is_guided, controller.swap.name],

@@ -3,48 +3,63 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from wamprobe_gym.control.blind import FixedAction, RandomActions
-from wamprobe_gym.control.controller import Controller
+from wamprobe_gym.control.blind import FixedAction, PolicyAlone, RandomActions
 from wamprobe_gym.control.episodes import EpisodePlan
 from wamprobe_gym.core.arrays import batches
-from wamprobe_gym.core.defaults import rounded_up
 from wamprobe_gym.core.errors import ModelError, WamprobeError, require_count
 from wamprobe_gym.core.model import Models
 from wamprobe_gym.evaluators.catalog import CLOSED_LOOP_METRICS
+from wamprobe_gym.evaluators.control import ControlTotals, Totals
 from wamprobe_gym.experiments.analyses import budget_sweep, offline_correlation, offline_settings, with_budgets
 from wamprobe_gym.experiments.caching import EpisodeCache
-from wamprobe_gym.experiments.controls import control_lineup
-from wamprobe_gym.experiments.effort import scaled_to_the_data
+from wamprobe_gym.experiments.controls import control_lineup, warn_if_slow
 from wamprobe_gym.experiments.episode_plan import planned_episodes
 from wamprobe_gym.experiments.episodes import Entrant, Episodes, episode_ids, judge_alike
-from wamprobe_gym.experiments.measuring import control_totals, episode_terms, finished_episodes, first_of_each
-from wamprobe_gym.experiments.setup import planner_name, settings_of, setup_of
+from wamprobe_gym.experiments.known_figures import (
+    EXPERT,
+    PERFECT,
+    Expert,
+    as_totals,
+    expert_controllers,
+    reward_threshold,
+)
+from wamprobe_gym.experiments.lineup import controllers_for
+from wamprobe_gym.experiments.measuring import (
+    clearly_controls,
+    control_totals,
+    episode_terms,
+    finished_episodes,
+    first_of_each,
+    yardstick_of,
+)
+from wamprobe_gym.experiments.rivals import controller_entries, other_controller
+from wamprobe_gym.experiments.setup import planners_of, settings_of, setup_of
 from wamprobe_gym.harness.declaring import Topic
 from wamprobe_gym.harness.env_handle import EnvHandle
 from wamprobe_gym.harness.failures import Failures
 from wamprobe_gym.harness.options import CONTROLS, Options
 from wamprobe_gym.logs.digests import row_digests
 from wamprobe_gym.logs.origin import Origin
-from wamprobe_gym.models.checks import common_stride, model_list, predicts_futures, require_distinct
+from wamprobe_gym.models.baselines.faulty import is_oracle
+from wamprobe_gym.models.checks import model_list, require_distinct
 from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.repeating import warn_of_unrepeatable
-from wamprobe_gym.models.valuation import Valuation, unused_in_planning, value_basis
-from wamprobe_gym.planners.choosing import FixedCandidates
+from wamprobe_gym.models.valuation import unused_in_planning
 from wamprobe_gym.planners.plain_cem import PlainCEM
 from wamprobe_gym.planners.sampling import CEM, MPPI, RandomShooting
 from wamprobe_gym.records.closed_loop import ClosedLoopRecord
 from wamprobe_gym.records.parts import Fact, fact
-from wamprobe_gym.records.run import Skip
+from wamprobe_gym.records.run import ControllerEntry, Skip
 from wamprobe_gym.results.result import Result, run_of
 from wamprobe_gym.results.rows import ContextTable, model_entry
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.results.summary import latency_of
 from wamprobe_gym.results.trajectories import Trajectories
-from wamprobe_gym.simulation.random_suite import all_suites
 
 MAX_KEPT_NUMBERS = 250_000_000
 _GUIDED = (CEM, MPPI, RandomShooting)
@@ -75,7 +90,8 @@ class ClosedLoop:
 
     Attributes:
         entrants: The user's models.
-        template: A controller with the settings that all share, for any other model to be put in.
+        template: A controller with the settings that all share, for any other model with no heads to be put in.
+        rivals: For each agent, its other controller: the policy head alone, or search.
         count: Of the episodes that each is to play.
     """
 
@@ -83,29 +99,11 @@ class ClosedLoop:
         self, models: Models, environment: EnvHandle, options: Options, *, keeps_what_fits: bool = False
     ) -> None:
         listed, self._controls = model_list(models), CONTROLS if options.controls is None else options.controls
-        valuation = Valuation(options.frame_distance, options.discount, options.terminal_value)
         askers = [*listed, getattr(options.planner, "policy", None)]
         needs_forks = "oracle" in self._controls or any(map(needs_simulator, askers))
         environment, plan = planned_episodes(environment, options, needs_forks=needs_forks)
         task, space = environment.simulator.task, environment.simulator.action_space
-        planner, horizon, stride = options.planner, options.horizon, common_stride(listed)
-        if planner is None and plan.suite is not None and all_suites(task)[plan.suite].is_calibration:
-            # A calibration is laid out for its own candidates, and one length of plan.
-            planner, horizon = FixedCandidates(), horizon or rounded_up(plan.horizon, stride)
-        planner = scaled_to_the_data(planner, listed, environment)
-        bases = {value_basis(each.capabilities, task) for each in listed if predicts_futures(each.capabilities)}
-        shared: dict[str, Any] = {
-            # Guidance is a function of states, so a model that is valued otherwise can't have it. Then none does.
-            "is_guided": bases <= {"states"},
-            "valuation": valuation,
-            "allow_non_finite": options.allow_non_finite,
-            "samples": options.samples,
-        }
-        self.template, *own = (
-            replace(Controller.of(model, task, planner, horizon, options.execute_prefix, stride), **shared)
-            for model in (RandomActions(space, 1), *listed)
-        )
-        valuation.require_used([each.model.capabilities for each in own], task)
+        self.template, own = controllers_for(listed, environment, plan, options)
         self.count = options.episodes or (5 if task.costly else 100)
         if environment.goals is not None:
             pairs = len(environment.goals.pairs)
@@ -118,31 +116,90 @@ class ClosedLoop:
                 f"the trajectories would hold {kept:,} numbers, and the limit is {MAX_KEPT_NUMBERS:,}: keep none, "
                 "or play fewer episodes"
             )
-        self.options, self._setup = options, setup_of(environment.env, self.template)
-        self._planners = with_budgets(self.template.planner, options.budgets)
+        planning = [each for each in own if each.plans]
+        self.options, self._setup = options, setup_of(environment.env, next(iter(planning), self.template))
+        for each in planning or [self.template]:
+            with_budgets(each.planner, options.budgets)
+        self._experts = expert_controllers(options.expert, self.template)
         blind = [name for name in self._controls if name in ("random", "best-fixed-action")]
-        require_distinct([*(each.model_id for each in own), *dict.fromkeys(blind)])
-        self.entrants, self._left_out = list(map(Entrant, own)), list[Skip]()
-        cache = EpisodeCache.of(environment, self.template, own, options)
+        require_distinct([*(each.model_id for each in (*own, *self._experts)), *dict.fromkeys(blind)])
+        self.entrants, self._left_out, self._everyone = list(map(Entrant, own)), list[Skip](), list[Entrant]()
+        others = {each: other_controller(each.controller, self.template, space) for each in self.entrants}
+        self.rivals = {
+            each: Entrant(other) for each, other in others.items() if other and "policy-alone" in self._controls
+        }
+        cache = EpisodeCache.of(environment, self.template, [*own, *self._experts], options)
         self.environment, self.episodes = environment, Episodes(environment, plan, cache, options.executor)
+        self._spares_oracle, self._errors = False, dict[str, ModelError]()
 
-    def play(self, failures: Failures) -> list[Entrant]:
-        """The models and the controls that finished their episodes, in the order of the table."""
-        controls, self._left_out = control_lineup(
-            self._controls, self.entrants, self.episodes, self.template, self.count
-        )
-        if not (everyone := [*self.entrants, *map(Entrant, controls)]):
+    def play(self, failures: Failures, *, spares_oracle: bool = False) -> list[Entrant]:
+        """Returns the `finished`. With `spares_oracle`, that one waits for `play_oracle`."""
+        controls, self._left_out = control_lineup(self._controls, self.entrants, self.episodes, self.template)
+        self._everyone, self._errors = [*self.entrants, *map(Entrant, [*controls, *self._experts])], failures.errors
+        if not self._everyone:
             raise WamprobeError("there are no models and no controls to run")
-        require_distinct([each.model_id for each in everyone])
+        require_distinct([each.model_id for each in self._everyone])
+        self._spares_oracle = spares_oracle and self.oracle not in self.entrants
         # Controls that use no model are quick, so they go first and are kept if a model fails.
-        order = sorted(everyone, key=lambda each: each in self.entrants or each.controller.plans)
+        order = sorted(self._everyone, key=lambda each: each in self.entrants or each.controller.plans)
+        order = [each for each in order if not (self._spares_oracle and each is self.oracle)]
+        if self.oracle in order and self.oracle not in self.entrants:
+            warn_if_slow(self.template, self.episodes, self.count)
         try:
             self.episodes.extend(order, self.count, failures.add)
+            self.episodes.extend(
+                [other for own, other in self.rivals.items() if not own.error], self.count, failures.add
+            )
         finally:
             if failures.errors and failures.first.finished is None:
                 failures.first.finished = finished_episodes(order)
-        judge_alike(finished := [each for each in everyone if each.model_id not in failures.errors])
+        return self.finished
+
+    def play_oracle(self, episodes: int, failures: Failures) -> None:
+        self.episodes.extend([cast(Entrant, self.oracle)], episodes, failures.add)
+
+    @property
+    def oracle(self) -> Entrant | None:
+        """It may not have played yet."""
+        return next((each for each in self._everyone if is_oracle(each.controller.model)), None)
+
+    @property
+    def finished(self) -> list[Entrant]:
+        """The models and the controls that have episodes and no error, in the order of the table."""
+        finished = [each for each in self._everyone if each.played and each.model_id not in self._errors]
+        judge_alike([*finished, *(each for each in self.rivals.values() if each.played)])
         return finished
+
+    @cached_property
+    def _figures(self) -> dict[str, Totals]:
+        """The returns that are known without playing."""
+        threshold = reward_threshold(self.environment, self.episodes.plan) if self._controls else None
+        known = {EXPERT: self.options.expert, "threshold": threshold}
+        return {name: as_totals(self.count, returns=each) for name, each in known.items() if isinstance(each, float)}
+
+    @property
+    def controls(self) -> ControlTotals:
+        return control_totals(self.finished, self._figures) if self.finished else ControlTotals()
+
+    def controls_for(self, entrant: Entrant) -> ControlTotals:
+        """With what bears on this one alone: its other controller, and perfect play if it comes near to that."""
+        controls = self.controls
+        if (rival := self.rivals.get(entrant)) and rival.played and (controls.known or controls.oracle):
+            name = "policy head" if rival.controller.acts_by_policy_head else "search"
+            controls = controls._replace(known={**controls.known, name: rival.totals})
+        if not self._spares_oracle or controls.oracle is not None or np.isnan(entrant.totals["success"]).all():
+            return controls
+        flawless = controls._replace(known={**controls.known, PERFECT: as_totals(self.count, success=1.0)})
+        return (
+            flawless
+            if clearly_controls(entrant.totals, flawless, self.options.resamples, self.options.seed)
+            else controls
+        )
+
+    def shares_planner(self, entrant: Entrant) -> bool:
+        """Whether it differs from the oracle in its predictions and its value alone."""
+        own = entrant.controller
+        return own.plans and own.planner is self.template.planner and not own.model.capabilities.heads
 
     def _table(self, count: int, origin: Origin) -> ContextTable:
         plan, digests = self.episodes.plan, []
@@ -156,9 +213,15 @@ class ClosedLoop:
         ids = episode_ids(np.arange(count), plan, origin.label)
         return ContextTable(ids, ids, np.full(count, "start"), np.concatenate(digests))
 
+    def _controller_entries(self, run: Run, entrants: Sequence[Entrant]) -> Iterator[ControllerEntry]:
+        proposer = next((each for each in entrants if isinstance(each.controller.model, PolicyAlone)), None)
+        for own in (each for each in entrants if each in self.entrants and each.controller.plans):
+            if (other := self.rivals.get(own, proposer if self.shares_planner(own) else None)) and other.played:
+                yield from controller_entries(run, own, other)
+
     def summed_up(self, entrants: Sequence[Entrant], failures: Failures) -> Run:
         """An entrant's metrics are undefined on the episodes that only others played."""
-        plan, simulator, controls = self.episodes.plan, self.environment.simulator, control_totals(entrants)
+        plan, simulator = self.episodes.plan, self.environment.simulator
         origin = self.environment.origin(plan.suite or "random starts", self.options.seed)
         count = max(each.first + each.played for each in entrants)
         table, terms, repeats, skipped, latency, models = self._table(count, origin), {}, {}, [], [], []
@@ -167,7 +230,8 @@ class ClosedLoop:
             assert outcomes is not None
             if outcomes.unrepeatable:
                 warn_of_unrepeatable(name)
-            own, lacking = episode_terms(each, controls)
+            controls, is_like_oracle = self.controls_for(each), self.shares_planner(each)
+            own, lacking = episode_terms(each, controls, shares_planner=is_like_oracle and each is not self.oracle)
             terms[name] = {metric: each.placed(values, count) for metric, values in own.items()}
             firsts = np.arange(count)
             firsts[each.first : each.first + each.played] = each.first + first_of_each(each.totals)
@@ -180,14 +244,19 @@ class ClosedLoop:
             entry = model_entry(
                 controller.model, outcomes.unrepeatable, unused_in_planning(controller.model, controller.task)
             )
-            is_held = controller.plans and controls.oracle is not None and bool(controls.blind)
-            models.append(entry.model_copy(update={"held_to_controls": is_held}))
+            is_judged = controller.plans or not entry.baseline
+            standing = {
+                "baseline": entry.baseline or isinstance(controller.model, Expert),
+                "held_to_controls": is_judged and controls.oracle is not None and bool(controls.blind),
+                "yardstick": yardstick_of(controls, shares_planner=is_like_oracle) if is_judged else None,
+            }
+            models.append(entry.model_copy(update=standing))
         failed = (each for each in failures.skips(CLOSED_LOOP_METRICS) if each.model_id not in terms)
         judged = "at any step" if simulator.any_step_counts else "at the end"
         controllers = [each.controller for each in entrants]
         as_played = replace(self.options, episodes=self.count, steps=plan.steps, suite=plan.suite)
         record = as_played.record(
-            Topic.EPISODES | Topic.PLANNING | Topic.CONTROLS,
+            Topic.EPISODES | Topic.PLANNING | Topic.CONTROLS | Topic.YARDSTICK,
             study=ClosedLoopRecord(),
             settings=settings_of(origin, judged, plan, self.template, controllers)
             | self.options.method_settings([each.model for each in controllers], steers=True),
@@ -198,9 +267,10 @@ class ClosedLoop:
             models=models,
             skipped=[*skipped, *self._left_out, *failed],
         )
-        if self.options.planner is not None:
-            record.options["planner"] = planner_name(self.template.planner, self.template.horizon)
+        if self.options.planner or self.options.usual_planner:
+            record.options["planner"] = planners_of(controllers, self.template)
         run = Run(record, table, terms, latency)
+        run = run.with_record(controllers=list(self._controller_entries(run, entrants)))
         if not plan.keeps_trajectories:
             return run
         paths = {
@@ -216,7 +286,7 @@ class ClosedLoop:
             run = self.summed_up(played := self.play(failures), failures)
             # Every model has its episodes by now, so a failure in the sweep is raised with all of those.
             with suppress(ModelError):
-                sweep = list(budget_sweep(self.episodes, played, self._planners, run, failures))
+                sweep = list(budget_sweep(self.episodes, played, self.options.budgets, run, failures))
         profiled = run_of(offline) if offline else None
         correlations = [] if profiled is None else list(offline_correlation(profiled, run.terms))
         study = ClosedLoopRecord(budget_sweep=sweep, offline_correlation=correlations)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import cast
 
 from wamprobe_gym.control.blind import FixedAction, PolicyAlone, RandomActions, fixed_action_choices
-from wamprobe_gym.control.controller import NO_POLICY, Controller, lacks_policy, proposal_policy
+from wamprobe_gym.control.controller import Controller
+from wamprobe_gym.control.planner_choice import NO_POLICY, lacks_policy, proposal_policy
 from wamprobe_gym.core.actions import has_noop
 from wamprobe_gym.core.model import ActionPredictorAdapter
 from wamprobe_gym.evaluators.catalog import CLOSED_LOOP_METRICS
@@ -35,7 +36,7 @@ def _best_fixed_action(episodes: Episodes, template: Controller) -> FixedAction:
     return choices[merits.index(max(merits))]
 
 
-def _warn_if_slow(oracle: Controller, episodes: Episodes, count: int) -> None:
+def warn_if_slow(oracle: Controller, episodes: Episodes, count: int) -> None:
     rounds = getattr(oracle.planner, "samples", 1) * getattr(oracle.planner, "iterations", 1)
     steps = count * -(-episodes.plan.steps // oracle.prefix) * rounds * oracle.horizon
     limit = _SLOW_COSTLY_STEPS if oracle.task.costly else _SLOW_STEPS
@@ -48,7 +49,7 @@ def _warn_if_slow(oracle: Controller, episodes: Episodes, count: int) -> None:
 
 
 def control_lineup(
-    wanted: Sequence[str], own: Sequence[Entrant], episodes: Episodes, template: Controller, count: int
+    wanted: Sequence[str], own: Sequence[Entrant], episodes: Episodes, template: Controller
 ) -> tuple[list[Controller], list[Skip]]:
     """The controls to set beside the user's `own`, set up like the `template`; and those left out."""
     simulator, task, steps = episodes.environment.simulator, template.task, episodes.plan.steps
@@ -61,8 +62,9 @@ def control_lineup(
         absent["no-op"] = "the task has no no-op"
     if policy is None:
         absent["policy-alone"] = "the planner has no policy that proposes chunks"
+    has_heads = any("policy" in each.controller.model.capabilities.heads for each in own)
     irrelevant = {
-        "policy-alone": policy is None and (wanted is CONTROLS or "policy-alone" not in wanted),
+        "policy-alone": policy is None and (wanted is CONTROLS or "policy-alone" not in wanted or has_heads),
         "oracle": any(is_oracle(each.controller.model) for each in own),
     }
 
@@ -75,8 +77,6 @@ def control_lineup(
         "policy-alone": lambda: replace(template, model=PolicyAlone(cast(ActionPredictorAdapter, policy))),
     }
     relevant = [name for name in CONTROLS if not irrelevant.get(name)]
-    if "oracle" in relevant and "oracle" not in absent:
-        _warn_if_slow(template, episodes, count)
     ids = {name: oracle.capabilities.model_id if name == "oracle" else name for name in relevant if name in absent}
     skipped = [
         Skip(model_id=ids[name], metric=metric, reason=absent[name])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wamprobe_gym.control.planner_choice import is_for_agents
 from wamprobe_gym.core.defaults import Suggested
 from wamprobe_gym.core.model import Model
 from wamprobe_gym.harness.env_handle import EnvHandle
@@ -22,9 +23,10 @@ class Effort(NamedTuple):
     contexts: int
     wiring_contexts: int
     planner: Planner | None = None  # None for the task's default
+    stops_early: bool = True  # whether a change that surely helps plays no more episodes
 
 
-_QUICK, _COSTLY = Effort(50, 200, 48), Effort(5, 16, 8)
+_QUICK, _COSTLY = Effort(50, 200, 48, stops_early=False), Effort(5, 16, 8)
 _SLOW = Effort(16, 48, 16, CEM(samples=32, iterations=2))
 _STEPS_WITHOUT_END, _SLOW_DECISIONS, _LONGEST_PREFIX = 200, 50, 4
 
@@ -57,7 +59,7 @@ def sized(models: Sequence[Model], environment: EnvHandle, options: Options) -> 
     is_slow = effort is _SLOW
     if (goals := environment.goals) is not None:
         sizes = (min(size, len(goals.pairs)) for size in (effort.episodes, effort.contexts, effort.wiring_contexts))
-        effort = Effort(next(sizes), next(sizes), next(sizes), effort.planner)
+        effort = Effort(next(sizes), next(sizes), next(sizes), *effort[3:])
         options = replace(options, steps=STEPS_PER_STEP_AHEAD * goals.ahead) if options.steps is None else options
     if options.steps is None and simulator.time_limit is None:
         options = replace(options, steps=Suggested(_STEPS_WITHOUT_END))
@@ -65,7 +67,8 @@ def sized(models: Sequence[Model], environment: EnvHandle, options: Options) -> 
         effort = effort._replace(planner=None) if simulator.task.policy else effort
         # A plan knows only which of its first moves are legal.
         is_masked = simulator.reset(np.zeros(1, dtype=int), 1).mask is not None
-        if options.planner is None and options.execute_prefix is None and effort.planner is not None and not is_masked:
+        plans_as_usual = options.planner is None or is_for_agents(options.planner, models)
+        if plans_as_usual and options.execute_prefix is None and effort.planner is not None and not is_masked:
             steps = options.steps or simulator.time_limit or _STEPS_WITHOUT_END
             options = replace(options, execute_prefix=Suggested(min(-(-steps // _SLOW_DECISIONS), _LONGEST_PREFIX)))
     episodes = effort.episodes if options.episodes is None else options.episodes
@@ -73,7 +76,7 @@ def sized(models: Sequence[Model], environment: EnvHandle, options: Options) -> 
         options,
         episodes=episodes,
         contexts=options.contexts or effort.contexts,
-        planner=options.planner or effort.planner,
+        usual_planner=effort.planner,
     )
 
 

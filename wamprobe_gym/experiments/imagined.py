@@ -10,31 +10,17 @@ import numpy as np
 from wamprobe_gym.control.controller import Controller
 from wamprobe_gym.control.episodes import EpisodeLoop, Outcomes
 from wamprobe_gym.control.imagination import Imagination, SuccessJudge
-from wamprobe_gym.core.arrays import Array, map_nest
-from wamprobe_gym.core.context import Context
+from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.model import Model, ModelCapabilities
+from wamprobe_gym.core.policies import FunctionPolicy, as_adapter
 from wamprobe_gym.core.simulator import Transition
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import judge
-from wamprobe_gym.core.tensors import as_numpy, map_parts
 from wamprobe_gym.experiments.episodes import Episodes
 from wamprobe_gym.models.checks import capabilities_of, predicts_futures
 from wamprobe_gym.models.runner import ModelRunner
 from wamprobe_gym.models.witnesses import ModelCache
-
-
-@dataclass(frozen=True)
-class FunctionPolicy:
-    """A function of one observation, as a policy that holds each action for `steps`."""
-
-    capabilities: ModelCapabilities
-    act: Callable[[Any], Any]
-    steps: int
-
-    def predict_action(self, context: Context, *, seeds: Array) -> Any:
-        seen = (map_nest(lambda rows, row=row: rows[row].copy(), context.observation) for row in range(len(context)))
-        return [[map_parts(lambda part: as_numpy(part).copy(), self.act(each))] * self.steps for each in seen]
 
 
 @dataclass(frozen=True)
@@ -45,9 +31,7 @@ class _Renamed:
 
 def as_policy(name: str | None, given: Any, skip: int) -> Any:
     if not hasattr(given, "capabilities") and callable(given):
-        return FunctionPolicy(
-            ModelCapabilities(name or getattr(given, "__name__", "policy"), ("actions",), history=1), given, skip
-        )
+        return as_adapter(given, name, skip)
     if "actions" not in (declared := capabilities_of(given)).outputs:
         raise WamprobeError(
             f"{declared.model_id!r} is no policy: it declares no actions. The policies come first, then the model"

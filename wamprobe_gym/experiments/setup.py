@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.control.blind import FixedAction
-from wamprobe_gym.control.controller import Controller, proposal_policy
+from wamprobe_gym.control.controller import Controller
 from wamprobe_gym.control.episodes import EpisodePlan
+from wamprobe_gym.control.planner_choice import proposal_policy
 from wamprobe_gym.core.tensors import checksum
 from wamprobe_gym.envs.registry import LIBERO, entry_for_id
 from wamprobe_gym.envs.variation import APPEARANCE, PHYSICS, variation_of
 from wamprobe_gym.harness.declaring import name_of
 from wamprobe_gym.logs.origin import Origin
+from wamprobe_gym.models.baselines.faulty import is_oracle
+from wamprobe_gym.models.checks import is_baseline
 from wamprobe_gym.models.weights import code_digest
 from wamprobe_gym.planners import BUILT_IN
 from wamprobe_gym.planners.choosing import FixedCandidates
@@ -78,6 +81,12 @@ def planner_name(planner: Any, horizon: int) -> str:
     return f"{type(planner).__name__}({', '.join(plain)})"
 
 
+def planners_of(controllers: Sequence[Controller], template: Controller) -> str:
+    """Those of the user's models, which differ only where heads chose them."""
+    own = [each for each in controllers if each.plans and not is_baseline(each.model)] or [template]
+    return " and ".join(dict.fromkeys(planner_name(each.planner, each.horizon) for each in own))
+
+
 def settings_of(
     origin: Origin, judged: str, plan: EpisodePlan, template: Controller, controls: Sequence[Controller]
 ) -> dict[str, Any]:
@@ -86,13 +95,16 @@ def settings_of(
         "suite_seed": plan.seed,
         "steps": plan.steps,
     }
+    first = next((each for each in controls if each.plans and not is_baseline(each.model)), template)
     if any(each.plans for each in controls):
-        settings |= {"planner": planner_name(template.planner, template.horizon), "planning horizon": template.horizon}
+        settings |= {"planner": planners_of(controls, template), "planning horizon": first.horizon}
+        if any(is_oracle(each.model) for each in controls) and first.planner is not template.planner:
+            settings["the oracle's planner"] = planner_name(template.planner, template.horizon)
         if (policy := proposal_policy(template.planner, template.task)) is not None:
             settings["proposals from"] = policy.capabilities.model_id
         if template.task.guidance is not None:
             settings["guidance"] = template.is_guided
-    settings |= {"executed prefix": template.prefix}
+    settings |= {"executed prefix": first.prefix}
     settings |= {"suite": plan.suite} if plan.suite else {}
     settings |= {"goals": origin.goals} if origin.goals else {}
     settings |= {"success judged": FIRST_SUCCESS if plan.stops_at_success else judged}

@@ -24,6 +24,7 @@ class Topic(Flag):
     EPISODES = auto()
     PLANNING = auto()
     CONTROLS = auto()
+    YARDSTICK = auto()
     STATISTICS = auto()
     WORK = auto()  # where and how it is done, which changes no result
 

@@ -1,14 +1,16 @@
 """The options that studies share. Signatures, flags, the reference and a run's record all come from here."""
 
+import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields, replace
+from numbers import Real
 from typing import Any, Self
 
 from wamprobe_gym.core.defaults import Suggested
 from wamprobe_gym.core.errors import as_list, require_choice, require_count
 from wamprobe_gym.core.limits import MAX_CONTEXTS, MAX_HORIZON
-from wamprobe_gym.core.model import DEFAULT_SAMPLES, Model
+from wamprobe_gym.core.model import DEFAULT_SAMPLES, Model, Policy, is_adapter
 from wamprobe_gym.core.seeding import require_seed
 from wamprobe_gym.core.task import StateFunction, TaskSpec
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, require_resamples
@@ -38,6 +40,7 @@ from wamprobe_gym.records.run import RunRecord
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.atomic import StrPath
 from wamprobe_gym.storage.cache import Cache, open_cache
+from wamprobe_gym.storage.errors import WamprobeError
 
 MAX_EPISODES = MAX_STEPS = 100_000
 CONTROLS = ("oracle", "no-op", "random", "best-fixed-action", "policy-alone")
@@ -57,6 +60,14 @@ def _controls(name: str, given: Any) -> list[str]:
     for each in (names := as_list(name, given)):
         require_choice("control", each, CONTROLS)
     return names
+
+
+def _expert(name: str, given: Any) -> Any:
+    if isinstance(given, Real) and not isinstance(given, bool) and math.isfinite(given):
+        return float(given)
+    if not (is_adapter(given) or callable(given)):
+        raise WamprobeError(f"{name} must be a policy, or the mean return of one, not {given!r:.60}")
+    return given
 
 
 def _budgets(name: str, given: Any) -> list[int]:
@@ -131,8 +142,8 @@ class Options:
     planner: Planner | None = option(
         None,
         Topic.PLANNING,
-        "By default `CEM()`; `PolicyProposals()` where the task has a policy or is costly, as LIBERO is; and "
-        "`FixedCandidates()` on the reference suite.",
+        "By default the one that a model's heads choose; or else `CEM()`; `PolicyProposals()` where the task has "
+        "a policy or is costly, as LIBERO is; and `FixedCandidates()` on the reference suite.",
     )
     preset: str | None = option(
         None,
@@ -173,6 +184,13 @@ class Options:
     budgets: Sequence[int] = option(
         (), Topic.CONTROLS, "Also play with each of these numbers of candidates, for `result.budget_sweep`.", _budgets
     )
+    expert: Policy | float | None = option(
+        None,
+        Topic.YARDSTICK,
+        "A policy that does the task well, or its mean return. Models are measured against the best of it, the oracle "
+        "and the env's `reward_threshold`.",
+        _expert,
+    )
     resamples: int = option(
         DEFAULT_RESAMPLES, Topic.STATISTICS, "Draws of the bootstrap.", lambda _, given: require_resamples(given)
     )
@@ -183,6 +201,7 @@ class Options:
 
     # These are no options.
     given: frozenset[str] = frozenset()  # the names that the user gave a value
+    usual_planner: Planner | None = None  # in place of the task's default, for the oracle and models with no heads
     draws_examples: bool = True  # false for a profile that gets no report
     model_caches: ModelCaches = field(default_factory=ModelCaches)
     cache: Cache | None = field(init=False)

@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from wamprobe_gym.core.errors import ModelError, WamprobeError, one_line
 from wamprobe_gym.core.model import FUTURE_OUTPUTS, Model, ModelCapabilities, Models, Prediction
 from wamprobe_gym.core.tensors import as_numpy
 from wamprobe_gym.models.frames import frame_shape, from_model, range_problem
+from wamprobe_gym.models.staged import is_staged
 
 T = TypeVar("T")
 # Past this, squares and cubes in the metrics would overflow.
@@ -50,6 +51,12 @@ def capabilities_of(model: object, loaded_from: str = "FILE.py:NAME") -> ModelCa
             raise WamprobeError(
                 f"model {capabilities.model_id!r} declares the outputs {list(capabilities.outputs)}, "
                 f"but has no {method} method"
+            )
+    for head in () if is_staged(cast(Model, model)) else capabilities.heads:
+        if not callable(getattr(model, head, None)):
+            raise WamprobeError(
+                f"model {capabilities.model_id!r} declares a {head} head, but has no {head} method. A server passes on "
+                "only the heads of a class"
             )
     return capabilities
 
@@ -114,7 +121,7 @@ class CheckedCall:
             cause = f"failed: {error}" if isinstance(error, WamprobeError) else f"raised {one_line(error)}"
             raise self.error(cause) from error
 
-    def _shaped(self, name: str, value: Any, shape: tuple[int | None, ...], *, open_ended: bool) -> Array:
+    def shaped(self, name: str, value: Any, shape: tuple[int | None, ...], *, open_ended: bool = False) -> Array:
         """`value` as numbers of `shape`, in which None is any size; with `open_ended`, more axes may follow."""
         sizes = ["any" if size is None else str(size) for size in shape] + ["..."] * open_ended
         expected = f"[{', '.join(sizes)}]"
@@ -137,7 +144,7 @@ class CheckedCall:
         return array
 
     def array(self, name: str, value: Any, shape: tuple[int | None, ...], *, open_ended: bool = False) -> Array:
-        array = self._shaped(name, value, shape, open_ended=open_ended)
+        array = self.shaped(name, value, shape, open_ended=open_ended)
         self._require_finite(name, array)
         return array
 
@@ -165,7 +172,7 @@ class CheckedCall:
         }
         outputs = {NON_FINITE: np.zeros(lead[:2], dtype=bool)} if allow_non_finite else {}
         for name in (name for name in capabilities.outputs if name in FUTURE_OUTPUTS):
-            array = self._shaped(name, getattr(prediction, name), shapes.get(name, lead), open_ended=name == "latents")
+            array = self.shaped(name, getattr(prediction, name), shapes.get(name, lead), open_ended=name == "latents")
             if name == "scores":
                 # Minus infinity is the usual way to veto a candidate.
                 array = np.maximum(array, UNUSABLE, dtype=np.float64)

@@ -82,7 +82,7 @@ class ModelRunner:
         self._cache, self._witnessed = cache, cache or witnessed
         self._goal_latent: Array | None = None
         self._encodes_goal = is_staged(model) and model.encodes_goal
-        self._allow_non_finite, self._planning = allow_non_finite, planning
+        self.allow_non_finite, self._planning = allow_non_finite, planning
         self._parts: dict[tuple[int, int], Self] = {}
         is_ours = isinstance(model, PrivilegedModel) or is_baseline(model)
         self._recheck = 0 if self.capabilities.stochastic or is_ours else recheck
@@ -95,6 +95,9 @@ class ModelRunner:
 
     def as_input(self, frames: Array) -> Array:
         return to_model(frames, self.capabilities.frame_format)
+
+    def as_fed(self, actions: Array) -> Array:
+        return actions
 
     def goal_latent(self, size: int | None = None) -> Array:
         if self._goal_latent is None:
@@ -136,7 +139,7 @@ class ModelRunner:
             images["goal_image"] = self.as_input(self.goal_image)
         return replace(context, **images) if images else context
 
-    def _as_read(self, shown: ModelInputs) -> ModelInputs:
+    def as_read(self, shown: ModelInputs) -> ModelInputs:
         return {name: self.as_input(part) if name == "frames" else part for name, part in shown.items()}
 
     def _taken_in(self, rows: Rows) -> Native:
@@ -146,7 +149,7 @@ class ModelRunner:
 
     def _goal_inputs(self) -> ModelInputs:
         shown = inputs_of_goal(self.situations, self._staged.reads, view_of(self.capabilities))
-        return self._as_read(shown | ({"frames": self.goal_image} if "frames" in self._staged.reads else {}))
+        return self.as_read(shown | ({"frames": self.goal_image} if "frames" in self._staged.reads else {}))
 
     def _witness(self, rows: Rows, answer: Any, **arrays: Array) -> None:
         # A belief can't be stored, so such a model is asked anew, as if its episode had begun with the context.
@@ -163,6 +166,10 @@ class ModelRunner:
 
         if self._witnessed is not None:
             self._witnessed.witness(self.model, self.situations.ids[rows], question, None if is_anew else answer)
+
+    def witness_heads(self, actions: Array) -> None:
+        """An agent's own questions start from latents, which can't be stored. So it is asked a plain one."""
+        self._witness(slice(None), None, actions=actions[:, :2], seeds=np.zeros(len(actions), dtype=int))
 
     @cached_property
     def memory(self) -> Memory:
@@ -240,7 +247,7 @@ class ModelRunner:
         assert self._cache is not None
         inputs = [*(array for _, array in leaves((vars(self.context), self._salt))), *question]
         inputs += [array for _, array in leaves(self._goal_inputs())] if self._encodes_goal else []
-        prefix = self._cache.key, list(self.situations.task.fields), self._allow_non_finite
+        prefix = self._cache.key, list(self.situations.task.fields), self.allow_non_finite
         return [cache_key("answer", prefix, [array[rows] for array in inputs]) for rows in parts]
 
     def _keep(self, key: str, answer: Any) -> None:
@@ -263,7 +270,7 @@ class ModelRunner:
             wanted = replace(wanted, outputs=narrow, goal_distance=False)
         answer = CheckedCall(wanted, self.situations.ids[rows])
         shape = branches, horizon // wanted.frame_skip, len(self.situations.task.fields)
-        samples = [answer.prediction(each, *shape, allow_non_finite=self._allow_non_finite) for each in predictions]
+        samples = [answer.prediction(each, *shape, allow_non_finite=self.allow_non_finite) for each in predictions]
         if len(samples) == 1:
             return {name: array[:, None] for name, array in samples[0].items()}
         return dict(stack_nests(samples, axis=1))
@@ -300,7 +307,7 @@ class ModelRunner:
         """What a staged model would give if it foresaw `truth[B, K, steps]`, as one sample for `seeds[B]`."""
         parts = []
         for rows in batches(len(actions), self.capabilities.batch_size or len(actions)):
-            question = self.context[rows], actions[rows], seeds[rows], self._as_read(rows_of(truth, rows))
+            question = self.context[rows], actions[rows], seeds[rows], self.as_read(rows_of(truth, rows))
             answer = CheckedCall(self.capabilities, self.situations.ids[rows])
             parts.append(
                 self._checked(rows, actions, [answer.call(self._staged.follow, rows_of(self.memory, rows), *question)])
@@ -343,9 +350,9 @@ class ModelRunner:
         )
         return latents.reshape(count, -1).astype(np.float64)
 
-    def belief_latents(self) -> Array:
+    def present_latents(self) -> Array:
         answer = CheckedCall(self.capabilities, self.situations.ids)
-        return self._latents(answer.call(self._staged.belief_latents, self.memory.present), len(self.situations))
+        return self._latents(answer.call(self._staged.present_latents, self.memory.present), len(self.situations))
 
     def _of_size(self, latents: Array, size: int | None) -> Array:
         if size not in (None, latents.shape[1]):
@@ -354,11 +361,11 @@ class ModelRunner:
         return latents
 
     def encode(self, shown: ModelInputs, axes: int, size: int | None = None) -> Array:
-        """Latents `[..., size]` of a shown whose first `axes` axes are a batch. It isn't for a recurrent model."""
+        """Latents `[..., size]` of a shown whose first `axes` axes are a batch. Not if it `encodes_the_past`."""
         lead, flat = next(leaves(shown))[1].shape[:axes], regrouped(shown, axes, -1)
         answer, parts = CheckedCall(self.capabilities, self.situations.ids), []
         for rows in batches(int(np.prod(lead)), ENCODE_BATCH):
-            part = map_nest(lent, self._as_read(rows_of(flat, rows)))
+            part = map_nest(lent, self.as_read(rows_of(flat, rows)))
             if is_staged(self.model):
                 encoded = answer.call(self.model.flat_encoding, part)
             else:

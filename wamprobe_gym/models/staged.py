@@ -25,6 +25,7 @@ class StagedModel(ABC):
     can_follow = True
     steps_on = False
     is_recurrent = False
+    encodes_the_past = False  # so that one observation alone has no latents
     needs_whole_episode = False
 
     @abstractmethod
@@ -44,14 +45,14 @@ class StagedModel(ABC):
 
     def step_size(self, present: Native) -> int:
         """About how many numbers it keeps for one step of one branch."""
-        return sum(math.prod(part.shape[1 if self.is_recurrent else 2 :]) for part in parts_of(present))
+        return sum(math.prod(part.shape[1 if self.encodes_the_past else 2 :]) for part in parts_of(present))
 
     def encode_inputs(self, shown: ModelInputs) -> Native:
         """The latents of `shown[M]`, where those don't depend on the past."""
-        raise WamprobeError("a recurrent model's latents can't be had through another model or a server")
+        raise WamprobeError("latents that depend on the past can't be had through another model or a server")
 
-    def belief_latents(self, belief: Native) -> Any:
-        """`[B, F]`, of a recurrent model."""
+    def present_latents(self, present: Native) -> Any:
+        """`[B, F]`, of a model that `encodes_the_past`."""
         raise NotImplementedError
 
     def encode(self, inputs: Nest) -> Any:
@@ -85,6 +86,10 @@ def is_staged(model: Model) -> TypeGuard[StagedModel]:
 
 def can_follow(model: Model) -> TypeGuard[StagedModel]:
     return is_staged(model) and model.can_follow
+
+
+def encodes_the_past(model: Model) -> TypeGuard[StagedModel]:
+    return is_staged(model) and model.encodes_the_past
 
 
 def is_recurrent(model: Model) -> TypeGuard[StagedModel]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array, length
 from wamprobe_gym.core.choice import UNUSABLE
 from wamprobe_gym.core.errors import WamprobeError, one_line
-from wamprobe_gym.core.model import Model, ModelCapabilities
+from wamprobe_gym.core.model import Model, ModelCapabilities, require_discount
 from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.task import StateFunction, TaskSpec, judge
 from wamprobe_gym.core.tensors import as_numpy
@@ -34,8 +33,7 @@ class Valuation:
     terminal_value: StateFunction | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.discount, bool) or not (isinstance(self.discount, Real) and 0 < float(self.discount) <= 1):
-            raise WamprobeError(f"discount must be above 0 and at most 1, not {self.discount!r}")
+        require_discount(self.discount)
         if self.terminal_value is not None and not callable(self.terminal_value):
             raise WamprobeError(f"terminal_value must be a function of states and a goal, not {self.terminal_value!r}")
 
@@ -44,11 +42,12 @@ class Valuation:
         return self.discount != 1 or self.terminal_value is not None
 
     def require_used(self, models: Sequence[ModelCapabilities], task: TaskSpec) -> None:
-        summing = [each for each in models if value_basis(each, task) == "rewards"]
+        summing = [each for each in models if value_basis(each, task) == "rewards" and not each.heads]
         if self.alters_rewards and models and not summing:
             raise WamprobeError(
                 "discount and terminal_value are for models that are valued by the rewards that they predict, and "
-                "none here is: scores come first, and so do states where the task has a score function"
+                "none here is: scores come first, and so do states where the task has a score function. A model with "
+                "heads has its own discount"
             )
         if self.terminal_value is not None and (blind := [c.model_id for c in summing if "states" not in c.outputs]):
             raise WamprobeError(
@@ -92,6 +91,16 @@ def value_basis(capabilities: ModelCapabilities, task: TaskSpec) -> Basis | None
     return "rewards" if "rewards" in outputs else None
 
 
+def is_valued_by_steps(capabilities: ModelCapabilities, task: TaskSpec) -> bool:
+    """Whether a plan is worth its discounted rewards, and what a value head makes of its end, as for an agent."""
+    basis = value_basis(capabilities, task)
+    return bool(capabilities.heads) and basis != "scores" and ("value" in capabilities.heads or basis == "rewards")
+
+
+def can_value_plans(capabilities: ModelCapabilities, task: TaskSpec) -> bool:
+    return value_basis(capabilities, task) is not None or "value" in capabilities.heads
+
+
 def values_are_returns(capabilities: ModelCapabilities, task: TaskSpec, scored: bool) -> bool:
     """Whether the values are on the scale of true returns, which are scores if `scored`, else summed rewards."""
     basis = value_basis(capabilities, task)
@@ -101,7 +110,7 @@ def values_are_returns(capabilities: ModelCapabilities, task: TaskSpec, scored: 
 def unused_in_planning(model: Model, task: TaskSpec) -> set[str]:
     """The outputs that no choice can rest on. States, frames and latents may feed the others, inside the model."""
     basis = value_basis(model.capabilities, task)
-    unread = {"rewards"} if basis in ("goal", "states") else set()
+    unread = {"rewards"} if basis in ("goal", "states") and not model.capabilities.heads else set()
     return set() if basis is None else {"actions", *unread}
 
 

@@ -17,6 +17,7 @@ from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.model import ActionPredictorAdapter, Model, Prediction, WAMAdapter
 from wamprobe_gym.core.situations import Memory
 from wamprobe_gym.core.tensors import as_numpy, is_tensor, map_parts, parts_of
+from wamprobe_gym.models.heads import Head
 from wamprobe_gym.models.staged import is_staged
 from wamprobe_gym.storage.cache import Cache, cache_key
 
@@ -38,6 +39,16 @@ def _sketch(answer: Any, rows: Array) -> Array:
     return np.concatenate(parts, axis=1)
 
 
+def _from_heads(model: Any, context: Context, question: Question, answer: Any) -> Iterator[Any]:
+    for name in model.capabilities.heads if "actions" in question else ():
+        extras = {"goal": context.goal, "noise": np.zeros(question["actions"][:, 0, 0].shape)}
+        if is_staged(model):
+            yield cast(Any, model).head(name, cast(Any, model).root(model.take_in(context), context), extras)
+        else:
+            last = as_numpy(answer.states if answer.latents is None else answer.latents)[:, 0, -1]
+            yield Head.of(getattr(model, name))(last.reshape(len(last), -1).astype(np.float64), extras)
+
+
 def _asked(model: Model, question: Question) -> Array:
     context, seeds = Context(**question["context"]), question["seeds"]
     answer: Array | Prediction
@@ -48,7 +59,10 @@ def _asked(model: Model, question: Question) -> Array:
         answer = model.predict_from(Memory(model.take_in(context), goal, context.elapsed), context, actions, seeds)
     else:
         answer = cast(WAMAdapter, model).predict_future(context, actions, seeds=seeds)
-    return _sketch(answer, np.arange(len(context)))
+    rows = np.arange(len(context))
+    return np.concatenate(
+        [_sketch(each, rows) for each in (answer, *_from_heads(model, context, question, answer))], axis=1
+    )
 
 
 def _answers(model: Model, witnesses: Sequence[dict[str, Any]], at_once: int) -> Iterator[tuple[Array, Array]]:
@@ -109,7 +123,11 @@ class ModelCache:
                     asked = question(rows)
                     kept = {
                         "question": asked,
-                        "answer": (_asked(model, asked) if answer is None else _sketch(answer, rows))[0],
+                        "answer": (
+                            _asked(model, asked)
+                            if answer is None or model.capabilities.heads
+                            else _sketch(answer, rows)
+                        )[0],
                     }
                 if kept is not None:
                     self._keep(slot, kept | {"lot": lot})

@@ -2,21 +2,30 @@
 
 from typing import Any
 
+from wamprobe_gym.planners.actor import Actor
 from wamprobe_gym.planners.choosing import FixedCandidates, PolicyProposals
+from wamprobe_gym.planners.gradient import Gradient
 from wamprobe_gym.planners.plain_cem import PlainCEM
-from wamprobe_gym.planners.protocol import Plan, Planner, PlanningProblem
+from wamprobe_gym.planners.plain_mppi import PlainMPPI
+from wamprobe_gym.planners.protocol import Plan, Planner, PlanningProblem, Stepped
 from wamprobe_gym.planners.sampling import CEM, MPPI, RandomShooting
+from wamprobe_gym.planners.tree_search import MCTS
 
 __all__ = [
     "CEM",
+    "MCTS",
     "MPPI",
+    "Actor",
     "FixedCandidates",
+    "Gradient",
     "PlainCEM",
+    "PlainMPPI",
     "Plan",
     "Planner",
     "PlanningProblem",
     "PolicyProposals",
     "RandomShooting",
+    "Stepped",
 ]
 
 BUILT_IN: dict[str, Any] = {
@@ -26,4 +35,8 @@ BUILT_IN: dict[str, Any] = {
     "shooting": RandomShooting,
     "fixed": FixedCandidates,
     "proposals": PolicyProposals,
+    "actor": Actor,
+    "mcts": MCTS,
+    "plain-mppi": PlainMPPI,
+    "gradient": Gradient,
 }

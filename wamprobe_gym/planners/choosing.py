@@ -9,7 +9,8 @@ import numpy as np
 from wamprobe_gym.core.actions import default_candidates
 from wamprobe_gym.core.arrays import leaves
 from wamprobe_gym.core.errors import WamprobeError, require_count
-from wamprobe_gym.core.model import ActionPredictorAdapter
+from wamprobe_gym.core.policies import as_adapter
+from wamprobe_gym.planners.actor import varied_policy_plans
 from wamprobe_gym.planners.protocol import Plan, PlanningProblem
 
 
@@ -45,19 +46,24 @@ class PolicyProposals:
     """A policy proposes, the model imagines each proposal, and the best is taken, as in World-in-World.
 
     Args:
-        policy: Its chunks must be at least as long as the horizon; None takes the task's own policy.
+        policy: An `ActionPredictorAdapter`, or a function from one observation to an action. None takes the model's
+            policy head, or else the task's own policy. A policy of single steps acts on the states that the model
+            predicts, and if it always acts alike, all proposals but the first get some noise.
         samples: The number of proposals.
         horizon: None takes the task's.
     """
 
-    policy: ActionPredictorAdapter | None = None
+    policy: Any = None
     samples: int = 4
     horizon: int | None = None
 
     def __post_init__(self) -> None:
         require_count("samples", self.samples, 10_000)
+        object.__setattr__(self, "policy", as_adapter(self.policy))
 
     def plan(self, problem: PlanningProblem) -> Plan:
+        if self.policy is None and "policy" in problem.heads:
+            return Plan(varied_policy_plans(problem, self.samples))
         if (policy := self.policy or problem.task.policy) is None:
             raise WamprobeError("this task has no policy of its own: pass one to PolicyProposals")
         return Plan(problem.propose(policy, self.samples))

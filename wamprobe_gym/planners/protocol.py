@@ -9,8 +9,25 @@ from wamprobe_gym.core.model import ActionPredictorAdapter
 from wamprobe_gym.core.task import TaskSpec
 
 
+class Stepped(NamedTuple):
+    """Where one step of the model leads.
+
+    Attributes:
+        nodes: `[M]` numbers for the situations that were reached.
+        rewards: `[M]`. They are 0 once a branch has ended.
+        terminated: `[M]`.
+    """
+
+    nodes: Array
+    rewards: Array
+    terminated: Array
+
+
 class PlanningProblem(Protocol):
     """One decision in each of B episodes. Row b's plan must depend on row b's inputs alone.
+
+    A planner may `score` whole plans, or go step by step from the `root`. A *node* is a number that stands for one
+    imagined situation, until the decision is made. A diagnosis can therefore put true futures behind it.
 
     Attributes:
         task: The task.
@@ -19,6 +36,9 @@ class PlanningProblem(Protocol):
         seeds: `[B]`, the only source of randomness that keeps results reproducible.
         previous: `[B, H, A]`, what is left of the last choice, padded with the no-op.
         carried: How many steps of `previous` are left of the last choice.
+        root: `[B]`, the nodes of the present.
+        heads: Which of `"policy"` and `"value"` the model has.
+        discount: For each step, of its rewards and its value.
     """
 
     task: TaskSpec
@@ -27,6 +47,9 @@ class PlanningProblem(Protocol):
     seeds: Array
     previous: Array
     carried: int
+    root: Array
+    heads: tuple[str, ...]
+    discount: float
 
     @property
     def context(self) -> Context:
@@ -49,7 +72,34 @@ class PlanningProblem(Protocol):
         ...
 
     def propose(self, policy: ActionPredictorAdapter, count: int) -> Array:
-        """`[B, count, H, A]` chunks from a policy, each with another seed."""
+        """`[B, count, H, A]` chunks from a policy, each with another seed. One of single steps acts in the model."""
+        ...
+
+    def step(self, nodes: Array, actions: Array) -> Stepped:
+        """One step of the model from each of `nodes[M]`, under `actions[M, A]`."""
+        ...
+
+    def policy(self, nodes: Array, noise: Array | None = None) -> Array:
+        """The policy head's actions `[M, A]`, or its probabilities `[M, n]`. Without one, all actions are alike."""
+        ...
+
+    def value(self, nodes: Array) -> Array:
+        """The value head's `[M]`. It is 0 without one, and where a branch has ended."""
+        ...
+
+    def latents(self, nodes: Array) -> Any:
+        """What the heads read at those nodes, in the model's own form."""
+        ...
+
+    def policy_plans(self, noise: Array) -> Array:
+        """`[B, K, H, A]`: what the policy head does inside the model, under `noise[B, K, H, A]`.
+
+        For Discrete actions, the noise is `[B, K, H, n]`, and is added to the log of each probability.
+        """
+        ...
+
+    def gradient(self, candidates: Array) -> Array | None:
+        """Of a torch model's values, in the shape of `candidates`. None where the simulator stands in for it."""
         ...
 
 

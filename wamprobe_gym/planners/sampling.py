@@ -1,6 +1,7 @@
 """Planners that sample their own candidates.
 
 Candidate 0 is always the no-op (the middle of the space where there is none), and candidate 1 the warm start.
+If the model has a policy head, the last few are its plans.
 """
 
 import itertools
@@ -23,11 +24,13 @@ from wamprobe_gym.core.arrays import Array, seal
 from wamprobe_gym.core.defaults import Suggested
 from wamprobe_gym.core.errors import WamprobeError, require_count
 from wamprobe_gym.core.limits import MAX_HORIZON
+from wamprobe_gym.planners.actor import varied_policy_plans
 from wamprobe_gym.planners.protocol import Plan, PlanningProblem
 
 MAX_SAMPLES = 100_000
 _STEPS_PER_KNOT = 4
 _OUT_OF_REACH = 50
+_CANDIDATES_PER_POLICY_PLAN = 20
 
 
 @cache
@@ -57,9 +60,13 @@ class _Sampler:
         )
         self._rounds = itertools.count()
         self._knots: Array | None = None
+        guided = min(max(count // _CANDIDATES_PER_POLICY_PLAN, 1), count - 2) * ("policy" in problem.heads)
+        self._policy_plans = varied_policy_plans(problem, guided) if guided else None
 
     def _anchored(self, candidates: Array, incumbent: Array) -> Array:
         candidates[:, 0], candidates[:, 1] = self._neutral, incumbent
+        if self._policy_plans is not None:
+            candidates[:, -self._policy_plans.shape[1] :] = self._policy_plans
         return seal(candidates)
 
     def _draw_knots(self, size: int) -> Array:

@@ -15,7 +15,7 @@ from wamprobe_gym.evaluators.encoder import Encodings, Interventions
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.inputs import inputs_of_present, inputs_of_states
 from wamprobe_gym.models.runner import ModelRunner, Outputs, inputs_read
-from wamprobe_gym.models.staged import ENCODE_BATCH, ModelInputs, is_recurrent
+from wamprobe_gym.models.staged import ENCODE_BATCH, ModelInputs, encodes_the_past
 from wamprobe_gym.profiling.truth import TrueBranches, flat
 
 
@@ -47,7 +47,7 @@ class EncodedTruth:
         self._runner, self._truth, self._outputs, self._seeds = runner, truth, outputs, seeds
         self._is_own, self._view = "latents" in outputs, view_of(runner.capabilities)
         self._reads = inputs_read(runner.model) if self._is_own or "frames" not in outputs else ("frames",)
-        self._has_belief = self._is_own and is_recurrent(runner.model)
+        self._has_belief = self._is_own and encodes_the_past(runner.model)
 
     def _encode(self, given: ModelInputs, axes: int) -> Array:
         if self._is_own:
@@ -142,7 +142,7 @@ class EncodedTruth:
             samples = self._outputs["frames"].swapaxes(0, 1)
             predicted = sum(self._along({"frames": sample}) for sample in samples) / len(samples)
         if self._has_belief:
-            present = self._runner.belief_latents()
+            present = self._runner.present_latents()
         else:
             present = self._encode(inputs_of_present(self._truth.situations, self._reads, self._view), 1)
         return Encodings(predicted, self.futures, present, self._truth.layout, self._resolution, *self._interventions())

@@ -7,15 +7,23 @@ from pydantic import Field
 from wamprobe_gym.records.parts import Fact, Number, OutcomeName, StudyRecord
 from wamprobe_gym.storage.documents import DocumentPart
 
-CauseName = Literal["wiring", "value", "search", "horizon", "dynamics"]
-"""The most specific first."""
+CauseName = Literal["wiring", "value", "search", "horizon", "dynamics", "policy"]
+"""The most specific first. Those of an agent are sought in an order of their own."""
 Ending = Literal[
-    "confirmed", "hinted", "value suspected", "unexplained", "model failed", "no clear gap", "not far short"
+    "confirmed",
+    "hinted",
+    "value suspected",
+    "by elimination",
+    "unexplained",
+    "planner is the limit",
+    "model failed",
+    "no clear gap",
+    "not far short",
 ]
 
 
 class TriedChange(DocumentPart):
-    """One change to the loop, and the share of a model's gap to the oracle that it recovers."""
+    """One change to the loop, and the share of a model's gap that it recovers."""
 
     cause: CauseName
     change: Fact
@@ -25,6 +33,7 @@ class TriedChange(DocumentPart):
     episodes: int
     is_further: bool  # whether it was made on top of another change
     helps: bool  # whether it clearly recovers most of the gap
+    part: str = ""  # of an agent, that it points to
 
 
 class CauseSearch(DocumentPart):
@@ -39,6 +48,8 @@ class CauseSearch(DocumentPart):
     encoder_fails: bool = False  # by the profile's findings
     stronger_planner: Fact | None = None  # the change that the oracle needed too
     oracle_fails: bool = False  # without that change
+    yardstick: str = "oracle"  # what the gap is to
+    lighter_search: int | None = None  # the candidates with which the changes were tried, if not the agent's own
 
 
 class Cause(DocumentPart):
@@ -52,6 +63,19 @@ class Cause(DocumentPart):
     upper: Number
     message: str
     episodes: int
+    part: str = ""
+
+
+class ImaginedReturn(DocumentPart):
+    """An actor's mean summed reward up to a step of its episodes: inside its model, and in the env."""
+
+    model_id: str
+    step: int
+    imagined: Number
+    real: Number
+    lower: Number  # of imagined less real
+    upper: Number
+    is_apart: bool
 
 
 class Remedy(DocumentPart):
@@ -66,14 +90,21 @@ class Remedy(DocumentPart):
 class DiagnosisRecord(StudyRecord):
     """The study gives the searches, and `reports` words the rest from them. Version 2 has only the words."""
 
-    TABLES = ("causes",)
+    TABLES = ("causes", "imagined_returns")
 
     kind: Literal["diagnosis"] = "diagnosis"
     searches: list[CauseSearch] = Field(default_factory=list)
     causes: list[Cause] = Field(
         default_factory=list,
-        description="Of a diagnosis: `model_id, cause, detail, recovered, lower, upper, message, episodes`.\n\n"
-        "There is a row for each change that was tried, with each model's likeliest cause first.",
+        description="Of a diagnosis: `model_id, cause, detail, recovered, lower, upper, message, episodes, part`.\n\n"
+        "There is a row for each change that was tried, with each model's likeliest cause first. For an agent, "
+        "`part` names the piece of it that a change points to.",
+    )
+    imagined_returns: list[ImaginedReturn] = Field(
+        default_factory=list,
+        description="Of a diagnosis of an agent that acts by its policy head: `model_id, step, imagined, real, lower, "
+        "upper, is_apart`.\n\nThese are its summed rewards up to each step, inside its model and in the env, with the "
+        "interval of their difference.",
     )
     conclusions: dict[str, str] = Field(default_factory=dict)  # by model
     remedies: dict[str, Remedy] = Field(default_factory=dict)

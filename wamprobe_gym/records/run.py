@@ -27,6 +27,29 @@ FIRST_SUCCESS = "when first reached"
 NO_PROTOCOL = "none that is published"
 
 
+class Yardstick(DocumentPart):
+    """The best that is known, which a model's lead is measured against."""
+
+    name: str = "oracle"  # or "expert", "threshold", "perfect", "policy head" or "search"
+    figure: Number = None  # its mean, in the outcome that the verdict goes by
+    planner_is_untested: bool = False  # no oracle showed what the model's planner allows
+
+
+class ControllerEntry(DocumentPart):
+    """An agent's return under its policy alone, or with search."""
+
+    model_id: str
+    controller: str
+    estimate: Number
+    lower: Number
+    upper: Number
+    success: Number
+    gain: Number  # in return, over the policy alone
+    gain_lower: Number
+    gain_upper: Number
+    is_own: bool  # whether the verdict is about this one
+
+
 class ModelEntry(DocumentPart):
     model_id: str
     baseline: bool = False
@@ -35,7 +58,8 @@ class ModelEntry(DocumentPart):
     ranked_by_goal_image: bool = False
     revision: str | None = None
     stochastic: bool = False
-    held_to_controls: bool = False  # whether it planned beside the oracle and a blind control
+    held_to_controls: bool = False  # whether it played beside the oracle and a blind control
+    yardstick: Yardstick | None = None
     unrepeatable: bool = False  # declared deterministic, but it answered one query in two ways
     has_own_code: bool = False  # its imagined latents are no predictions of its encodings
     unused: list[str] = Field(default_factory=list)  # declared outputs that this run has no use for
@@ -59,6 +83,7 @@ class RunRecord(DocumentPart):
     repeats: dict[str, list[int]] = Field(default_factory=dict)  # by model: for each row, the first of the same episode
     skipped: list[Skip] = Field(default_factory=list)
     notes: list[Fact] = Field(default_factory=list)
+    controllers: list[ControllerEntry] = Field(default_factory=list)
     resamples: int
     bootstrap_seed: int
 

@@ -1,6 +1,7 @@
 """What a report opens with: does it control, what is the likeliest cause if not, and what to try."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple, get_args
 
@@ -9,6 +10,7 @@ from wamprobe_gym.evaluators.metric import CORRECT, MATTERS, USEFUL
 from wamprobe_gym.records.diagnosis import CauseName, DiagnosisRecord
 from wamprobe_gym.records.profile import Example
 from wamprobe_gym.reports.advice import ADVICE
+from wamprobe_gym.reports.agent_sentences import on_the_agent
 from wamprobe_gym.reports.content import ReportContent
 from wamprobe_gym.reports.findings import ANSWERS, ModelFindings
 from wamprobe_gym.reports.openings import of_the_best, study_opening
@@ -44,10 +46,11 @@ class Card(NamedTuple):
     cause: Line
     advice: Line
     example: Example | None
+    of_the_agent: Sequence[Line] = ()
 
     @property
     def lines(self) -> list[Line]:
-        return [self.controls, self.cause, self.advice]
+        return [self.controls, *self.of_the_agent, self.cause, self.advice]
 
     @property
     def fault(self) -> str:
@@ -88,6 +91,9 @@ def _cause_and_advice(content: ReportContent, model: ModelFindings, verdict: Lin
         word, mood = (remedy.cause, "bad") if remedy.confirmed else (f"Perhaps {remedy.cause}", "unsure")
         also = f" Its main finding in open loop is {fault.word}." * bool(mend)
         return Line(_CAUSE, word, remedy.evidence + also, mood), remedy.advice
+    if any((each.model_id, each.ending) == (model.model_id, "planner is the limit") for each in diagnosis.searches):
+        advice = "Give it a stronger planner, and diagnose it again."
+        return Line(_CAUSE, "The planner", diagnosis.conclusions[model.model_id], "unsure"), advice
     if any(each.model_id == model.model_id for each in diagnosis.causes):
         in_profile = f"Start with its main finding, {fault.word}. {mend}"
         advice = in_profile if mend else "Look at the changes that help most, below, and diagnose it on more episodes."
@@ -99,6 +105,11 @@ def _cause_and_advice(content: ReportContent, model: ModelFindings, verdict: Lin
             + f" For better predictions, {mend[:1].lower()}{mend[1:]}" * bool(mend),
         )
     if controls == "Inconclusive":
+        if (
+            content.intervals.get((model.model_id, "planner_lead_kept"))
+            and model.model_id in content.summary.undecidable
+        ):
+            return fault, "Give it a stronger planner, and diagnose it again."
         is_close = model.model_id not in content.summary.undecidable
         return fault, "Play more episodes" + ("." if is_close else ", or longer ones, or use a stronger planner.")
     if isinstance(content.study, DiagnosisRecord):
@@ -123,7 +134,11 @@ def _example(content: ReportContent, model: ModelFindings, cause: str) -> Exampl
 def _card(content: ReportContent, model: ModelFindings) -> Card:
     controls = _controls(content, model)
     cause, advice = _cause_and_advice(content, model, controls)
-    return Card(model.model_id, controls, cause, Line(_TRY, "", advice.strip()), _example(content, model, cause.word))
+    example, more = (
+        _example(content, model, cause.word),
+        [Line(*each) for each in on_the_agent(content.summary, model.model_id)],
+    )
+    return Card(model.model_id, controls, cause, Line(_TRY, "", advice.strip()), example, more)
 
 
 def _counted(names: list[str], one: str, several: str) -> str:

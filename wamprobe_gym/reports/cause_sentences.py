@@ -7,6 +7,7 @@ from wamprobe_gym.records.diagnosis import Cause, CauseSearch, DiagnosisRecord, 
 from wamprobe_gym.records.parts import Fact
 from wamprobe_gym.records.run import RunRecord
 from wamprobe_gym.reports.numbers import as_share, counted
+from wamprobe_gym.reports.verdict_sentences import YARDSTICKS
 
 _RETRAIN = "train it on more, or more varied, data"
 _WRONG_FUTURES = f"Its futures are wrong: {_RETRAIN}."
@@ -16,6 +17,8 @@ _MAKES_UP = "More search makes up for its errors, though the oracle needs none: 
 _MEND_THE_ENCODER = (
     "Its encoder loses a part of the state, so no value can pick the good futures: mend the encoder first."
 )
+_WEAK_POLICY = "Its model can steer, but its policy head can't: train that head further, or act by search."
+_WRONG_VALUE_HEAD = "Its value head misleads the search: check its sign, scale and discount, or train it further."
 # For each change: what it is, and what to do if it helps.
 _CHANGES = {
     "repair": ("{repair}", "It is fed the wrong thing: make that repair in the adapter."),
@@ -58,11 +61,40 @@ _CHANGES = {
         "true futures in the phase {phase!r}",
         f"Its futures are wrong in the phase {{phase!r}}: {_RETRAIN} from that phase.",
     ),
+    "policy head alone": (
+        "its policy head alone",
+        "Its search does harm, so its encoder and its policy head are sound. Act by that head for now.",
+    ),
+    "search": ("search in place of its policy head alone", _WEAK_POLICY),
+    "no policy head": ("{search}no help from its policy head", _WEAK_POLICY),
+    "no policy head, true futures": (
+        "{search}true futures and rewards, and no help from its policy head",
+        _WEAK_POLICY,
+    ),
+    "no heads, for the policy head": ("plans by its own predictions, and neither head", _WEAK_POLICY),
+    "no heads, for the value head": ("plans by its own predictions, and neither head", _WRONG_VALUE_HEAD),
+    "no value head": ("its policy head alone, in place of a search on true futures and rewards", _WRONG_VALUE_HEAD),
+    "true futures, own heads": ("{search}true futures through its own encoder", _WRONG_FUTURES),
+    "true futures and rewards": ("{search}true futures through its own encoder, and true rewards", _WRONG_FUTURES),
+    "true rewards": ("{search}true rewards", "Its futures will do, but its rewards are wrong: mend the reward head."),
+    "only the encoder is left": (
+        "{search}true futures and rewards, and no help from its policy head",
+        "Its policy head fails, and so does its value on true futures. Both read its encoder: check what that is "
+        "given, and what it keeps of the state. If it is sound, both heads need more training.",
+    ),
+    "only the value head is left": (
+        "{search}true futures and rewards",
+        "Only its value head, and the encoder beneath that, are left: mend those.",
+    ),
 }
 _WITHOUT_A_SEARCH = {
     "model failed": "The model failed while its causes were sought, so none is named.",
+    "planner is the limit": (
+        "It does about as well as the oracle, and both fall short of {best}. So the planner is the limit, and no "
+        "larger search that was tried makes up for that: try longer plans, a value head or another planner."
+    ),
     "no clear gap": "These episodes show no clear gap to the oracle, so no cause was looked for.",
-    "not far short": "Despite its findings, it is not far short of the oracle, so no cause was looked for.",
+    "not far short": "Despite its findings, it is not far short of {best}, so no cause was looked for.",
 }
 _SHIFTS = {1: "drop its first predicted step", -1: "put one more action before the first"}
 
@@ -95,7 +127,7 @@ def repair_text(repair: Mapping[str, Any]) -> str:
 
 
 def _detail_and_advice(change: Fact) -> tuple[str, str]:
-    values = dict(change.values)
+    values = dict(change.values) | {"search": "search, " * change.values.get("acts_alone", False)}
     if "repair" in values:
         values["repair"] = repair_text(values["repair"])
     if "now" in values:
@@ -139,9 +171,13 @@ def _message(tried: TriedChange, outcome: str) -> str:
 def _rows(search: CauseSearch) -> Iterator[Cause]:
     for place, tried in enumerate(search.tried):
         message = _message(tried, search.outcome)
-        if place == 0 and search.ending != "confirmed":
+        if place == 0 and search.ending == "by elimination":
+            message = f"{message} {_detail_and_advice(tried.change)[1]}"
+        elif place == 0 and search.ending == "planner is the limit":
+            message = f"The planner is the limit. {message}"
+        elif place == 0 and search.ending != "confirmed":
             message = f"No single cause was confirmed. {message}"
-        figures = tried.model_dump(include={"cause", "recovered", "lower", "upper", "episodes"})
+        figures = tried.model_dump(include={"cause", "recovered", "lower", "upper", "episodes", "part"})
         yield Cause(model_id=search.model_id, detail=detail_of(tried.change), message=message, **figures)
 
 
@@ -152,6 +188,8 @@ def _remedy(search: CauseSearch) -> Remedy | None:
     if search.ending == "confirmed":
         advice = f"In your adapter, {detail}." if tried.cause == "wiring" else advice
         return Remedy(cause=tried.cause, evidence=effect, advice=advice)
+    if search.ending == "by elimination":
+        return Remedy(cause=tried.cause, confirmed=False, evidence=effect, advice=advice)
     if search.ending == "hinted":
         evidence, advice = (
             f"{effect} These episodes are too few to confirm that.",
@@ -165,6 +203,8 @@ def _remedy(search: CauseSearch) -> Remedy | None:
 
 
 def _about_the_planner(search: CauseSearch) -> str:
+    if search.lighter_search is not None:
+        return f"The changes were tried with {search.lighter_search} candidates, with which it falls short too. "
     if search.stronger_planner is None:
         return ""
     does = "fails under" if search.oracle_fails else "is held back by"
@@ -175,14 +215,20 @@ def _about_the_planner(search: CauseSearch) -> str:
 
 def _conclusion(search: CauseSearch, rows: Sequence[Cause], remedy: Remedy | None) -> str:
     if search.ending in _WITHOUT_A_SEARCH:
-        return _WITHOUT_A_SEARCH[search.ending]
+        return _WITHOUT_A_SEARCH[search.ending].format(best=YARDSTICKS[search.yardstick])
+    part = search.decisive.part if search.decisive else ""
+    within = f", in its {part}" * (part not in ("", "dynamics", "policy head"))
     if remedy is None:
         sentences = [rows[0].message if rows else "No single cause was found, since no change could be tried."]
         sentences += [f"Note that {reason}." for reason in search.obstacles]
     elif remedy.confirmed:
-        sentences = [f"Likeliest cause: {remedy.cause}.", rows[0].message]
+        sentences = [f"Likeliest cause: {remedy.cause}{within}.", rows[0].message]
     else:
-        sentences = [f"No single cause was confirmed, but it may be {remedy.cause}.", remedy.evidence, remedy.advice]
+        sentences = [
+            f"No single cause was confirmed, but it may be {remedy.cause}{within}.",
+            remedy.evidence,
+            remedy.advice,
+        ]
     sentences += [f"Its wiring looks wrong too. {each.message}" for each in rows[1:] if each.cause == "wiring"]
     return _about_the_planner(search) + " ".join(sentences)
 

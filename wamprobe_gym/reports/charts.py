@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import cycle
+from itertools import cycle, groupby
 from typing import Any, NamedTuple
 
 from wamprobe_gym.evaluators.metric import ORACLE, PROBE_FLOOR, PROBED, SHARE
@@ -202,6 +202,24 @@ class Charts:
             if rows:
                 span = span_of([row.value for row in rows], SHARE, (-0.5, 1.5))
                 charts[name] = Rows(name, "share of the gap recovered", rows, span, 1.0)
+        return charts
+
+    def imagined_returns(self) -> list[Curves]:
+        charts = []
+        for name, found in groupby(self._content.diagnosis.imagined_returns, lambda each: each.model_id):
+            rows = list(found)
+            sides = {"in the env": [each.real for each in rows], "inside its model": [each.imagined for each in rows]}
+            series = [
+                Series(
+                    label,
+                    colour,
+                    [(Value(*[each.step] * 3), Value(*[y or 0.0] * 3)) for each, y in zip(rows, sums, strict=True)],
+                )
+                for (label, sums), colour in zip(sides.items(), PALETTE, strict=False)
+            ]
+            ticks = {float(each.step): str(each.step) for each in rows[:: -max(len(rows) // 5, 1)]}
+            span = span_of([y for each in series for _, y in each.points], [0.0])
+            charts.append(Curves(f"{name}: summed reward", "step of the episode", "", series, span, ticks))
         return charts
 
     def budgets(self) -> list[Curves]:

@@ -56,6 +56,8 @@ _DIAGNOSTICS = {
     "true_future_ranking": "true pairwise",
     "reward_error": "reward err",
     "coverage": "coverage",
+    "value_bias": "value bias",
+    "value_correlation": "value correlation",
 }
 
 

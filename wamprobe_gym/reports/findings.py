@@ -9,6 +9,7 @@ from wamprobe_gym.evaluators.rules import POOR_RANKING
 from wamprobe_gym.records.diagnosis import DiagnosisRecord
 from wamprobe_gym.records.summary import FindingEntry, RunSummary
 from wamprobe_gym.reports.advice import by_lead
+from wamprobe_gym.reports.agent_sentences import on_the_agent
 
 ANSWERS = {"fails": "No", "no fault found": "Yes", "inconclusive": "Inconclusive", "partly tested": "Partly tested"}
 
@@ -63,6 +64,7 @@ def model_findings(summary: RunSummary, *, steers: bool) -> list[ModelFindings]:
         reasons, lead = dict(summary.reasons.get(model.model_id, {})), []
         if led_by := [USEFUL] if steers and USEFUL in reasons else []:
             lead.append(f"{USEFUL} {ANSWERS[verdicts[USEFUL]]}. {reasons.pop(USEFUL)}")
+        lead += [f"{question} {word}. {text}" for question, word, text in on_the_agent(summary, model.model_id)]
         if isinstance(study := summary.run.study, DiagnosisRecord) and model.model_id in study.conclusions:
             lead.append(study.conclusions[model.model_id])
         followers = _followers(summary, model.model_id, own)

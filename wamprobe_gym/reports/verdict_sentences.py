@@ -13,7 +13,15 @@ _CANT_TELL = "This task or planner can't tell: in these episodes"
 _NO_LEAD = f"{_CANT_TELL} {NO_LEAD}, in"
 _MORE = "More steps or a stronger planner may give it one."
 _ORDERS = "It orders {share} of pairs of actions right"
-_KEEPS = "keeps {share} of the oracle's lead in {outcome} over the best blind control"
+_KEEPS = "keeps {share} of {whose} lead in {outcome} over the best blind control"
+YARDSTICKS = {
+    "oracle": "the oracle",
+    "expert": "the expert",
+    "threshold": "the reward threshold",
+    "perfect": "perfect play",
+    "policy head": "its policy head",
+    "search": "its search",
+}
 _SENTENCES = {
     "never moved": "These were not tested, since no action moved them in any context: {parts}.",
     "seldom moved": f"These were not tested, since under {MIN_CONTEXTS} contexts moved them: {{parts}}.",
@@ -27,6 +35,14 @@ _SENTENCES = {
     "no lead in success or return": f"{_NO_LEAD} closed_loop_success or in closed_loop_return. {_MORE}",
     "below the oracle": "Even so, the model's return is below the oracle's, by {gap:.3g}.",
     "no lead in success": f"{_CANT_TELL} the oracle shows no lead in closed_loop_success. The model {_KEEPS}.",
+    "keeps": f"It {_KEEPS}.",
+    "threshold": "That threshold is the env's own, {figure:g}, and is the best figure known.",
+    "of the oracle": "Of the oracle's lead, it keeps {share}.",
+    "planner is the limit": (
+        "The planner is the limit: under it, even the oracle keeps only {share} of the best known lead. It takes a "
+        "stronger planner to tell more about the model."
+    ),
+    "planner is untested": "The oracle was not run, so the planner may be the limit, and not the model.",
     "one trial": f"It {_KEEPS}, but its episodes are all the same trial.",
     "falls short": f"It {_KEEPS}, which is short of {ENOUGH:.0%}.",
     "may fall short": (
@@ -40,6 +56,7 @@ _SENTENCES = {
 }
 _SPELLINGS: dict[str, Callable[[Any], str]] = {
     "share": lambda found: as_share(*found[:3]),
+    "whose": lambda name: f"{YARDSTICKS[name]}'s",
     "parts": some_of,
     "metrics": listed,
 }

@@ -17,7 +17,7 @@ from wamprobe_gym.core.errors import WamprobeError, as_list, require_choice
 from wamprobe_gym.evaluators.metric import QUESTIONS
 from wamprobe_gym.evaluators.statistics import Estimate
 from wamprobe_gym.records.parts import Interval
-from wamprobe_gym.records.run import AnyStudyRecord, Latency, Skip
+from wamprobe_gym.records.run import AnyStudyRecord, ControllerEntry, Latency, Skip
 from wamprobe_gym.records.summary import FindingEntry, RunSummary, TrustHorizon
 from wamprobe_gym.reports.documents import notebook_html
 from wamprobe_gym.reports.terminal import plain_text
@@ -135,6 +135,15 @@ class Result:
     def findings(self) -> pd.DataFrame:
         """`model_id, finding, metric, message`: what each model gets wrong, in plain words."""
         return _frame(self._summary.findings, FindingEntry).drop(columns="statement")
+
+    @property
+    def controllers(self) -> pd.DataFrame:
+        """`model_id, controller, estimate, lower, upper`: an agent's return by its policy alone, and with search.
+
+        Then come `success`; the paired `gain` over the policy alone, with `gain_lower` and `gain_upper`; and `is_own`,
+        for the row that the verdict is about.
+        """
+        return _frame(self._run.record.controllers, ControllerEntry)
 
     @property
     def skipped(self) -> pd.DataFrame:

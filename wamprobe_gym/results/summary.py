@@ -96,7 +96,7 @@ def summarise(run: Run) -> RunSummary:
             found, answers[model.model_id] = _judged(run, record.study, model, own)
             findings += [finding_entry(model.model_id, each) for each in found]
         else:
-            useful = closed_loop_answer(own, held_to_controls=model.held_to_controls)
+            useful = closed_loop_answer(own, held_to_controls=model.held_to_controls, yardstick=model.yardstick)
             answers[model.model_id] = {USEFUL: useful} if useful else {}
     notes = notes_on(record, run.contexts.episodes, fingerprint, estimates, findings)
     intervals = [

@@ -10,7 +10,10 @@ from wamprobe_gym.results.result import Result
 from wamprobe_gym.snapshots.layers import Env
 
 
-@study(Topic.EPISODES | Topic.PLANNING | Topic.CONTROLS | Topic.STATISTICS, positional=("planner", "episodes", "seed"))
+@study(
+    Topic.EPISODES | Topic.PLANNING | Topic.CONTROLS | Topic.YARDSTICK | Topic.STATISTICS,
+    positional=("planner", "episodes", "seed"),
+)
 def evaluate_closed_loop(models: Models, env: str | Env, *, offline: Result | None = None, options: Options) -> Result:
     """Let each model steer the same episodes, beside controls that show what the planner and luck can do.
 

@@ -8,6 +8,7 @@ from wamprobe_gym.core.model import Models
 from wamprobe_gym.experiments.causes.explaining import Explaining
 from wamprobe_gym.experiments.closed_loop import ClosedLoop
 from wamprobe_gym.experiments.effort import FEWER_WHERE_SLOW, sized, with_shared_goals
+from wamprobe_gym.experiments.sparing import play_sparing_the_oracle
 from wamprobe_gym.harness.declaring import Topic
 from wamprobe_gym.harness.failures import Failures, outlasting
 from wamprobe_gym.harness.options import Options
@@ -16,14 +17,13 @@ from wamprobe_gym.models.checks import model_list
 from wamprobe_gym.profiling.profile import profile
 from wamprobe_gym.recording.plan import plan_for
 from wamprobe_gym.recording.sources import PlannedSource
-from wamprobe_gym.records.diagnosis import DiagnosisRecord
 from wamprobe_gym.results.result import Result, run_of, summary_of
 from wamprobe_gym.results.run import with_profile
 from wamprobe_gym.snapshots.layers import Env
 
 
 @study(
-    Topic.CONTEXTS | Topic.PROFILE | Topic.EPISODES | Topic.PLANNING | Topic.STATISTICS,
+    Topic.CONTEXTS | Topic.PROFILE | Topic.EPISODES | Topic.PLANNING | Topic.YARDSTICK | Topic.STATISTICS,
     positional=("planner", "episodes", "seed"),
     says=FEWER_WHERE_SLOW,
 )
@@ -48,9 +48,9 @@ def diagnose(models: Models, env: str | Env, *, options: Options) -> Result:
     plan = plan_for(listed, environment, replace(options, horizon=None))
     with closing(loop.environment), closing(plan.environment):
         profiled, failure = outlasting(lambda: profile(listed, [PlannedSource(plan)], options))
-        run = loop.summed_up(played := loop.play(failures), failures)
-        searches, untried = Explaining(loop, played, run, summary_of(profiled), plan, effort).searches(failures)
-    run = run.with_record(study=DiagnosisRecord(searches=searches), skipped=[*run.record.skipped, *untried])
+        run = loop.summed_up(played := play_sparing_the_oracle(loop, failures), failures)
+        found, untried = Explaining(loop, played, run, summary_of(profiled), plan, effort).record(failures)
+    run = run.with_record(study=found, skipped=[*run.record.skipped, *untried])
     result = Result(with_profile(run, replace(run_of(profiled), stored=summary_of(profiled))))
     if failure is not None:
         failure.result = result

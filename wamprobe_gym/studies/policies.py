@@ -12,13 +12,14 @@ from wamprobe_gym.control.imagination import SuccessJudge
 from wamprobe_gym.core.defaults import rounded_up
 from wamprobe_gym.core.errors import WamprobeError, as_list
 from wamprobe_gym.core.model import Model, ModelCapabilities, Policy, WAMAdapter
+from wamprobe_gym.core.policies import FunctionPolicy
 from wamprobe_gym.evaluators.catalog import column, measure
 from wamprobe_gym.evaluators.control import Totals
 from wamprobe_gym.evaluators.metric import mean_terms
 from wamprobe_gym.evaluators.policies import agreement
 from wamprobe_gym.experiments.closed_loop import ClosedLoop
 from wamprobe_gym.experiments.episodes import Entrant
-from wamprobe_gym.experiments.imagined import FunctionPolicy, ImaginedEpisodes, as_policy
+from wamprobe_gym.experiments.imagined import ImaginedEpisodes, as_policy
 from wamprobe_gym.harness.declaring import Topic
 from wamprobe_gym.harness.failures import Failures
 from wamprobe_gym.harness.options import Options

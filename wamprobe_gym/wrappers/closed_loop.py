@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import numpy as np
 
-from wamprobe_gym.control.controller import Controller, Decisions, proposal_policy
+from wamprobe_gym.control.controller import Controller, Decisions
 from wamprobe_gym.control.episodes import EpisodeLoop
+from wamprobe_gym.control.planner_choice import proposal_policy
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.columns import field_columns
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.model import Model
+from wamprobe_gym.core.native_actions import flat_space
 from wamprobe_gym.core.simulator import Simulator, Transition
 from wamprobe_gym.core.situations import Memory, Situations
 from wamprobe_gym.core.state_batch import StateBatch
@@ -115,7 +117,10 @@ class ClosedLoopWrapper(HistoryWrapper):
         self._forker = next((layer for layer in stack if isinstance(layer, CounterfactualWrapper)), None)
         task = task or (self._forker._task if self._forker else StateReader(env, statistics_move=True).task)
         valuation = Valuation(None, discount, terminal_value)
-        self._controller = replace(Controller.of(model, task, planner, horizon, execute_prefix), valuation=valuation)
+        self._controller = replace(
+            Controller.of(model, task, flat_space(env.action_space), planner, horizon, execute_prefix),
+            valuation=valuation,
+        )
         valuation.require_used([model.capabilities], task)
         # A belief can't go into a snapshot, so after a restore it is made again from the episode.
         HistoryWrapper.__init__(self, env, task, self._controller.history(), whole_episode=is_recurrent(model))

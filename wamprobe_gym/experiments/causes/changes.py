@@ -1,13 +1,15 @@
 """The changes that a diagnosis tries on one model."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, is_dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
+from wamprobe_gym.control.agent import AgentParts
 from wamprobe_gym.control.controller import Controller, Swap
+from wamprobe_gym.control.planner_choice import budget_of, with_budget
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import ModelError
@@ -24,6 +26,7 @@ from wamprobe_gym.logs.branch_log import BranchLog, situations_of
 from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import ModelRunner
 from wamprobe_gym.models.staged import can_follow
+from wamprobe_gym.models.true_steps import TrueParts
 from wamprobe_gym.models.valuation import predicted_values, value_basis
 from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.planners import CEM, MPPI, RandomShooting
@@ -41,6 +44,7 @@ class Change(NamedTuple):
     before: Entrant | None = None  # None for the model as it is
     is_broad: bool = False  # says less than the other changes of its cause
     is_partial: bool = False  # a repair that leaves much of the error
+    part: str = ""  # of an agent
 
 
 class Unavailable(NamedTuple):
@@ -49,23 +53,20 @@ class Unavailable(NamedTuple):
     explains: bool = False  # whether it says why no single cause could be named
 
 
-def _candidates_of(planner: Any) -> int | None:
-    return planner.samples if is_dataclass(planner) and hasattr(planner, "samples") else None
-
-
 def _with_candidates(controller: Controller, candidates: int) -> Entrant:
-    planner: Any = controller.planner
-    return Entrant(replace(controller, planner=replace(planner, samples=candidates)))
+    return Entrant(replace(controller, planner=with_budget(controller.planner, candidates)))
 
 
 def stronger_searches(controller: Controller, usual: Controller) -> Iterator[Change]:
     """`usual` has the planner that a diagnosis takes when it is given none."""
-    if now := _candidates_of(controller.planner):
+    if now := budget_of(controller.planner):
         draws_its_own = isinstance(controller.planner, CEM | MPPI | RandomShooting)
-        more = min(max(4 * now, (_candidates_of(usual.planner) or 0) * draws_its_own), MAX_SAMPLES)
+        more = min(max(4 * now, (budget_of(usual.planner) or 0) * draws_its_own), MAX_SAMPLES)
         yield Change("search", fact("more candidates", now=more, before=now), _with_candidates(controller, more))
     differs = (controller.planner, controller.horizon) != (usual.planner, usual.horizon)
-    if differs and not usual.horizon % controller.model.capabilities.frame_skip:
+    if differs and not (
+        usual.horizon % controller.model.capabilities.frame_skip or controller.model.capabilities.heads
+    ):
         other = replace(
             controller, planner=usual.planner, horizon=usual.horizon, prefix=min(controller.prefix, usual.horizon)
         )
@@ -73,8 +74,8 @@ def stronger_searches(controller: Controller, usual: Controller) -> Iterator[Cha
         yield Change("search", what, Entrant(other), is_broad=True)
 
 
-def _weaker_searches(controller: Controller) -> Iterator[Change | Unavailable]:
-    if (now := _candidates_of(controller.planner)) is None:
+def weaker_searches(controller: Controller) -> Iterator[Change | Unavailable]:
+    if (now := budget_of(controller.planner)) is None:
         yield Unavailable("search", "the planner has no `samples` field to raise or lower")
         return
     fewest = 4 if isinstance(controller.planner, CEM | MPPI | RandomShooting) else 2
@@ -89,7 +90,7 @@ def more_replanning(controller: Controller) -> Iterator[Change]:
         yield Change("horizon", what, Entrant(replace(controller, prefix=prefix)))
 
 
-def _shorter_plans(controller: Controller) -> Iterator[Change | Unavailable]:
+def shorter_plans(controller: Controller) -> Iterator[Change | Unavailable]:
     strides = controller.horizon // (skip := controller.model.capabilities.frame_skip)
     lengths = sorted({length for length in (strides // 2, strides // 4, 2, 1) if 0 < length < strides}, reverse=True)
     if not lengths and controller.prefix == 1:
@@ -124,7 +125,14 @@ class PossibleChanges:
         self._true_futures = partial(TrueFutures, valuation=self.controller.valuation)
 
     def _swapped(self, name: str, runner: Callable[..., ModelRunner]) -> Entrant:
-        return Entrant(replace(self.controller, swap=Swap(name, runner)))
+        # A planner that goes step by step gets its true futures another way. It can't have them only in part.
+        is_true = (
+            isinstance(runner, partial) and runner.func is TrueFutures and not {"where", "fields"} & {*runner.keywords}
+        )
+        return Entrant(replace(self.controller, swap=Swap(name, runner, AgentParts(TrueParts(futures=is_true)))))
+
+    def with_true_futures(self) -> Callable[..., ModelRunner]:
+        return self._true_futures
 
     def _values(self, runner_type: Callable[..., ModelRunner]) -> Array:
         """`[N, K]` on the log, when the model is asked in this way."""
@@ -140,7 +148,7 @@ class PossibleChanges:
         agreeing, contexts = candidate_ranking_pairwise_accuracy(evidence).sum(axis=(0, 1))
         return float(agreeing / max(contexts, 1))
 
-    def _wiring(self) -> Change | Unavailable:
+    def wiring(self) -> Change | Unavailable:
         found = find_repair(
             self.controller.model, self.log(), self.simulator, self.cache, has_own_code=self.has_own_code
         )
@@ -175,7 +183,10 @@ class PossibleChanges:
     def _whole_dynamics(self) -> Change | Unavailable:
         change = partial(Change, "dynamics", is_broad=True)
         if self._basis == "states":
-            is_oracle = self.controller.model.capabilities.frame_skip == 1
+            is_oracle = (
+                self.controller.model.capabilities.frame_skip == 1
+                and self.controller.planner is self.oracle.controller.planner
+            )
             return change(
                 fact("true futures"),
                 after=self.oracle if is_oracle else self._swapped("true futures", self._true_futures),
@@ -229,14 +240,14 @@ class PossibleChanges:
             yield Unavailable("value", reason, explains=True)
 
     def changes(self) -> Iterator[Change | Unavailable]:
-        yield self._wiring()
+        yield self.wiring()
         yield from self._dynamics_and_value()
         for change in stronger_searches(self.controller, self.usual):
             what = fact(change.what.name, **change.what.values, oracle_needs_none=not self.planner_is_weak)
             yield change._replace(what=what)
-        yield from _weaker_searches(self.controller)
+        yield from weaker_searches(self.controller)
         yield from more_replanning(self.controller)
-        yield from _shorter_plans(self.controller)
+        yield from shorter_plans(self.controller)
 
     def places(self) -> Iterator[Change | Unavailable]:
         """Changes that say where the dynamics are wrong."""

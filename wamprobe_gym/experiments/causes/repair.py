@@ -51,6 +51,9 @@ class Repaired(ModelRunner):
     def as_input(self, frames: Array) -> Array:
         return super().as_input(self._flipped(frames, self._repair.flips_in))
 
+    def as_fed(self, actions: Array) -> Array:
+        return self._repair.actions(actions)
+
     @cached_property
     def context(self) -> Context:
         context = super().context

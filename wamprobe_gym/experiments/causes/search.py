@@ -5,17 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import get_args
 
-from wamprobe_gym.control.controller import Controller
+from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.evaluators.catalog import column
-from wamprobe_gym.evaluators.control import ControlTotals, Totals, share_terms
-from wamprobe_gym.evaluators.statistics import Estimate, is_ahead
+from wamprobe_gym.evaluators.control import LEAD_KEPT, share_terms
+from wamprobe_gym.evaluators.sequential import early_side
+from wamprobe_gym.evaluators.statistics import Estimate
 from wamprobe_gym.evaluators.verdicts import ENOUGH
 from wamprobe_gym.experiments.causes.changes import (
     Change,
     PossibleChanges,
     Unavailable,
-    more_replanning,
-    stronger_searches,
 )
 from wamprobe_gym.experiments.causes.refusals import play_unless_refused
 from wamprobe_gym.experiments.closed_loop import ClosedLoop
@@ -26,49 +25,8 @@ from wamprobe_gym.reports.cause_sentences import detail_of
 from wamprobe_gym.results.run import Run
 from wamprobe_gym.results.summary import number
 
-_MOST = 0.5
-_SOUND_SUCCESS = 0.85
-_OUTCOMES = ("success", "returns")
+_SOME, _MOST = 0.25, 0.5
 _MOST_SPECIFIC_FIRST: tuple[str, ...] = get_args(CauseName)
-
-
-def shortfall(totals: Totals, controls: ControlTotals) -> str | None:
-    """The outcome in which a controller falls short of the oracle; None if it doesn't."""
-    assert controls.oracle is not None
-    for outcome in filter(controls.has_lead, _OUTCOMES):
-        kept, lead, _ = controls.kept(totals, outcome).sum(axis=0)
-        return outcome if kept < ENOUGH * lead else None
-    # A model can also do worse than an oracle that does no better than a blind control.
-    return next(
-        (each for each in _OUTCOMES if is_ahead(controls.oracle[each] - totals[each], controls.resolution)), None
-    )
-
-
-def stronger_oracle(loop: ClosedLoop, oracle: Entrant, usual: Controller, controls: ControlTotals) -> Change | None:
-    """If the oracle fails under this planner too, a change to the planning under which it doesn't."""
-    assert controls.oracle is not None
-    success = float(controls.oracle["success"].mean())
-    if success >= _SOUND_SUCCESS or (math.isnan(success) and controls.has_lead("returns")):
-        return None
-    changes, first = (
-        [*stronger_searches(oracle.controller, usual), *more_replanning(oracle.controller)],
-        stages(loop.count)[0],
-    )
-    play_unless_refused(loop, [each.after for each in changes], first)
-
-    def merit(entrant: Entrant) -> tuple[float, float]:
-        return float((entrant.values("success", first) == 1).mean()), float(entrant.values("returns", first).mean())
-
-    best = max((each for each in changes if not each.after.error), key=lambda each: merit(each.after), default=None)
-    if best is None or merit(best.after) <= merit(oracle):
-        return None
-    play_unless_refused(loop, [best.after], loop.count)
-    if best.after.error:
-        return None
-    outcome = shortfall(controls.oracle, controls._replace(oracle=best.after.totals))
-    return (
-        best if outcome and is_ahead(best.after.values(outcome) - oracle.values(outcome), controls.resolution) else None
-    )
 
 
 @dataclass
@@ -80,64 +38,83 @@ class CauseFinder:
     model: Entrant
     ceiling: Entrant
     outcome: str
+    stops_early: bool  # once a change surely recovers most of the gap
     changes: list[Change] = field(default_factory=list)
     unavailable: list[Unavailable] = field(default_factory=list)
 
     def _episodes(self, change: Change) -> int:
-        return min(entrant.played for entrant in self._entrants(change))
+        return min(entrant.played for entrant in (*self._entrants(change), self.ceiling))
 
     def _entrants(self, change: Change) -> tuple[Entrant, Entrant]:
         return change.after, self.model if change.before is None else change.before
 
+    def _gain_and_gap(self, change: Change) -> tuple[Array, Array]:
+        everyone, episodes = (*self._entrants(change), self.ceiling, self.model), self._episodes(change)
+        after, before, best, own = (each.values(self.outcome, episodes) for each in everyone)
+        return after - before, best - own
+
     def recovered(self, change: Change) -> Estimate:
-        episodes, share = (
-            self._episodes(change),
-            column("success_lead_kept" if self.outcome == "success" else "return_lead_kept"),
-        )
-        after, before, best, own = (
-            each.values(self.outcome, episodes) for each in (*self._entrants(change), self.ceiling, self.model)
-        )
-        resampler = self.run.resampler(slice(episodes), self.run.trials(self.model.controller.model_id))
-        return resampler.estimates({0: {share: share_terms(after - before, best - own)}})[0][share]
+        share, trials = column(LEAD_KEPT[self.outcome]), self.run.trials(self.model.controller.model_id)
+        resampler = self.run.resampler(slice(self._episodes(change)), trials)
+        return resampler.estimates({0: {share: share_terms(*self._gain_and_gap(change))}})[0][share]
+
+    def _is_settled(self, change: Change) -> bool:
+        if self._episodes(change) >= self.loop.count:
+            return True
+        gain, gap = self._gain_and_gap(change)
+        is_sure = early_side(gain, gap, _SOME, are_counts=self.outcome == "success") > 0
+        return self.stops_early and is_sure and self.recovered(change).lower > _MOST
 
     def _play(self, changes: list[Change], episodes: int) -> None:
-        play_unless_refused(self.loop, [entrant for each in changes for entrant in self._entrants(each)], episodes)
+        everyone = [entrant for each in changes for entrant in self._entrants(each)]
+        play_unless_refused(self.loop, [self.ceiling, *everyone], episodes)
         for change in list(self.changes):
             if error := next((entrant.error for entrant in self._entrants(change) if entrant.error), None):
                 self.changes.remove(change)
                 self.unavailable.append(Unavailable(change.cause, f"with {detail_of(change.what)}: {error}"))
 
-    def _screen(self, found: Iterable[Change | Unavailable]) -> None:
+    def screen(self, found: Iterable[Change | Unavailable]) -> None:
         for each in found:
             self.changes.append(each) if isinstance(each, Change) else self.unavailable.append(each)
         self._play(self.changes, stages(self.loop.count)[0])
 
-    def _is_promising(self, change: Change) -> bool:
+    def is_promising(self, change: Change) -> bool:
         # It is undefined if the model has no gap in the episodes so far.
         return change in self.changes and not self.recovered(change).estimate < _MOST
 
     def _recovers(self, change: Change, share: float) -> bool:
-        if change not in self.changes or self._episodes(change) < self.loop.count:
+        if change not in self.changes or not self._is_settled(change):
             return False
         found = self.recovered(change)
         return found.estimate >= share and found.estimate > _MOST and found.lower > 0
+
+    def _follow_up(self, change: Change) -> None:
+        for episodes in stages(self.loop.count)[1:]:
+            if self.is_promising(change) and not self._is_settled(change):
+                self._play([change], episodes)
+
+    def mends(self, change: Change | Unavailable) -> bool:
+        """Play one change for as long as it shows promise."""
+        self.screen([] if change in self.changes else [change])
+        if isinstance(change, Unavailable):
+            return False
+        self._follow_up(change)
+        return self._recovers(change, _MOST)
 
     def _specificity(self, change: Change) -> tuple[int, bool, float]:
         estimate = self.recovered(change).estimate
         return _MOST_SPECIFIC_FIRST.index(change.cause), change.is_broad, 0.0 if math.isnan(estimate) else -estimate
 
-    def _likeliest(self, possible: PossibleChanges) -> Change | None:
-        self._screen(possible.changes())
-        if any(each.cause == "dynamics" and self._is_promising(each) for each in self.changes):
-            self._screen(possible.places())
+    def likeliest(self, possible: PossibleChanges) -> Change | None:
+        self.screen(possible.changes())
+        if any(each.cause == "dynamics" and self.is_promising(each) for each in self.changes):
+            self.screen(possible.places())
         ordered = sorted(self.changes, key=self._specificity)
         # True futures mend every fault of a prediction, and a partial repair may only offset some other fault.
         last_resorts = [each for each in ordered if each.cause == "dynamics" or each.is_partial]
         for candidates in ([each for each in ordered if each not in last_resorts], last_resorts):
             for change in candidates:
-                for episodes in stages(self.loop.count)[1:]:
-                    if self._is_promising(change):
-                        self._play([change], episodes)
+                self._follow_up(change)
                 if self._recovers(change, ENOUGH):
                     return change
             if recovering := [each for each in candidates if self._recovers(each, _MOST)]:
@@ -160,6 +137,7 @@ class CauseFinder:
             episodes=episodes,
             is_further=change.before is not None,
             helps=bool(estimate > _MOST and lower > 0),
+            part=change.part,
         )
 
     def _ending(self, likeliest: Change | None) -> tuple[Ending, Change | None]:
@@ -173,9 +151,9 @@ class CauseFinder:
             return "value suspected", futures
         return "unexplained", None
 
-    def search(self, possible: PossibleChanges) -> tuple[CauseSearch, list[Skip]]:
-        """With the changes that couldn't be tried."""
-        ending, decisive = self._ending(likeliest := self._likeliest(possible))
+    def summed_up(self, likeliest: Change | None, ending: Ending | None = None) -> tuple[CauseSearch, list[Skip]]:
+        """With the changes that couldn't be tried. An `ending` is given where `likeliest` recovered nothing."""
+        ending, decisive = self._ending(likeliest) if ending is None else (ending, likeliest)
         ordered = sorted(self.changes, key=lambda each: (each is not likeliest, self._specificity(each)[-1]))
         found = CauseSearch(
             model_id=self.model.model_id,
@@ -183,7 +161,6 @@ class CauseFinder:
             outcome="success" if self.outcome == "success" else "return",
             tried=list(map(self._tried, ordered)),
             decisive=decisive and self._tried(decisive),
-            encoder_fails=possible.encoder_fails,
             obstacles=[each.reason for each in self.unavailable if each.explains],
         )
         return found, [

@@ -24,7 +24,7 @@ from wamprobe_gym.logs.branch_log import BranchLog, situations_of
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.inputs import inputs_of_futures
 from wamprobe_gym.models.runner import ModelRunner, inputs_read
-from wamprobe_gym.models.staged import ModelInputs, is_recurrent
+from wamprobe_gym.models.staged import ModelInputs, encodes_the_past
 from wamprobe_gym.models.witnesses import ModelCache
 
 # Each part of a repair must leave at most this share of the error; and the whole repair, on new contexts, this.
@@ -74,7 +74,7 @@ class _Comparison:
         if "frames" in outputs:
             return outputs["frames"][:, :, -1], self._last_inputs(("frames",))["frames"]
         # A belief also holds the actions that it was told of, so it agrees with itself under any wiring.
-        if "latents" in outputs and not (is_recurrent(self._model) or self._has_own_code):
+        if "latents" in outputs and not (encodes_the_past(self._model) or self._has_own_code):
             return outputs["latents"][:, :, -1], runner.encode(self._last_inputs(inputs_read(self._model)), 2)
         from scipy.stats import rankdata
 

@@ -1,7 +1,9 @@
 """What the models that are made of a user's functions share."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,11 @@ import numpy as np
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import WamprobeError, require_choice
-from wamprobe_gym.core.model import FUTURE_OUTPUTS, ModelCapabilities, Prediction
+from wamprobe_gym.core.model import FUTURE_OUTPUTS, HEADS, ModelCapabilities, Prediction
 from wamprobe_gym.core.situations import Memory
-from wamprobe_gym.core.tensors import Native, as_vectors, parts_of, regrouped, rows_of
+from wamprobe_gym.core.tensors import Native, as_vectors, copied, parts_of, regrouped, rows_of
 from wamprobe_gym.models.adapters.placement import Placement
+from wamprobe_gym.models.heads import Head
 from wamprobe_gym.models.staged import ModelInputs, StagedModel
 
 Function = Callable[..., Any]
@@ -20,7 +23,7 @@ _READABLE = ("observations", "frames", "states")
 _PER_STEP = tuple(name for name in FUTURE_OUTPUTS if name != "scores")
 
 
-def step_seeds(seeds: Array, step: int) -> Array:
+def step_seeds(seeds: Array, step: int | Array) -> Array:
     return np.asarray((seeds * 1_000_003 + step) % 2**31)
 
 
@@ -33,6 +36,15 @@ def _distinct(label: str, given: str | Iterable[str], known: Iterable[str]) -> t
     return names
 
 
+def named_functions(**functions: Any) -> dict[str, Any]:
+    """Those that were given."""
+    return {name: each for name, each in functions.items() if each is not None}
+
+
+def heads_among(functions: Mapping[str, Function]) -> dict[str, Head]:
+    return {name: Head.of(functions[name]) for name in HEADS if name in functions}
+
+
 def declared_by(
     model_id: str, inputs: Iterable[str], outputs: Iterable[str], functions: Mapping[str, Any], others: dict[str, Any]
 ) -> tuple[ModelCapabilities, tuple[str, ...], tuple[str, ...]]:
@@ -41,12 +53,16 @@ def declared_by(
         if not callable(function):
             raise WamprobeError(f"{name} must be a function, not {function!r:.60}")
     for name in others:
-        require_choice("argument", name, [each.name for each in fields(ModelCapabilities)][3:])
+        require_choice("argument", name, [each.name for each in fields(ModelCapabilities)[3:] if each.name != "heads"])
     reads, gives = _distinct("inputs", inputs, _READABLE), _distinct("outputs", outputs, _PER_STEP)
     scored = "score" in functions
     sees_goal = scored and others.get("goal_distance", False) and "frames" in reads
     declared = ModelCapabilities(
-        model_id, gives + ("scores",) * scored, inputs=reads + ("goal_image",) * bool(sees_goal), **others
+        model_id,
+        gives + ("scores",) * scored,
+        inputs=reads + ("goal_image",) * bool(sees_goal),
+        heads=heads_among(functions),
+        **others,
     )
     return declared, reads, gives
 
@@ -69,7 +85,29 @@ class FunctionModel(StagedModel):
     gives: tuple[str, ...]  # its outputs, in the order in which its functions return them
     placement: Placement
     score: Function | None
+    heads: Mapping[str, Head]
     steps_on = True
+
+    # A search goes one step at a time. A *node* is all that the model keeps of M situations, real or imagined.
+
+    def root(self, present: Native, context: Context) -> Native:
+        return present
+
+    @abstractmethod
+    def imagined(self, node: Native, actions: Native, seeds: Array, depth: Array) -> tuple[Native, dict[str, Native]]:
+        """The node after `actions[M, A]`, and its outputs for that step."""
+
+    @abstractmethod
+    def observed(self, node: Native, actions: Array, shown: ModelInputs) -> Native:
+        """The node once the actions have led to what is shown."""
+
+    def latents_of(self, node: Native) -> Native:
+        """What its heads read."""
+        return node
+
+    def head(self, name: str, node: Native, extras: Mapping[str, Array]) -> Any:
+        latents = copied(self.latents_of(node))
+        return self._call(self.heads[name], latents, extras, partial(self.placement.put, beside=latents))
 
     def _call(self, function: Function, *arguments: Any) -> Any:
         with self.placement.running(stochastic=self.capabilities.stochastic):
@@ -81,7 +119,7 @@ class FunctionModel(StagedModel):
     def _history(self, context: Context) -> ModelInputs:
         return {name: getattr(context, name) for name in self.reads}
 
-    def _noise(self, seeds: Array, step: int, beside: Native) -> list[Native]:
+    def _noise(self, seeds: Array, step: int | Array, beside: Native) -> list[Native]:
         return [self.placement.put(step_seeds(seeds, step), beside)] if self.capabilities.stochastic else []
 
     def _named(self, returned: Any, function: str, *lead: int) -> dict[str, Native]:
@@ -99,7 +137,7 @@ class FunctionModel(StagedModel):
                 named[name] = part[..., 0]
         return named
 
-    def _prediction(self, future: dict[str, Native], memory: Memory, context: Context, branches: int) -> Prediction:
+    def prediction(self, future: dict[str, Native], memory: Memory, context: Context, branches: int) -> Prediction:
         """Of outputs `[B × K, steps, ...]`, which stay on their device."""
         count = len(context)
         if self.score is not None:

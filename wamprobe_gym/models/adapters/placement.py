@@ -11,7 +11,7 @@ import numpy as np
 
 from wamprobe_gym.core.arrays import Nest, map_nest
 from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError, one_line
-from wamprobe_gym.core.tensors import Native, is_tensor, parts_of
+from wamprobe_gym.core.tensors import Native, differentiating, is_tensor, parts_of
 
 
 def is_module(value: Any) -> bool:
@@ -57,6 +57,8 @@ class Placement:
         example = next((each for each in weights if each.is_floating_point()), torch.zeros(0))
 
         def tensor(array: Any) -> Any:
+            if is_tensor(array):
+                return array
             if (array := np.array(array)).dtype.kind not in "biuf":
                 return array
             dtype = example.dtype if array.dtype.kind == "f" else None
@@ -66,13 +68,16 @@ class Placement:
 
     @contextmanager
     def running(self, *, stochastic: bool) -> Iterator[None]:
-        """Without gradients. Batch norm and dropout are turned off meanwhile, unless the model is stochastic."""
+        """Without gradients, unless a planner is `differentiating`.
+
+        Batch norm and dropout are turned off meanwhile, unless the model is stochastic.
+        """
         torch = sys.modules.get("torch")
         training = [] if stochastic else [each for whole in self.modules for each in whole.modules() if each.training]
         try:
             for module in training:
                 module.training = False
-            with torch.no_grad() if torch else nullcontext():
+            with torch.set_grad_enabled(differentiating.get()) if torch else nullcontext():
                 yield
         finally:
             for module in training:

@@ -13,7 +13,14 @@ from wamprobe_gym.core.limits import MAX_HISTORY
 from wamprobe_gym.core.model import Prediction, WAMAdapter
 from wamprobe_gym.core.situations import Memory
 from wamprobe_gym.core.tensors import Native, as_vectors, copied, joined, parts_of, regrouped, rows_of, stacked
-from wamprobe_gym.models.adapters.functions import Function, FunctionModel, checked_rows, declared_by
+from wamprobe_gym.models.adapters.functions import (
+    Function,
+    FunctionModel,
+    checked_rows,
+    declared_by,
+    heads_among,
+    named_functions,
+)
 from wamprobe_gym.models.adapters.placement import Placement, modules_behind
 from wamprobe_gym.models.staged import ModelInputs
 
@@ -25,7 +32,7 @@ class _RecurrentModel(FunctionModel):
     step: Function
     decode: Function
     needs_whole_episode: bool = True
-    is_recurrent = True
+    is_recurrent = encodes_the_past = True
 
     def _updated(self, belief: Native, actions: Array, shown: ModelInputs) -> Native:
         """`belief` is the model's to edit."""
@@ -55,11 +62,11 @@ class _RecurrentModel(FunctionModel):
         count, steps = len(context) * branches, len(beliefs)
         returned = self._call(self.decode, regrouped(stacked(beliefs, 1), 2, count * steps))
         future = regrouped(self._named(returned, "decode", count * steps), 1, count, steps)
-        return self._prediction(future, memory, context, branches)
+        return self.prediction(future, memory, context, branches)
 
-    def belief_latents(self, belief: Native) -> Any:
-        returned = self._call(self.decode, copied(belief))
-        return as_vectors(self._named(returned, "decode", len(parts_of(belief)[0]))["latents"], 1)
+    def present_latents(self, present: Native) -> Any:
+        returned = self._call(self.decode, copied(present))
+        return as_vectors(self._named(returned, "decode", len(parts_of(present)[0]))["latents"], 1)
 
     def predict_from(self, memory: Memory, context: Context, actions: Array, seeds: Array) -> Prediction:
         return self.step_on(memory, context, actions, seeds)[0]
@@ -73,6 +80,14 @@ class _RecurrentModel(FunctionModel):
                 belief = self.step(belief, action, *self._noise(seeds[rows], number, belief))
                 path.append(copied(checked_rows(belief, "step", len(rows))))
         return self._decoded(path, memory, context, actions.shape[1]), path[-1]
+
+    def imagined(self, node: Native, actions: Native, seeds: Array, depth: Array) -> tuple[Native, dict[str, Native]]:
+        after = self._call(self.step, copied(node), self.placement.put(actions, node), *self._noise(seeds, depth, node))
+        belief = copied(checked_rows(after, "step", len(seeds)))
+        return belief, self._named(self._call(self.decode, copied(belief)), "decode", len(seeds))
+
+    def observed(self, node: Native, actions: Array, shown: ModelInputs) -> Native:
+        return self._updated(copied(node), actions, shown)
 
     def follow(self, memory: Memory, context: Context, actions: Array, seeds: Array, truth: ModelInputs) -> Prediction:
         beliefs = [rows_of(memory.present, np.arange(len(context)).repeat(actions.shape[1]))]
@@ -93,6 +108,9 @@ def from_recurrent(
     inputs: Iterable[str] = ("observations",),
     outputs: Iterable[str] = ("states",),
     score: Function | None = None,
+    policy: Function | None = None,
+    value: Function | None = None,
+    discount: float = 1.0,
     history: int | None = None,
     device: Any = None,
     **declared: Any,
@@ -111,6 +129,9 @@ def from_recurrent(
         outputs: Any of `"states"`, `"rewards"`, `"terminated"`, `"frames"` and `"latents"`, in `decode`'s order.
         score: `score(future, goal) -> [M]`, higher is better. `future` is a `Prediction` of the outputs, each
             `[M, H, ...]`, and `goal` is the task's goal vector.
+        policy: As in `from_latent`, of a belief. By default, the model then acts by it alone, as a Dreamer does.
+        value: As in `from_latent`, of a belief.
+        discount: For each step, of its rewards and its value.
         history: Begin a belief at most this many observations before a context, and not at its episode's start. It
             is for logs that hold too little. In closed loop, a belief still lasts to the end of the episode.
         device: As in `from_latent`.
@@ -118,8 +139,8 @@ def from_recurrent(
             `step` also takes `seeds[M]`, as in `from_step`.
     """
     given = {"begin": begin, "update": update, "step": step, "decode": decode}
-    given |= {} if score is None else {"score": score}
-    capabilities, reads, gives = declared_by(model_id, inputs, outputs, given, declared)
+    given |= named_functions(score=score, policy=policy, value=value)
+    capabilities, reads, gives = declared_by(model_id, inputs, outputs, given, declared | {"discount": discount})
     if capabilities.frame_skip > 1:
         raise WamprobeError("a belief is updated at every step, so it has no frame_skip: repeat actions in a wrapper")
     if capabilities.goal_distance and "latents" in gives:
@@ -130,6 +151,7 @@ def from_recurrent(
         gives,
         Placement.of(device, modules_behind(given.values())),
         score,
+        heads_among(given),
         begin,
         update,
         step,

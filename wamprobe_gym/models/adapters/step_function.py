@@ -11,8 +11,8 @@ from wamprobe_gym.core.context import Context
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.model import ModelCapabilities, Prediction, WAMAdapter
 from wamprobe_gym.core.tensors import as_numpy
-from wamprobe_gym.models.adapters.functions import step_seeds
-from wamprobe_gym.models.adapters.latent import LatentModel
+from wamprobe_gym.models.adapters.functions import Function, declared_by, heads_among, named_functions, step_seeds
+from wamprobe_gym.models.adapters.latent_model import LatentModel
 from wamprobe_gym.models.adapters.placement import Placement, modules_behind
 
 _STEP_OUTPUTS = ("states", "rewards", "terminated")
@@ -65,7 +65,7 @@ class _ModuleModel:
     """A torch module gets tensors, unless it was written for NumPy arrays. Its first call shows which."""
 
     def __init__(self, on_arrays: _StepModel, on_tensors: WAMAdapter) -> None:
-        self.capabilities, self._ways = on_arrays.capabilities, [on_arrays, on_tensors]
+        self.capabilities, self.on_tensors, self._ways = on_arrays.capabilities, on_tensors, [on_arrays, on_tensors]
 
     def predict_future(self, context: Context, actions: Array, *, seeds: Array) -> Prediction:
         first, *others = self._ways
@@ -91,6 +91,9 @@ def from_step(
     batch_size: int | None = None,
     revision: str | None = None,
     device: Any = None,
+    policy: Function | None = None,
+    value: Function | None = None,
+    discount: float = 1.0,
 ) -> WAMAdapter:
     """Make a model that rolls `step` forward on its own predictions.
 
@@ -105,19 +108,21 @@ def from_step(
         revision: A label for its version.
         device: A torch device, or a module whose device and precision to take. Arguments then come as tensors, and
             stay there for the whole horizon. It isn't needed where `step` is a module, or a method of one.
+        policy: As in `from_latent`, of states. With a parameter `goal`, it gets the task's goal vectors too.
+        value: Likewise.
+        discount: For each step, of its rewards and its value.
     """
     if not callable(step):
         raise WamprobeError(f"from_step needs a function, not a {type(step).__name__}")
     outputs = tuple(outputs or _STEP_OUTPUTS[:1])
     if outputs != _STEP_OUTPUTS[: len(outputs)]:
         raise WamprobeError(f"outputs must be the first one, two or three of {_STEP_OUTPUTS}, not {outputs}")
-    capabilities = ModelCapabilities(
-        model_id, outputs, history=1, stochastic=stochastic, batch_size=batch_size, revision=revision
-    )
-    on_arrays, placement = _StepModel(step, capabilities), Placement.of(device, modules_behind([step]))
-    if not placement.takes_tensors:
+    given = {"step": step} | named_functions(policy=policy, value=value)
+    declared = {"history": 1, "stochastic": stochastic, "batch_size": batch_size, "revision": revision}
+    capabilities = declared_by(model_id, "states", outputs, given, declared | {"discount": discount})[0]
+    on_arrays, placement = _StepModel(step, capabilities), Placement.of(device, modules_behind(given.values()))
+    if not (placement.takes_tensors or capabilities.heads):
         return on_arrays
-    on_tensors = LatentModel(
-        capabilities, ("states",), outputs, placement, None, _as_they_are, step, rolls_out=False, has_time_axis=False
-    )
-    return _ModuleModel(on_arrays, on_tensors) if device is None else on_tensors
+    shared = capabilities, ("states",), outputs, placement, None, heads_among(given)
+    staged = LatentModel(*shared, _as_they_are, step, rolls_out=False, has_time_axis=False)
+    return staged if device is not None or capabilities.heads else _ModuleModel(on_arrays, staged)

@@ -156,6 +156,16 @@ class _Encoder(_Served):
         return _array(self._call("encode", inputs=inputs), "latents", self._channel)
 
 
+class _PolicyHead(_Served):
+    def policy(self, latents: Array, goal: Array, noise: Array) -> Array:
+        return _array(self._call("policy", latents=latents, goal=goal, noise=noise), "policy", self._channel)
+
+
+class _ValueHead(_Served):
+    def value(self, latents: Array, goal: Array) -> Array:
+        return _array(self._call("value", latents=latents, goal=goal), "value", self._channel)
+
+
 class _Adjustable(_Served):
     def with_settings(self, **settings: Any) -> Self:
         merged = self._settings | settings
@@ -167,6 +177,8 @@ _PARTS = {
     "predict_future": _Futures,
     "predict_action": _Chunks,
     "encode": _Encoder,
+    "policy": _PolicyHead,
+    "value": _ValueHead,
     "with_settings": _Adjustable,
 }
 

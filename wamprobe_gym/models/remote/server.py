@@ -14,6 +14,7 @@ import contextlib
 import functools
 import hmac
 import importlib
+import inspect
 import ipaddress
 import logging
 import os
@@ -39,7 +40,8 @@ KEY_VARIABLE = "WAMPROBE_API_KEY"
 MAX_MESSAGE_BYTES = 512 * 2**20
 MAX_CONNECTIONS = 256
 IDLE_SECONDS = 3600.0
-METHODS = ("predict_future", "predict_action", "encode", "with_settings", "infer")
+HEADS, EXTRAS = ("policy", "value"), {"goal", "noise"}
+METHODS = ("predict_future", "predict_action", "encode", "policy", "value", "with_settings", "infer")
 OUTPUTS = ("states", "frames", "latents", "rewards", "terminated", "scores")
 
 log = logging.getLogger("wamprobe_gym.server")
@@ -178,7 +180,9 @@ def require_key(host: str, api_key: str | None) -> str | None:
 
 def _capabilities(model: Any) -> dict[str, Any]:
     declared = model.capabilities
-    return dict(declared if isinstance(declared, Mapping) else vars(declared))
+    fields = dict(declared if isinstance(declared, Mapping) else vars(declared))
+    # An older client knows nothing of heads.
+    return {name: each for name, each in fields.items() if fields.get("heads") or name not in ("heads", "discount")}
 
 
 class Server:
@@ -208,7 +212,9 @@ class Server:
             raise ValueError("give a port up to 65535, a positive size limit, and a time-out up to 1e6 seconds")
         self._model, self._context_type = model, context_type
         self._limit, self._idle = max_message_bytes, idle_timeout
-        self._methods = [name for name in METHODS if callable(getattr(model, name, None))]
+        heads = _capabilities(model).get("heads", ()) if hasattr(model, "capabilities") else ()
+        offered = (name for name in METHODS if name in heads or name not in HEADS)
+        self._methods = [name for name in offered if callable(getattr(model, name, None))]
         metadata = dict(getattr(model, "metadata", None) or {}) if "infer" in self._methods else {}
         if hasattr(model, "capabilities") and {"predict_future", "predict_action"} & set(self._methods):
             metadata["wamprobe"] = {
@@ -262,6 +268,14 @@ class Server:
             return {"capabilities": _capabilities(model)}
         if method == "encode":
             return {"latents": _array(model.encode(_nest(request["inputs"], np.array)))}
+        if method in HEADS:
+            head = getattr(model, method)
+            extras = {
+                name: np.array(request[name])
+                for name in inspect.signature(head).parameters
+                if name in EXTRAS & {*request}
+            }
+            return {method: _array(head(np.array(request["latents"]), **extras))}
         context = self._context_type(**_nest(request["context"], np.asarray))
         seeds = np.array(request["seeds"])
         if method == "predict_action":
@@ -333,7 +347,7 @@ def main(arguments: list[str] | None = None) -> None:
         folder, module = os.path.split(source[:-3]) if source.endswith(".py") else ("", source)
         sys.path.insert(0, os.path.abspath(folder))
         model = getattr(importlib.import_module(module), name)
-        if isinstance(model, type) or not any(hasattr(model, method) for method in METHODS):
+        if isinstance(model, type) or not any(hasattr(model, method) for method in METHODS if method not in HEADS):
             model = model()
         limit, idle = given.max_message_mb << 20, given.idle_timeout
         server = Server(model, given.host, given.port, max_message_bytes=limit, idle_timeout=idle)
