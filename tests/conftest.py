@@ -3,6 +3,7 @@ import os
 # The suite runs on several workers, and small matrices gain nothing from threads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 from functools import cache

@@ -13,7 +13,6 @@ from typing import Any
 
 import typer
 
-from wamprobe_gym.cli.resuming import resumable
 from wamprobe_gym.core.cores import usable_cores
 from wamprobe_gym.core.errors import MissingDependencyError, ModelError, WamprobeError, one_line, require_count
 from wamprobe_gym.harness.workers import follow_parent, progress
@@ -24,6 +23,7 @@ from wamprobe_gym.results.folder import SUMMARY, require_room_for_run
 from wamprobe_gym.results.result import Result, run_of
 from wamprobe_gym.storage.atomic import require_writable_folder, write_file
 from wamprobe_gym.storage.locking import locked
+from wamprobe_gym.storage.user_cache import resumable
 from wamprobe_gym.studies.benchmarks import OPEN_LOOP, Stage
 
 FINISHED = "finished-episodes.jsonl"
@@ -89,7 +89,7 @@ def _progress_bar() -> Iterator[None]:
 
 @contextmanager
 def working(
-    output: Path, workers: int = 1, scheduler: str | None = None, *, resumes: bool = False
+    output: Path, workers: int = 1, scheduler: str | None = None, *, resumes: bool = False, shows_pieces: bool = True
 ) -> Iterator[dict[str, Any]]:
     """The options `executor` and `cache_dir`, where it has them. Progress is shown on a terminal.
 
@@ -102,7 +102,7 @@ def working(
     with ExitStack() as stack:
         stack.enter_context(locked(output, wait=False))
         means: dict[str, Any] = {"cache_dir": stack.enter_context(resumable(output))} if resumes else {}
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and shows_pieces:
             stack.enter_context(_progress_bar())
         if scheduler is not None or workers > 1:
             means["executor"] = stack.enter_context(_processes(workers) if scheduler is None else _cluster(scheduler))
@@ -134,6 +134,8 @@ def _run_and_publish(study: Callable[[], Result], folder: Path) -> None:
         raise ModelError("; ".join([str(error), *kept])) from error
     _publish(result, folder)
     (folder / FINISHED).unlink(missing_ok=True)
+    if (stop := run_of(result).record.stop) is not None and not stop.is_out_of_time:
+        raise KeyboardInterrupt
 
 
 def publish(output: Path, stages: Sequence[Stage] | Callable[[], Result]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from wamprobe_gym.control.agent import AgentParts
+from wamprobe_gym.control.blind import PolicyAlone
 from wamprobe_gym.control.planner_choice import own_planner, proposal_policy, require_suited, works_in_chunks
 from wamprobe_gym.control.problem import ModelProblem, PlanningTerms
 from wamprobe_gym.control.proposals import policy_chunks
@@ -34,7 +35,7 @@ from wamprobe_gym.models.valuation import (
     values_are_returns,
 )
 from wamprobe_gym.models.witnesses import ModelCache
-from wamprobe_gym.planners import CEM, PlainCEM, Plan, Planner, PolicyProposals
+from wamprobe_gym.planners import BUILT_IN, CEM, PlainCEM, Plan, Planner, PolicyProposals
 from wamprobe_gym.planners.actor import Actor
 from wamprobe_gym.planners.tree_search import MCTS
 
@@ -50,6 +51,7 @@ class Decisions(NamedTuple):
     unrepeatable: bool = False
     memory: Memory | None = None  # a recurrent model's, which the next decision goes on from
     value: Array | None = None  # [B] of the present, by a value head
+    true_returns: Array | None = None  # [B] of the chosen plans, where they were simulated
 
     @classmethod
     def given(cls, chunks: Array) -> "Decisions":
@@ -234,3 +236,16 @@ class Controller:
         if self.model.capabilities.heads and leftover is None and self.witnessed is not None:
             runner.witness_heads(candidates)
         return made
+
+
+def askers_of(controller: Controller) -> list[Model]:
+    policy = proposal_policy(controller.planner, controller.task) if controller.plans else None
+    return [controller.model, *filter(None, [policy])]
+
+
+def asks_no_model(controller: Controller) -> bool:
+    """Whether none of the user's code takes part, which has to stay in the process that it was given to."""
+    if not is_baseline(controller.model) or isinstance(controller.model, PolicyAlone):
+        return False
+    is_ours = type(controller.planner) in BUILT_IN.values() and controller.valuation.terminal_value is None
+    return not controller.plans or (is_ours and len(askers_of(controller)) == 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -20,6 +21,7 @@ from wamprobe_gym.core.suite import SuiteRequest
 from wamprobe_gym.core.task import judge, whole_state
 from wamprobe_gym.core.tensors import rows_of
 from wamprobe_gym.core.timing import Timing
+from wamprobe_gym.core.watch import heartbeat
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.valuation import Valuation
 from wamprobe_gym.simulation.random_suite import all_suites, latest_start
@@ -43,6 +45,7 @@ class EpisodePlan:
     forks: bool = True  # False where the env is only ever stepped on
     is_open_ended: bool = False  # the env ends its episodes itself, and `steps` only bounds the wait for that
     stops_at_steps: bool = False  # the env might go on for ever, and the user named no length
+    checks_every: int = 1  # decisions, for which the chosen plan is simulated to measure optimism
 
     def latest_start(self, simulator: Simulator) -> int:
         return 0 if self.suite is None else latest_start(simulator, self.suite)
@@ -128,6 +131,7 @@ class EpisodeLoop:
             actions = starts.legal(actions, decided.action_space) if self.controller.keeps_to_mask else actions
             transition = advance(starts, actions)
             self.taken += 1
+            heartbeat(len(running))
             yield Step(self._rows, self.taken, decided, decisions, running, offset, starts, actions, transition)
             goes_on = ~(transition.terminated | transition.truncated) & (self.taken != self.steps)
             if self.stops_at_success:
@@ -151,12 +155,31 @@ class Outcomes(NamedTuple):
     unrepeatable: bool
 
 
-def true_return(step: Step, simulator: Simulator, valuation: Valuation) -> Array:
+def true_return(situations: Situations, made: Decisions, valuation: Valuation) -> Array:
     """Of the whole chosen sequence, with noise that the episode doesn't share."""
-    situations, decisions = step.situations, step.decisions
-    noise = seeding.seeds(seeding.derive(seeding.text_keys(situations.ids), "check"), 1)[:, 0]
-    futures = simulator.rollout(situations.starts, decisions.chosen(decisions.candidates)[:, None], noise=noise)
-    return valuation.true_returns(futures, situations.task, situations.starts.goal)[:, 0]
+    noise, starts = (
+        seeding.seeds(seeding.derive(seeding.text_keys(situations.ids), "check"), 1)[:, 0],
+        situations.starts,
+    )
+    futures = situations.require_simulator("planning").rollout(
+        starts, made.chosen(made.candidates)[:, None], noise=noise
+    )
+    return valuation.true_returns(futures, situations.task, starts.goal)[:, 0]
+
+
+class _Checked:
+    """A controller, some of whose chosen plans are simulated at once, while the env is still there."""
+
+    def __init__(self, controller: Decider, valuation: Valuation, every: int) -> None:
+        self._controller, self._valuation, self._is_due = controller, valuation, cycle([True] + [False] * (every - 1))
+        self.prefix, self.keeps_to_mask = controller.prefix, controller.keeps_to_mask
+
+    def decide(
+        self, situations: Situations, steps_left: int | None, leftover: Array | None, *, recheck: bool = False
+    ) -> Decisions:
+        made = self._controller.decide(situations, steps_left, leftover, recheck=recheck)
+        is_due = next(self._is_due)
+        return made._replace(true_returns=true_return(situations, made, self._valuation)) if is_due else made
 
 
 def _take_frames_in_passing(controller: Controller, step: Step) -> None:
@@ -182,22 +205,32 @@ def _signature(*arrays: Array) -> Array:
 
 
 def run_episodes(
-    simulator: Simulator, controller: Controller, starts: StateBatch, seeds: Array, plan: EpisodePlan, *, recheck: bool
+    simulator: Simulator,
+    controller: Controller,
+    starts: StateBatch,
+    seeds: Array,
+    plan: EpisodePlan,
+    *,
+    recheck: bool,
+    decider: Decider | None = None,
 ) -> Outcomes:
+    """A `decider` stands in for the controller, and decides as it would."""
     task, skip = simulator.task, controller.model.capabilities.frame_skip
     fields, judged = (
         list(whole_state(task, flags=False) or whole_state(task)),
         plan.forks and controller.plans and controller.values_are_returns,
     )
     names: tuple[str, ...] = ("returns", "success", "calls", "decisions", "optimism", "error", "motion", "diverged")
-    names += ("stopped", "longest_plan")
+    names += ("stopped", "longest_plan", "checks", "length")
     totals = {name: np.zeros(len(starts)) for name in names} | {"first_success": np.full(len(starts), np.nan)}
     totals["start"], totals["course"] = _signature(starts.state, starts.goal), np.zeros(len(starts))
     latencies, unrepeatable = [], False
     totals["optimism"][:] = 0.0 if plan.forks else np.nan
     if plan.keeps_trajectories:
         totals |= _empty_trajectories(simulator, starts, plan.steps)
-    loop = EpisodeLoop.begin(simulator, controller, starts, seeds, plan.steps, plan.is_random)
+    decider = decider or controller
+    decider = _Checked(decider, controller.valuation, plan.checks_every) if judged else decider
+    loop = EpisodeLoop.begin(simulator, decider, starts, seeds, plan.steps, plan.is_random)
     trail = RewardTrail(controller, len(starts)) if controller.model.capabilities.heads else None
     for step in replace(loop, stops_at_success=plan.stops_at_success).play(recheck=recheck):
         rows, made, (now, rewards, _, _, success) = step.rows, step.decisions, step.transition
@@ -218,6 +251,7 @@ def run_episodes(
             trail.add(rows, step.before, step.transition, None if step.offset else made.value)
         if simulator.replays or not plan.forks:
             _take_frames_in_passing(controller, step)
+        totals["length"][rows] = step.number
         totals["course"][rows] += np.sqrt(step.number) * _signature(now.state, step.actions, rewards, success)
         if step.offset == 0:
             # A planner that drew other candidates was on another trial, though it may act alike.
@@ -228,8 +262,9 @@ def run_episodes(
             totals["calls"][rows] += made.model_calls
             totals["decisions"][rows] += 1
             totals["longest_plan"][rows] = totals["longest_plan"][rows].clip(min=made.candidates.shape[2])
-            if judged:
-                expected, true = made.chosen(made.scores), true_return(step, simulator, controller.valuation)
+            if (true := made.true_returns) is not None:
+                expected = made.chosen(made.scores)
+                totals["checks"][rows] += 1
                 totals["optimism"][rows] += expected - true
                 totals["diverged"][rows[blown_up(expected, true)]] = 1
         totals["returns"][rows] = (

@@ -130,7 +130,7 @@ def model_calls(episodes: EpisodeEvidence) -> Array:
 
 @measures("optimism", "episodes", needs=[_PLANS, SAME_SCALE])
 def _optimism_while_steering(episodes: EpisodeEvidence) -> Array:
-    return episodes.unless_diverged(episodes.totals["optimism"] / episodes.totals["decisions"])
+    return episodes.unless_diverged(episodes.totals["optimism"] / episodes.totals["checks"].clip(min=1))
 
 
 @metric(USEFUL, "Trace consistency", "1", "episodes", needs=[_PLANS, _PREDICTS_STATES], bounds=SHARE)

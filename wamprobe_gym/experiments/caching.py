@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.control.blind import PolicyAlone
-from wamprobe_gym.control.controller import Controller
+from wamprobe_gym.control.controller import Controller, asks_no_model
 from wamprobe_gym.control.planner_choice import budget_of, proposal_policy
 from wamprobe_gym.harness.env_handle import EnvHandle
 from wamprobe_gym.harness.model_caches import declared_key
@@ -38,6 +38,7 @@ class EpisodeCache:
     models: Mapping[str, ModelCache | None]  # the user's, by id
     policy: ModelCache | None  # of the one that proposes chunks
     own_planner: Any = None  # the key of a planner that isn't ours
+    lasting: tuple[Cache, str] | None = None  # for controllers that ask no model of the user's, with the env's key
 
     @classmethod
     def of(
@@ -68,7 +69,13 @@ class EpisodeCache:
             {each.model_id: options.cache_of(each.model, work) for each in own},
             None if policy is None else options.cache_of(policy, [*work, "proposals"]),
             None if type(named) in BUILT_IN.values() else planner,
+            environment.lasting_store(folder),
         )
+
+    def store_for(self, controller: Controller) -> "EpisodeCache":
+        if self.lasting is None or not asks_no_model(controller):
+            return self
+        return EpisodeCache(*self.lasting, {}, None)
 
     def key_of(self, controller: Controller) -> str:
         own, planner = self.models.get(controller.model_id), controller.planner

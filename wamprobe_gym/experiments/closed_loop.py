@@ -62,13 +62,15 @@ from wamprobe_gym.results.summary import latency_of
 from wamprobe_gym.results.trajectories import Trajectories
 
 MAX_KEPT_NUMBERS = 250_000_000
+_DECISIONS_PER_CHECK = 8
 _GUIDED = (CEM, MPPI, RandomShooting)
+_SPARED = "no verdict needed it, or the time was up"
 NOT_FORKED = "without the oracle control, episodes on this env are never forked"
 
 
 def _notes(plan: EpisodePlan, entrants: Sequence[Entrant]) -> Iterator[Fact]:
-    starts = max((each.totals["start"] for each in entrants), key=len)
-    if not plan.is_random and 2 * (distinct := len(np.unique(starts))) <= len(starts):
+    starts = max((each.totals["start"] for each in entrants), key=len, default=np.zeros(0))
+    if entrants and not plan.is_random and 2 * (distinct := len(np.unique(starts))) <= len(starts):
         yield fact("one start" if distinct == 1 else "few starts", episodes=len(starts), starts=distinct)
     if plan.stops_at_steps and any(each.totals["stopped"].any() for each in entrants):
         yield fact("stopped", steps=plan.steps)
@@ -95,9 +97,7 @@ class ClosedLoop:
         count: Of the episodes that each is to play.
     """
 
-    def __init__(
-        self, models: Models, environment: EnvHandle, options: Options, *, keeps_what_fits: bool = False
-    ) -> None:
+    def __init__(self, models: Models, environment: EnvHandle, options: Options, *, is_diagnosis: bool = False) -> None:
         listed, self._controls = model_list(models), CONTROLS if options.controls is None else options.controls
         askers = [*listed, getattr(options.planner, "policy", None)]
         needs_forks = "oracle" in self._controls or any(map(needs_simulator, askers))
@@ -109,7 +109,9 @@ class ClosedLoop:
             pairs = len(environment.goals.pairs)
             self.count = require_count("episodes, with one for each goal,", options.episodes or pairs, pairs)
         kept = (len(own) + len(self._controls)) * self.count * plan.steps * (len(task.fields) + sum(space.shape or ()))
-        if keeps_what_fits and options.keep_trajectories is None:
+        if is_diagnosis and not environment.simulator.vectorised:
+            plan = replace(plan, checks_every=_DECISIONS_PER_CHECK)
+        if is_diagnosis and options.keep_trajectories is None:
             plan = replace(plan, keeps_trajectories=kept <= MAX_KEPT_NUMBERS)
         elif plan.keeps_trajectories and kept > MAX_KEPT_NUMBERS:
             raise WamprobeError(
@@ -123,7 +125,8 @@ class ClosedLoop:
         self._experts = expert_controllers(options.expert, self.template)
         blind = [name for name in self._controls if name in ("random", "best-fixed-action")]
         require_distinct([*(each.model_id for each in (*own, *self._experts)), *dict.fromkeys(blind)])
-        self.entrants, self._left_out, self._everyone = list(map(Entrant, own)), list[Skip](), list[Entrant]()
+        self.entrants, self._left_out = list(map(Entrant, own)), list[Skip]()
+        self._everyone = self.entrants
         others = {each: other_controller(each.controller, self.template, space) for each in self.entrants}
         self.rivals = {
             each: Entrant(other) for each, other in others.items() if other and "policy-alone" in self._controls
@@ -132,10 +135,23 @@ class ClosedLoop:
         self.environment, self.episodes = environment, Episodes(environment, plan, cache, options.executor)
         self._spares_oracle, self._errors = False, dict[str, ModelError]()
 
+    def _extend(self, entrants: Sequence[Entrant], failures: Failures) -> None:
+        self._errors = failures.errors
+        try:
+            self.episodes.extend(entrants, self.count, failures.add)
+            others = [other for own, other in self.rivals.items() if own in entrants and not own.error]
+            self.episodes.extend(others, self.count, failures.add)
+        finally:
+            if failures.errors and failures.first.finished is None:
+                failures.first.finished = finished_episodes(self._everyone)
+
+    def play_models(self, failures: Failures) -> None:
+        self._extend(self.entrants, failures)
+
     def play(self, failures: Failures, *, spares_oracle: bool = False) -> list[Entrant]:
         """Returns the `finished`. With `spares_oracle`, that one waits for `play_oracle`."""
         controls, self._left_out = control_lineup(self._controls, self.entrants, self.episodes, self.template)
-        self._everyone, self._errors = [*self.entrants, *map(Entrant, [*controls, *self._experts])], failures.errors
+        self._everyone = [*self.entrants, *map(Entrant, [*controls, *self._experts])]
         if not self._everyone:
             raise WamprobeError("there are no models and no controls to run")
         require_distinct([each.model_id for each in self._everyone])
@@ -145,14 +161,7 @@ class ClosedLoop:
         order = [each for each in order if not (self._spares_oracle and each is self.oracle)]
         if self.oracle in order and self.oracle not in self.entrants:
             warn_if_slow(self.template, self.episodes, self.count)
-        try:
-            self.episodes.extend(order, self.count, failures.add)
-            self.episodes.extend(
-                [other for own, other in self.rivals.items() if not own.error], self.count, failures.add
-            )
-        finally:
-            if failures.errors and failures.first.finished is None:
-                failures.first.finished = finished_episodes(order)
+        self._extend(order, failures)
         return self.finished
 
     def play_oracle(self, episodes: int, failures: Failures) -> None:
@@ -223,7 +232,7 @@ class ClosedLoop:
         """An entrant's metrics are undefined on the episodes that only others played."""
         plan, simulator = self.episodes.plan, self.environment.simulator
         origin = self.environment.origin(plan.suite or "random starts", self.options.seed)
-        count = max(each.first + each.played for each in entrants)
+        count = max((each.first + each.played for each in entrants), default=self.count)
         table, terms, repeats, skipped, latency, models = self._table(count, origin), {}, {}, [], [], []
         for each in entrants:
             controller, name, outcomes = each.controller, each.model_id, each.outcomes
@@ -251,6 +260,10 @@ class ClosedLoop:
                 "yardstick": yardstick_of(controls, shares_planner=is_like_oracle) if is_judged else None,
             }
             models.append(entry.model_copy(update=standing))
+        if self._spares_oracle and self.oracle is not None and not self.oracle.played:
+            skipped += [
+                Skip(model_id=self.oracle.model_id, metric=metric, reason=_SPARED) for metric in CLOSED_LOOP_METRICS[:2]
+            ]
         failed = (each for each in failures.skips(CLOSED_LOOP_METRICS) if each.model_id not in terms)
         judged = "at any step" if simulator.any_step_counts else "at the end"
         controllers = [each.controller for each in entrants]
@@ -271,7 +284,7 @@ class ClosedLoop:
             record.options["planner"] = planners_of(controllers, self.template)
         run = Run(record, table, terms, latency)
         run = run.with_record(controllers=list(self._controller_entries(run, entrants)))
-        if not plan.keeps_trajectories:
+        if not (plan.keeps_trajectories and entrants):
             return run
         paths = {
             each.model_id: {name: each.placed(each.totals[name], count, np.nan) for name in Trajectories.PATHS}

@@ -18,7 +18,8 @@ from wamprobe_gym.harness.options import CONTROLS
 from wamprobe_gym.models.baselines.faulty import is_oracle
 from wamprobe_gym.records.run import Skip
 
-_TUNING_EPISODES, _COSTLY_TUNING_EPISODES = 24, 1
+# The episodes that each fixed action plays, and how many of the best then go on.
+_ROUNDS, _ROUNDS_AS_ARRAYS, _COSTLY_ROUNDS = [(2, 4), (6, 2), (16, 1)], [(24, 1)], [(1, 1)]
 # Simulated steps that take some minutes on the quickest envs of each kind.
 _SLOW_STEPS, _SLOW_COSTLY_STEPS = 20_000_000, 200_000
 
@@ -31,9 +32,17 @@ def _best_fixed_action(episodes: Episodes, template: Controller) -> FixedAction:
     ]
     entrants = [Entrant(replace(template, model=choice, prefix=plan.steps)) for choice in choices]
     tuning = replace(episodes, plan=replace(plan, seed=plan.seed ^ 2**40, keeps_trajectories=False))
-    tuning.extend(entrants, _COSTLY_TUNING_EPISODES if template.task.costly else _TUNING_EPISODES, Failures(()).add)
-    merits = [round(float(each.totals["returns"].mean()), 9) for each in entrants]
-    return choices[merits.index(max(merits))]
+    simulator = episodes.environment.simulator
+    rounds = _COSTLY_ROUNDS if template.task.costly else _ROUNDS_AS_ARRAYS if simulator.vectorised else _ROUNDS
+    for count, kept in rounds:
+        tuning.extend(entrants, count, Failures(()).add)
+        entrants = sorted(entrants, key=lambda each: -round(float(each.totals["returns"].mean()), 9))[:kept]
+    return cast(FixedAction, entrants[0].controller.model)
+
+
+def random_control(template: Controller, episodes: Episodes) -> Controller:
+    steps = episodes.plan.steps
+    return replace(template, model=RandomActions(episodes.environment.simulator.action_space, steps), prefix=steps)
 
 
 def warn_if_slow(oracle: Controller, episodes: Episodes, count: int) -> None:
@@ -52,7 +61,7 @@ def control_lineup(
     wanted: Sequence[str], own: Sequence[Entrant], episodes: Episodes, template: Controller
 ) -> tuple[list[Controller], list[Skip]]:
     """The controls to set beside the user's `own`, set up like the `template`; and those left out."""
-    simulator, task, steps = episodes.environment.simulator, template.task, episodes.plan.steps
+    task, steps = template.task, episodes.plan.steps
     oracle = environment_baselines(episodes.environment, episodes.plan.is_random)[0]
     policy = proposal_policy(template.planner, task)
     absent = {name: "it was left out of the controls" for name in CONTROLS if name not in wanted}
@@ -72,7 +81,7 @@ def control_lineup(
     makers = {
         "oracle": lambda: replace(template, model=oracle),
         "no-op": lambda: replace(template, model=FixedAction("no-op", task.noop, steps, task), prefix=steps),
-        "random": lambda: replace(template, model=RandomActions(simulator.action_space, steps), prefix=steps),
+        "random": lambda: random_control(template, episodes),
         "best-fixed-action": lambda: replace(template, model=_best_fixed_action(episodes, template), prefix=steps),
         "policy-alone": lambda: replace(template, model=PolicyAlone(cast(ActionPredictorAdapter, policy))),
     }

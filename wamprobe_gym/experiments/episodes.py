@@ -1,26 +1,34 @@
 """One set of starts, on which any controller can be played further: in pieces, on any executor, through the cache."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields
-from typing import Any
+from functools import partial
+from itertools import chain, groupby
+from typing import Any, cast
 
 import numpy as np
 
-from wamprobe_gym.control.controller import Controller, decision_ids
+from wamprobe_gym.control.controller import Controller, askers_of, asks_no_model, decision_ids
 from wamprobe_gym.control.episodes import EpisodePlan, Outcomes, episode_seeds, run_episodes
+from wamprobe_gym.control.resuming import DecisionNotes, Resuming
 from wamprobe_gym.core.arrays import Array, batches, concatenate_nests
 from wamprobe_gym.core.errors import ModelError, SnapshotError, WamprobeError
+from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.experiments.caching import EpisodeCache
 from wamprobe_gym.harness.env_handle import EnvHandle
-from wamprobe_gym.harness.workers import run_pieces
+from wamprobe_gym.harness.workers import reported, run_pieces
 from wamprobe_gym.models.runner import uses_frames
+from wamprobe_gym.simulation.lanes import SharesGlobals
+from wamprobe_gym.simulation.stepping import SteppingSimulator, spread_over
 from wamprobe_gym.storage.cache import cache_key
 
 _PIECE_CELLS = 1_500_000
 _PIECE_FRAMES = 2048
 _FEWEST_IN_A_STAGE = 3
+_LANES, _RESTORED_IN_TURN = 16, 8
 
 
 @dataclass(eq=False)
@@ -72,14 +80,7 @@ def episode_ids(indices: Array, plan: EpisodePlan, label: str = "") -> Array:
     return decision_ids(episode_seeds(indices, plan.seed, f"id {plan.suite} {label}") + (indices << 32), -1)
 
 
-def _piece_size(controller: Controller, vectorised: bool) -> int:
-    """Episodes that run together, and that an interruption loses: at most one batch of the model's."""
-    return min(_fitting_episodes(controller, vectorised), controller.model.capabilities.batch_size or 1024)
-
-
-def _fitting_episodes(controller: Controller, vectorised: bool) -> int:
-    if not vectorised:
-        return 1 if controller.task.costly else 8
+def _fitting_as_arrays(controller: Controller) -> int:
     cells = getattr(controller.planner, "samples", 16) * controller.horizon if controller.plans else 1
     budget = (
         _PIECE_FRAMES if uses_frames(controller.model.capabilities) else _PIECE_CELLS // len(controller.task.fields)
@@ -103,33 +104,80 @@ class Episodes:
         simulator = self.environment.simulator
         return self.plan.starts(simulator, indices, controller.history(self.plan.latest_start(simulator)))
 
-    def _run(self, controller: Controller, indices: Array) -> Outcomes:
-        simulator, starts = self.environment.simulator, self.starts(controller, indices)
-        return run_episodes(simulator, controller, *starts, self.plan, recheck=bool(indices[0] == 0))
+    def _run(self, controller: Controller, indices: Array, notes: DecisionNotes | None = None) -> Outcomes:
+        simulator, (starts, seeds) = self.environment.simulator, self.starts(controller, indices)
+        decider = controller if notes is None else Resuming(controller, notes)
+        play = partial(run_episodes, controller=controller, seeds=seeds, plan=self.plan, recheck=bool(indices[0] == 0))
+        if not self._runs_in_lanes(controller):
+            return play(simulator, starts=starts, decider=decider)
+        lanes = self.environment.lanes(len(indices))
+        try:
+            return play(cast(Simulator, lanes), starts=lanes.taking_up(starts), decider=decider)
+        except SharesGlobals:
+            cast(SteppingSimulator, simulator).seeds_globals = True
+            return self._run(controller, indices)
+
+    def _runs_in_lanes(self, controller: Controller) -> bool:
+        return self.environment.has_lanes and not any(uses_frames(each.capabilities) for each in askers_of(controller))
+
+    def _key(self, known: str, indices: Array) -> str:
+        return cache_key("episodes", known, repr(self.plan), indices)
+
+    def is_kept(self, controller: Controller) -> bool:
+        """Whether its first episode is in a cache that lasts."""
+        store = self.cache and self.cache.store_for(controller)
+        return store is not None and store.folder.has(self._key(store.key_of(controller), np.arange(1)))
 
     def outcomes(self, controller: Controller, indices: Array) -> Outcomes:
         if self.cache is None:
             return self._run(controller, indices)
-        # A command that resumes plays the same pieces, so a temporary cache keeps those whole.
-        size, known = len(indices) if self.cache.folder.is_temporary else 1, self.cache.key_of(controller)
+        store = self.cache.store_for(controller)
+        # A study that resumes plays the same pieces, so a temporary cache keeps those whole.
+        size, known = len(indices) if store.folder.is_temporary else 1, store.key_of(controller)
         entries = indices.reshape(-1, size)
-        keys = [cache_key("episodes", known, repr(self.plan), each) for each in entries]
-        kept = [self.cache.folder.get(key) for key in keys]
+        keys = [self._key(known, each) for each in entries]
+        kept = [store.folder.get(key) for key in keys]
         fresh = Outcomes({}, [], unrepeatable=False)
         if len(missing := np.flatnonzero([each is None for each in kept])):
-            fresh = self._run(self.cache.witnessing(controller), entries[missing].ravel())
+            left = entries[missing].ravel()
+            notes = DecisionNotes(self.cache.folder, self._key(known, left)) if self.cache.folder.is_temporary else None
+            fresh = self._run(self.cache.witnessing(controller), left, notes)
             for entry, rows in zip(missing, batches(size * len(missing), size), strict=True):
                 kept[entry] = {name: values[rows] for name, values in fresh.totals.items()}
                 # Left out, they are played again, and so the next run learns this of the model too.
                 if not fresh.unrepeatable:
-                    self.cache.folder.put(keys[entry], kept[entry])
+                    store.folder.put(keys[entry], kept[entry])
         return fresh._replace(totals=concatenate_nests(kept))
 
-    def _pieces(self, entrant: Entrant, episodes: int) -> Iterator[range]:
-        simulator, missing = self.environment.simulator, range(entrant.first + entrant.played, entrant.first + episodes)
-        # One episode at a time goes on from where the env stands, and needs no restore.
-        size = 1 if simulator.replays or not self.plan.forks else _piece_size(entrant.controller, simulator.vectorised)
-        return (missing[at : at + size] for at in range(0, len(missing), size))
+    def _piece_size(self, controller: Controller) -> int:
+        """Episodes that run together, and that an interruption loses: at most one batch of the model's."""
+        simulator = self.environment.simulator
+        if simulator.vectorised:
+            size = _fitting_as_arrays(controller)
+        elif self._runs_in_lanes(controller):
+            # The oracle gains nothing from a batch, and its episodes are the longest to lose.
+            size = 1 if asks_no_model(controller) and controller.plans and simulator.replays else _LANES
+        else:
+            # One episode at a time goes on from where the env stands, and needs no restore.
+            size = 1 if simulator.replays or not self.plan.forks or controller.task.costly else _RESTORED_IN_TURN
+        return min(size, controller.model.capabilities.batch_size or 1024)
+
+    def _pieces(self, entrant: Entrant, episodes: int, cores: int) -> list[range]:
+        missing, size = (
+            range(entrant.first + entrant.played, entrant.first + episodes),
+            self._piece_size(entrant.controller),
+        )
+        if asks_no_model(entrant.controller) and entrant.controller.plans:
+            size = min(size, -(-len(missing) // cores))
+        return [missing[rows] for rows in batches(len(missing), size)]
+
+    def _outcomes_of(self, job: "_PlayPiece", pieces: list[tuple[int, range]]) -> Iterator[Outcomes | ModelError]:
+        if self.executor is not None:
+            return run_pieces(job, pieces, self.executor)
+        runs = groupby(pieces, lambda piece: asks_no_model(job.controllers[piece[0]]))
+        simulator = self.environment.simulator
+        found = (spread_over(simulator, job, list(own)) if is_ours else map(job, own) for is_ours, own in runs)
+        return reported(chain.from_iterable(found), len(pieces))
 
     def extend(
         self,
@@ -143,11 +191,13 @@ class Episodes:
         An error of the kind `outlasts` ends only its own entrant's play, unless `on_error` raises it.
         """
         waiting = [each for each in dict.fromkeys(entrants) if each.error is None and each.played < episodes]
-        pieces = [(place, rows) for place, each in enumerate(waiting) for rows in self._pieces(each, episodes)]
+        simulator = self.environment.simulator
+        cores = simulator.copier.cores_for(math.inf) if waiting and isinstance(simulator, SteppingSimulator) else 1
+        pieces = [(place, rows) for place, each in enumerate(waiting) for rows in self._pieces(each, episodes, cores)]
         parts = [[each.outcomes] if each.outcomes else [] for each in waiting]
         job = _PlayPiece(self, [each.controller for each in waiting], outlasts)
         try:
-            for (place, _), found in zip(pieces, run_pieces(job, pieces, self.executor) if pieces else (), strict=True):
+            for (place, _), found in zip(pieces, self._outcomes_of(job, pieces) if pieces else (), strict=True):
                 if (entrant := waiting[place]).error is not None:
                     continue
                 if isinstance(found, Outcomes):

@@ -10,6 +10,7 @@ import numpy as np
 from wamprobe_gym.control.controller import Controller
 from wamprobe_gym.control.episodes import EpisodeLoop, Outcomes
 from wamprobe_gym.control.imagination import Imagination, SuccessJudge
+from wamprobe_gym.control.resuming import DecisionNotes
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.model import Model, ModelCapabilities
@@ -79,7 +80,7 @@ class ImaginedEpisodes(Episodes):
                 f"which is its {' and '.join(inside.declared.outputs)}. {advice}"
             )
 
-    def _run(self, controller: Controller, indices: Array) -> Outcomes:
+    def _run(self, controller: Controller, indices: Array, notes: DecisionNotes | None = None) -> Outcomes:
         inside, simulator, plan = self.imagination, self.environment.simulator, self.plan
         inside.begin(seeds := plan.seeds(simulator, indices))
         loop = EpisodeLoop.begin(simulator, controller, inside.now(), seeds, plan.steps, plan.is_random)

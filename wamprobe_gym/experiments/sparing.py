@@ -1,5 +1,7 @@
 """Playing the oracle only as far as a verdict needs it, where each of its steps is a step of the env."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from wamprobe_gym.evaluators.control import LEAD_KEPT, ControlTotals, on_shared_episodes
@@ -13,7 +15,7 @@ from wamprobe_gym.experiments.measuring import clearly_controls
 from wamprobe_gym.harness.failures import Failures
 
 
-def _needs_oracle(loop: ClosedLoop, entrant: Entrant) -> bool:
+def needs_oracle(loop: ClosedLoop, entrant: Entrant) -> bool:
     controls = loop.controls_for(entrant)
     if clearly_controls(entrant.totals, controls, loop.options.resamples, loop.options.seed):
         # An agent's other controller alone doesn't show what the task allows.
@@ -38,15 +40,19 @@ def _is_decided(entrant: Entrant, controls: ControlTotals) -> bool:
     return side > 0 and (outcome == "success" or bool(np.isnan(entrant.totals["success"]).all()))
 
 
-def play_sparing_the_oracle(loop: ClosedLoop, failures: Failures) -> list[Entrant]:
-    """As `loop.play`. The models go first, and the oracle stops once each of their verdicts is decided."""
-    if loop.environment.simulator.vectorised:
-        return loop.play(failures)
-    loop.play(failures, spares_oracle=True)
-    waiting = [each for each in loop.finished if each in loop.entrants and _needs_oracle(loop, each)]
-    for episodes in stages(loop.count) if loop.oracle is not None else ():
-        if not waiting:
-            break
-        loop.play_oracle(episodes, failures)
-        waiting = [each for each in waiting if not _is_decided(each, loop.controls_for(each))]
-    return loop.finished
+def play_oracle_as_needed(loop: ClosedLoop, failures: Failures) -> Iterator[list[Entrant]]:
+    """Once the others have played. Yields the models whose verdicts are decided, as soon as they are."""
+    waiting, is_cheap = [each for each in loop.finished if each in loop.entrants], loop.environment.simulator.vectorised
+    for episodes in [loop.count] if is_cheap else [0, *stages(loop.count)]:
+        if episodes and loop.oracle is not None and waiting:
+            loop.play_oracle(episodes, failures)
+        if episodes == loop.count or loop.oracle is None:
+            decided = waiting
+        else:
+            decided = [
+                each
+                for each in waiting
+                if (_is_decided(each, loop.controls_for(each)) if episodes else not needs_oracle(loop, each))
+            ]
+        waiting = [each for each in waiting if each not in decided]
+        yield decided

@@ -26,6 +26,7 @@ class Topic(Flag):
     CONTROLS = auto()
     YARDSTICK = auto()
     STATISTICS = auto()
+    WAITING = auto()
     WORK = auto()  # where and how it is done, which changes no result
 
 

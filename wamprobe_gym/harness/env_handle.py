@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
 
-from wamprobe_gym import __version__
-from wamprobe_gym.core.actions import random_actions
 from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError, one_line, require_choice
 from wamprobe_gym.core.model import WAMAdapter
 from wamprobe_gym.core.simulator import Simulator
@@ -34,6 +30,7 @@ from wamprobe_gym.envs.families.family import Family
 from wamprobe_gym.envs.planar.conditions import NOISE
 from wamprobe_gym.envs.registry import ENTRIES, EnvEntry, entry_for_id
 from wamprobe_gym.envs.variation import variation_of
+from wamprobe_gym.harness.env_identity import behaviour_of, code_of
 from wamprobe_gym.harness.goals.suite import goal_task
 from wamprobe_gym.logs.goal_pairs import GoalPairs
 from wamprobe_gym.logs.origin import Origin, origin_of
@@ -41,16 +38,16 @@ from wamprobe_gym.models.baselines.lineups import make_baselines
 from wamprobe_gym.models.weights import code_digest
 from wamprobe_gym.simulation.driver import USUAL, Conventions
 from wamprobe_gym.simulation.forking import is_random, simulator_for
+from wamprobe_gym.simulation.images import image_places
+from wamprobe_gym.simulation.lanes import Lanes
 from wamprobe_gym.simulation.stepping import SteppingSimulator
 from wamprobe_gym.simulation.trials import keeps_its_limit, require_same_starts, with_tried_noop
 from wamprobe_gym.snapshots.check import check_episodes
 from wamprobe_gym.snapshots.generators import seeded_globals
-from wamprobe_gym.snapshots.layers import Env, layers_of
+from wamprobe_gym.snapshots.layers import Env, identity_of, layers_of, stateful_layers
 from wamprobe_gym.snapshots.packages import is_known
 from wamprobe_gym.storage.cache import Cache, cache_key
 from wamprobe_gym.storage.packing import NotPlainData
-
-_STEPS_TO_TELL_BY = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +134,23 @@ class EnvHandle:
         return simulator
 
     @property
+    def has_lanes(self) -> bool:
+        """Whether more envs like this one can be made, and would share nothing with it."""
+        simulator, layers = self.simulator, layers_of(self.env)
+        if not (isinstance(self.given, str) and isinstance(simulator, SteppingSimulator)):
+            return False
+        is_plain = simulator.driver.is_bare and is_known(type(layers[0])) and not simulator.family.is_registered
+        return is_plain and not (simulator.task.costly or simulator.seeds_globals or image_places(self.env))
+
+    def lanes(self, count: int) -> Lanes:
+        first = cast(SteppingSimulator, self.simulator)
+        made: list[SteppingSimulator] = vars(self).setdefault("_lanes", [first])
+        while len(made) < count:
+            made.append(twin := SteppingSimulator(replace(self).env, self.own_task, first.conventions))
+            twin.task, twin.time_limit, vars(twin)["copier"] = first.task, first.time_limit, first.copier
+        return Lanes(made[:count])
+
+    @property
     def ends_at_success(self) -> bool:
         base = self.env.unwrapped
         return bool(getattr(base, "_terminate_on_success", family_of(base).ends_only_at_its_goal))
@@ -170,23 +184,32 @@ class EnvHandle:
     def key(self, *, to_resume: bool = False) -> str | None:
         """All that decides how the env behaves; None where code of the user's may have changed it.
 
-        `to_resume` work that was just interrupted, any env with an id is known by its code and by two episodes.
+        `to_resume` work that was just interrupted, any env is known by its code and by two episodes.
         """
         known = self.drawing_key() if self.own_task is None else None
-        return known or (self._as_seen if to_resume and isinstance(self.given, str) else None)
+        return known or (self._as_seen if to_resume else None)
 
     @cached_property
     def _as_seen(self) -> str:
-        kinds = [each for layer in layers_of(self.env) for each in type(layer).__mro__ if not is_known(each)]
-        files = {getattr(sys.modules.get(each.__module__), "__file__", None) or "" for each in kinds}
-        code = [Path(file).read_bytes() for file in sorted(files) if Path(file).is_file()]
-        code.append(code_digest(self.own_task).encode())
-        simulator = self.simulator
-        actions = random_actions(simulator.action_space, np.arange(2), 1, _STEPS_TO_TELL_BY)
-        seen = simulator.rollout(simulator.reset(np.arange(2), 1), actions)[:3]
-        return cache_key(
-            self.given, repr(self.kwargs), code, list(seen), self.goals and self.goals.digest(), __version__
-        )
+        layers = [identity_of(each).description for each in stateful_layers(self.env)]
+        code, goals = [self._code, code_digest(self.own_task)], self.goals and self.goals.digest()
+        return cache_key(self.name, repr(self.kwargs), layers, code, behaviour_of(self.simulator), goals)
+
+    @cached_property
+    def _code(self) -> str:
+        return code_of(self.env)
+
+    @cached_property
+    def _vouched_key(self) -> str | None:
+        """For work that is kept though nobody asked: of a library's env under no wrapper or task of the user's."""
+        is_plain = all(is_known(type(layer)) for layer in layers_of(self.env))
+        if self.simulator.vectorised or not is_plain or (key := self.key()) is None:
+            return None
+        return cache_key(key, self.simulator.task.costly or behaviour_of(self.simulator), np.__version__)
+
+    def lasting_store(self, cache: Cache | None) -> tuple[Cache, str] | None:
+        """Where work that no model changes is kept by default, and this env's key there."""
+        return (cache.lasting, self._vouched_key) if cache and cache.lasting and self._vouched_key else None
 
     def drawing_key(self) -> str | None:
         """The same, but for the task, which changes no pixel."""
@@ -198,11 +221,13 @@ class EnvHandle:
             return None
         try:
             kwargs, goals = sorted({**base.spec.kwargs, **self.kwargs}.items()), self.goals and self.goals.digest()
-            return cache_key(self.given, kwargs, library_versions(libraries_of(base)), goals)
+            return cache_key(self.given, kwargs, library_versions(libraries_of(base)), goals, self._code)
         except NotPlainData:
             return None
 
     def frame_cache(self, cache: Cache | None) -> FrameCache | None:
+        if store := self.lasting_store(cache):
+            return FrameCache(*store)
         return FrameCache(cache, key) if cache and (key := self.drawing_key()) else None
 
     def _hand_back(self) -> None:
@@ -213,6 +238,8 @@ class EnvHandle:
         """Close an env that was made here, to be made again on the next use. Leave any other as it was given."""
         self._hand_back()
         vars(self).pop("simulator", None)
+        for twin in vars(self).pop("_lanes", [])[1:]:
+            twin.env.close()
         if (env := vars(self).pop("env", None)) is not None and isinstance(self.given, str):
             env.close()
 

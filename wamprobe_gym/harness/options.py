@@ -70,6 +70,12 @@ def _expert(name: str, given: Any) -> Any:
     return given
 
 
+def _minutes(name: str, given: Any) -> float:
+    if isinstance(given, bool) or not (isinstance(given, Real) and float(given) > 0):
+        raise WamprobeError(f"{name} must be a positive number, not {given!r}")
+    return float(given)
+
+
 def _budgets(name: str, given: Any) -> list[int]:
     return sorted(require_count(f"each of {name}", each, MAX_SAMPLES) for each in as_list(name, given))
 
@@ -198,6 +204,21 @@ class Options:
         None, Topic.WORK, "Keep finished work here, and reuse it. A model that has changed is asked anew."
     )
     executor: Executor | None = option(None, Topic.WORK, "Spreads the work over its workers.", checked_executor)
+    cores: int | None = option(
+        None,
+        Topic.WORK,
+        "The most cores to step the env on, on Linux; by default all. Models stay in this process.",
+        count(4096),
+    )
+    minutes: float | None = option(
+        None,
+        Topic.WAITING,
+        "Stop after so long, as on Ctrl-C, with all that is known by then. The same call goes on from there.",
+        _minutes,
+    )
+    progress: bool = option(
+        True, Topic.WAITING, "Show the time that is left, and each verdict as it comes, on stderr.", true_or_false
+    )
 
     # These are no options.
     given: frozenset[str] = frozenset()  # the names that the user gave a value

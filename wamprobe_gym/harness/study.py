@@ -8,6 +8,8 @@ from functools import wraps
 from inspect import Parameter
 from typing import Any, TypeVar
 
+from wamprobe_gym.core.copies import cores_allowed
+from wamprobe_gym.core.watch import set_to
 from wamprobe_gym.harness.declaring import Topic
 from wamprobe_gym.harness.options import OPTIONS, Options, options_of
 
@@ -56,7 +58,8 @@ def study(
             except TypeError as error:
                 raise TypeError(f"{body.__name__}() {error}") from None
             options = Options.of({name: given.pop(name, None) for name in names})
-            return body(**given, options=options)
+            with set_to(cores_allowed, options.cores or cores_allowed.get()):
+                return body(**given, options=options)
 
         vars(function).update(__signature__=signature, shared_options=helps)
         function.__doc__ = _with_arguments(body.__doc__ or "", helps)

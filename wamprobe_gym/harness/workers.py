@@ -19,7 +19,9 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
+from wamprobe_gym.core.copies import cores_allowed
 from wamprobe_gym.core.errors import WamprobeError, one_line
+from wamprobe_gym.core.watch import set_to
 from wamprobe_gym.storage.atomic import write_file
 
 Piece = TypeVar("Piece")
@@ -56,7 +58,8 @@ def _work(token: str, job: bytes | Path, piece: bytes) -> bytes:
     """Runs on a worker. Each thread unpacks a job once, so it builds its own simulator and models once."""
     if getattr(_worker, "token", None) != token:
         _worker.job, _worker.token = pickle.loads(job.read_bytes() if isinstance(job, Path) else job), token
-    return bytes(cloudpickle.dumps(_worker.job(pickle.loads(piece))))
+    with set_to(cores_allowed, 1):
+        return bytes(cloudpickle.dumps(_worker.job(pickle.loads(piece))))
 
 
 @contextmanager

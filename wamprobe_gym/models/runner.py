@@ -28,6 +28,7 @@ from wamprobe_gym.core.model import ActionPredictorAdapter, Encoder, Model, Mode
 from wamprobe_gym.core.situations import Memory, Situations
 from wamprobe_gym.core.tensors import Native, as_vectors, joined, regrouped, rows_of
 from wamprobe_gym.core.timing import Timing
+from wamprobe_gym.core.watch import heartbeat
 from wamprobe_gym.models.checks import CheckedCall, is_baseline, require_divisible
 from wamprobe_gym.models.frames import to_model, view_of
 from wamprobe_gym.models.inputs import inputs_of_goal
@@ -210,6 +211,7 @@ class ModelRunner:
         return any(each.unrepeatable for each in runners), sum(each.recheck_seconds for each in runners)
 
     def _fresh(self, ask: Callable[[Rows, int], Outputs], rows: Rows) -> Outputs:
+        heartbeat()
         answer = ask(rows, 0)
         if self._recheck:
             count, self._recheck, began, timings = self._recheck, 0, time.perf_counter(), len(self.action_timings)

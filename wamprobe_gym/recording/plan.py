@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,11 +33,12 @@ from wamprobe_gym.logs.shards import log_fields
 from wamprobe_gym.models.checks import common_stride, predicts_futures, require_divisible
 from wamprobe_gym.models.staged import is_recurrent
 from wamprobe_gym.simulation.forking import DEFAULT_DRAWS, fork_draws, require_same_again
-from wamprobe_gym.simulation.random_suite import CANDIDATES, LONGEST_WARM_UP, all_suites, latest_start
+from wamprobe_gym.simulation.random_suite import CANDIDATES, LONGEST_WARM_UP, RANDOM_SUITE, all_suites, latest_start
 from wamprobe_gym.storage.cache import Cache, cache_key
 
 _PIECE_CELLS = 4_000_000
 _SLOW_REPLAY = 50_000
+_TRIAL_CONTEXTS, _NOISE_BESIDE_EFFECTS, _FEWER_DRAWS = 4, 0.15, (4, 8, 16, 32)
 
 
 class PlanPiece(NamedTuple):
@@ -143,15 +146,50 @@ class RecordingPlan:
         """All that decides the pieces; None where that can't be known."""
         if (env_key := self.environment.key(to_resume=to_resume)) is None or self.suite == "policy":
             return None
+        return self._key_on(env_key)
+
+    def _key_on(self, env_key: str) -> str:
         return cache_key(
             "plan", env_key, self.suite, self.seed, self.horizon, self.history, self.draws, self.watches_noise
         )
 
+    def _store(self, cache: Cache | None) -> tuple[Cache, str] | None:
+        if cache is None or self.environment.simulator.vectorised or self.suite == "policy":
+            return None
+        if store := self.environment.lasting_store(cache):
+            return store[0], self._key_on(store[1])
+        return None if (key := self.key(to_resume=cache.is_temporary)) is None else (cache, key)
+
+    def is_kept(self, cache: Cache | None) -> bool:
+        """Whether its last piece is in the cache."""
+        store, rows = self._store(cache), self.pieces()[-1].rows
+        return store is not None and store[0].has(cache_key(store[1], rows.start, rows.stop))
+
+    @cached_property
+    def draws_needed(self) -> float:
+        """For the noise of their mean to be small beside the effects of actions. It is looked into only where each draw
+        is a replay.
+        """
+        simulator = self.environment.simulator
+        if self.draws == 1 or not simulator.replays or self.points is not None:
+            return math.inf
+        points = RANDOM_SUITE.build(simulator, self._request(slice(0, _TRIAL_CONTEXTS)))
+        trial = points.actions[:, :_TRIAL_CONTEXTS], np.arange(_TRIAL_CONTEXTS).astype(str), _TRIAL_CONTEXTS
+        futures, needed = fork_draws(simulator, points.starts, *trial, watch=False), 0.0
+        for ends in (futures.states[:, :, :, -1], futures.rewards.sum(axis=-1)):
+            noise, effects = ends.var(axis=1, ddof=1).mean(), ends.mean(axis=1).var(axis=1, ddof=1).mean()
+            needed = max(needed, float(noise / max(effects, 1e-300)) / _NOISE_BESIDE_EFFECTS**2)
+        # Noise that these few branches didn't meet may be of any size.
+        return needed or math.inf
+
+    def with_fewest_draws(self) -> RecordingPlan:
+        return replace(self, draws=next((each for each in _FEWER_DRAWS if each >= self.draws_needed), self.draws))
+
     def record(self, piece: PlanPiece, cache: Cache | None = None) -> BranchLog:
         simulator = self.environment.simulator
-        if cache is None or simulator.vectorised or (plan_key := self.key(to_resume=cache.is_temporary)) is None:
+        if (store := self._store(cache)) is None:
             return self._simulate(piece)
-        key = cache_key(plan_key, piece.rows.start, piece.rows.stop)
+        cache, key = store[0], cache_key(store[1], piece.rows.start, piece.rows.stop)
         if (stored := cache.get(key)) is not None:
             fields = log_fields(stored["arrays"], LogHeader(**stored["header"]), "a cache entry")
             return replace(BranchLog(**fields), task=simulator.task)
@@ -174,7 +212,7 @@ class RecordingPlan:
         return new_log(simulator, origin, points, ids, futures, None)
 
 
-def plan_for(models: Sequence[Model], environment: EnvHandle, options: Options) -> RecordingPlan:
+def plan_for(models: Sequence[Model], environment: EnvHandle, options: Options, *, warns: bool = True) -> RecordingPlan:
     """A plan with enough history for every model."""
     history = max([DEFAULT_HISTORY, *(history_needed(model, environment.simulator.task) for model in models)])
     plan = RecordingPlan.of(
@@ -185,5 +223,6 @@ def plan_for(models: Sequence[Model], environment: EnvHandle, options: Options) 
     plan = replace(plan, history=max([plan.history, *(history_needed(model, task, latest) for model in models)]))
     for capabilities in filter(predicts_futures, (model.capabilities for model in models)):
         require_divisible(capabilities, plan.horizon)
-    plan.warn_if_slow()
+    if warns:
+        plan.warn_if_slow()
     return plan

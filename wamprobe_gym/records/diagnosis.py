@@ -17,6 +17,7 @@ Ending = Literal[
     "unexplained",
     "planner is the limit",
     "model failed",
+    "stopped",
     "no clear gap",
     "not far short",
 ]

@@ -71,6 +71,13 @@ class Skip(DocumentPart):
     reason: str
 
 
+class Stop(DocumentPart):
+    """Why a run isn't complete."""
+
+    stage: str
+    is_out_of_time: bool  # otherwise the user interrupted it
+
+
 class RunRecord(DocumentPart):
     """What a run holds that can't be worked out again from its rows."""
 
@@ -84,6 +91,7 @@ class RunRecord(DocumentPart):
     skipped: list[Skip] = Field(default_factory=list)
     notes: list[Fact] = Field(default_factory=list)
     controllers: list[ControllerEntry] = Field(default_factory=list)
+    stop: Stop | None = None
     resamples: int
     bootstrap_seed: int
 

@@ -190,6 +190,9 @@ class Answers:
         """The whole run in a sentence or two. A report on one model needs none, since it opens with its card."""
         if sentence := study_opening(self._content):
             return sentence
+        if (stop := self._content.run.stop) is not None:
+            why = "The time was up" if stop.is_out_of_time else "It was interrupted"
+            return f"{why} at the stage “{stop.stage}”, so this is what was known by then. Call it again to go on."
         if not self.cards:
             return of_the_best(self._content)
         return self._of_several() if len(self.cards) > 1 else ""

@@ -93,6 +93,7 @@ _WITHOUT_A_SEARCH = {
         "It does about as well as the oracle, and both fall short of {best}. So the planner is the limit, and no "
         "larger search that was tried makes up for that: try longer plans, a value head or another planner."
     ),
+    "stopped": "The search for its cause was stopped before it had named one.",
     "no clear gap": "These episodes show no clear gap to the oracle, so no cause was looked for.",
     "not far short": "Despite its findings, it is not far short of {best}, so no cause was looked for.",
 }

@@ -69,6 +69,11 @@ class Result:
         return deepcopy(self._run.record.options)
 
     @property
+    def is_complete(self) -> bool:
+        """False for a diagnosis that was stopped, by `minutes` or by Ctrl-C. The same call goes on from there."""
+        return self._run.record.stop is None
+
+    @property
     def fingerprint(self) -> str | None:
         """A hash of the contexts' content; None for a run of WAMProbe 0.1, which has none."""
         return self._run.fingerprint

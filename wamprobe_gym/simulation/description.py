@@ -1,6 +1,8 @@
 """Reading a task, a state and a goal off any environment."""
 
 import warnings
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import gymnasium as gym
@@ -195,6 +197,17 @@ class StateReader:
                 f"the TaskSpec names {len(self.task.fields)} fields, but the state has shape {state.shape}"
             )
         return state
+
+    @cached_property
+    def bare_state(self) -> tuple[Callable[[Any], Any] | None, Any]:
+        """The quickest way from the base env's observation to the state, if one is needed; and a type to hold it."""
+        space = self._base.observation_space
+        is_whole = self.reads_observations and len(self._parts) == 1 and self._parts[0][0] == () and not self.task.units
+        if is_whole and type(space) is spaces.Box and len(space.shape) == 1 and space.dtype.kind == "f":
+            return None, space.dtype
+        if self._reads_family and self._family.state_in is not None:
+            return partial(self._family.state_in, self._base), np.float64
+        return self.state, np.float64
 
     def goal(self, observation: Any) -> Array:
         goal = getattr(self._base, "goal", None) if self._describes_itself else self._family.goal(self._base)

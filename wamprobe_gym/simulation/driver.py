@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from wamprobe_gym.core.arrays import Array, map_nest
+from wamprobe_gym.core.arrays import Array, Nest, map_nest, stack_nests
 from wamprobe_gym.core.errors import WamprobeError, one_line
 from wamprobe_gym.core.legal_moves import MASK, MaskReader, is_legal
 from wamprobe_gym.core.native_actions import flat_space, native_action
@@ -81,6 +81,10 @@ class Driver:
         self._listens = not all(map(_is_passive, stack))
         self.any_step_counts = self._family.any_step_counts(self._base)
         self.broke_the_mask = False
+        self.is_bare = not self._listens  # so that a branch may step the base env itself
+        space = env.action_space
+        is_plain = type(space) is spaces.Box and len(space.shape) == 1 and space.dtype.kind == "f"
+        self._action_kind = (np.float64 if self._native is np.array else space.dtype) if is_plain else None
 
     def seen(self, observation: Any, info: dict[str, Any]) -> Outcome:
         """After a reset."""
@@ -112,6 +116,27 @@ class Driver:
     def step(self, env: Env, action: Array, mask: Array | None) -> Outcome:
         """In a branch, which needs no success and no instruction."""
         return self._outcome(self._taken(env, action, mask))
+
+    def bare_steps(self, actions: Array, *, may_end: bool, observe: bool) -> tuple[Array, Array, Array, Nest] | None:
+        """The states, rewards, endings and observations of a branch; None if the env's own time ran out on the way.
+
+        A step here costs little more than the env's. After its end, a branch stays as it is.
+        """
+        step, (state_of, kind), count = self._base.step, self._reader.bare_state, len(actions)
+        states, rewards, seen = np.empty((count, len(self._reader.task.fields)), kind), np.zeros(count), []
+        given = map(self._native, actions) if self._action_kind is None else actions.astype(self._action_kind)
+        ended = np.zeros(count, dtype=bool)
+        for at, action in enumerate(given):
+            observation, rewards[at], terminated, truncated, _ = step(action)
+            states[at] = observation if state_of is None else state_of(observation)
+            if observe:
+                seen.append(as_arrays(observation))
+            if terminated and may_end:
+                states[at:], ended[at:], seen = states[at], True, seen + seen[-1:] * (count - at - 1)
+                break
+            if truncated:
+                return None
+        return states.astype(np.float64, copy=False), rewards, ended, stack_nests(seen) if observe else None
 
     def judged_step(self, env: Env, action: Array, mask: Array | None) -> Outcome:
         beneath: list[float] = []

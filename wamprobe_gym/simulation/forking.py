@@ -1,5 +1,6 @@
 """Choosing the simulator for an env, and forking through it."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,7 +17,7 @@ from wamprobe_gym.envs.planar.base_env import unmodified_observer
 from wamprobe_gym.simulation.arrays import ArraySimulator
 from wamprobe_gym.simulation.description import StateReader, time_limit_of
 from wamprobe_gym.simulation.driver import USUAL, Conventions
-from wamprobe_gym.simulation.stepping import SteppingSimulator
+from wamprobe_gym.simulation.stepping import SteppingSimulator, spread_over
 from wamprobe_gym.snapshots.check import HookAudit
 from wamprobe_gym.snapshots.journal import same_but_for_rounding
 from wamprobe_gym.snapshots.layers import (
@@ -111,9 +112,13 @@ def fork_draws(
     With `watch`, a single draw that isn't the whole truth raises `LateNoise`.
     """
     noises = seeding.seeds(seeding.derive(seeding.text_keys(ids), "draws"), draws - 1).T
+    began = time.perf_counter()
     futures = [simulator.rollout(starts, actions)]
     actions = actions if futures[0].actions is None else futures[0].actions
-    futures += [simulator.rollout(starts, actions, noise=noise) for noise in noises]
+    seconds = (time.perf_counter() - began) * len(noises)
+    futures += spread_over(
+        simulator, lambda noise: simulator.rollout(starts, actions, noise=noise), list(noises), seconds
+    )
     if watch and draws == 1 and _noise_matters(simulator, starts, actions, futures[0], tries=-(-4 // len(starts))):
         raise LateNoise("the env is random in these branches, though not in its first steps")
     return Futures(*stack_nests([each[:3] for each in futures], axis=1))._replace(actions=actions)

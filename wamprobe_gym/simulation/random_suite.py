@@ -23,6 +23,7 @@ from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.suite import Suite, SuiteRequest
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.simulation.seeking import LATEST, LEG, Leg, Seeker, begun_near, played
+from wamprobe_gym.simulation.stepping import spread_over
 from wamprobe_gym.simulation.survey import STARTS, Quest, Survey, surveyed
 
 CANDIDATES = 16
@@ -140,15 +141,21 @@ def _sought(
 def _build(simulator: Simulator, request: SuiteRequest, *, seeks: bool) -> ForkPoints:
     keys = seeding.derive(request.indices, "random", request.seed)
     seeds = simulator.dealt(seeding.seeds(keys, 1)[:, 0], request.indices, request.seed)
-    quests, parts = _survey(simulator).quests if seeks else [], []
-    for rows in batches(len(keys), 1 if quests else len(keys)):
+    quests = _survey(simulator).quests if seeks else []
+
+    def part(rows: slice) -> tuple[StateBatch, Array, Array]:
         quest = _quest_of(int(request.indices[rows.start]), quests)
         if quest and (found := _sought(simulator, quest, keys[rows], seeds[rows], request)):
             starts, plan, phase = found[0], found[1][None], f"moving the {quest.name}"
         else:
             starts, plan, phase = _random_play(simulator, keys[rows], seeds[rows], request.history), None, "random play"
-        actions = varied_candidates(simulator, starts, keys[rows], request.horizon, plan)
-        parts.append((starts, actions, np.full(len(starts), phase)))
+        return (
+            starts,
+            varied_candidates(simulator, starts, keys[rows], request.horizon, plan),
+            np.full(len(starts), phase),
+        )
+
+    parts = spread_over(simulator, part, batches(len(keys), 1 if quests else len(keys)))
     situations, *others = zip(*parts, strict=True)
     candidates, phases = map(np.concatenate, others)
     return ForkPoints(StateBatch.concatenate(situations), candidates, phases, request.indices)

@@ -1,45 +1,35 @@
 """The simulator for any environment: restore, step, and do it again."""
 
-import sys
-import zlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 from gymnasium.error import ResetNeeded
 
 from wamprobe_gym.core.actions import resting_actions
-from wamprobe_gym.core.arrays import Array, map_nest, stack_nests
-from wamprobe_gym.core.cores import usable_cores
-from wamprobe_gym.core.errors import SnapshotError, WamprobeError
+from wamprobe_gym.core.arrays import Array, stack_nests
+from wamprobe_gym.core.errors import SnapshotError
 from wamprobe_gym.core.legal_moves import made_legal, stacked_masks
-from wamprobe_gym.core.mesa import shield_triton
-from wamprobe_gym.core.native_actions import flat_space
 from wamprobe_gym.core.simulator import Futures, Transition, View
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.task import TaskSpec, judge
-from wamprobe_gym.envs.families import family_of
-from wamprobe_gym.simulation.beginnings import Beginnings
+from wamprobe_gym.simulation.branches import Brancher
 from wamprobe_gym.simulation.cameras import EnvCamera, needs_past_snapshots
-from wamprobe_gym.simulation.description import StateReader, time_limit_of
-from wamprobe_gym.simulation.driver import USUAL, Conventions, Driver, Outcome
+from wamprobe_gym.simulation.driver import USUAL, Conventions, Outcome
+from wamprobe_gym.simulation.stepper import Stepper
 from wamprobe_gym.snapshots.generators import (
     global_state,
-    globals_at,
     globals_moved,
     seed_globals,
     set_global_state,
-    state_of,
 )
-from wamprobe_gym.snapshots.journal import Journal, followed, generators_of, journal_of
-from wamprobe_gym.snapshots.layers import Env, is_transparent, layers_of
+from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.snapshots.snapshot import Snapshot
-from wamprobe_gym.snapshots.stack import keeps_its_objects, load_snapshot, needs_replay, snapshot
-from wamprobe_gym.snapshots.traces import EpisodeOver, require_unrecorded, unwatched
-from wamprobe_gym.storage.packing import pack
+from wamprobe_gym.snapshots.traces import unwatched
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -81,101 +71,28 @@ def _simulating(
     return run
 
 
-class SteppingSimulator:
+class SteppingSimulator(Stepper):
     """Drives one env through many situations by their snapshots. It leaves the env wherever it stopped."""
 
     vectorised = False
 
     def __init__(self, env: Env, task: TaskSpec | None = None, conventions: Conventions = USUAL) -> None:
-        # `ClosedLoopWrapper` films its own steps.
-        require_unrecorded(env, may_film=isinstance(env, Journal))
-        if "mujoco" in sys.modules:
-            shield_triton()
-        self.env = followed(env)
-        self._journal = cast(Journal, journal_of(self.env))
-        self.reader, self._family = StateReader(env, task), family_of(env.unwrapped)
-        self.task, self.action_space, self.time_limit = (
-            self.reader.task,
-            flat_space(env.action_space),
-            time_limit_of(env),
-        )
-        self.env_action_space = env.action_space
-        self.conventions, self.driver = conventions, Driver(env, self.reader, conventions)
-        self.beginnings = Beginnings(self.env)
+        super().__init__(env, task, conventions)
+        self.env_action_space, self._brancher = env.action_space, Brancher(self)
         # The env's own word on success stands, unless the user brought a test.
-        self._own_test = self.task.success if task is None and self._family.libraries else None
+        self._own_test = self.task.success if task is None and self.family.libraries else None
         self._camera, self._keeps_past = EnvCamera(self), needs_past_snapshots(env)
-        self._has_reset = self._is_borrowed = False
-        self._left_at: Snapshot | None = None
-        self._generators: tuple[Any, list[Any]] = None, []  # of the last snapshot that was forked
-        self.drew_noise = False  # whether the last rollout used a generator
-        self.seeds_globals = False
-
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        with unwatched(self.env), self.beginnings.underway() if self._has_reset else nullcontext():
-            yield
 
     @property
     def any_step_counts(self) -> bool:
         return self.driver.any_step_counts and self.task.success is self._own_test
-
-    def _begin(self) -> None:
-        """Some envs build their simulator in `reset`."""
-        if not (self._has_reset or self._is_borrowed):
-            with globals_at(global_state()), unwatched(self.env), self.beginnings.underway():
-                self.beginnings.reset(0)
-            self._has_reset = True
-
-    @cached_property
-    def replays(self) -> bool:
-        self._begin()
-        return needs_replay(self.env)
-
-    def put_back(self, saved: Snapshot) -> None:
-        """Restore, unless the env was left there and nobody has touched it since."""
-        self._begin()
-        if self._left_at is not saved or snapshot(self.env) != saved:
-            load_snapshot(self.env, saved)
-        self._left_at = saved
-
-    def go_to(self, starts: StateBatch, row: int) -> None:
-        if starts.snapshots is None:
-            raise SnapshotError("these contexts hold no snapshots, so this env can't be put back to them")
-        self.put_back(starts.snapshots[row])
-        if self.seeds_globals:
-            moment = pack([state_of(self.env.np_random), self.env.np_random_seed, starts.state[row]])
-            seed_globals(zlib.crc32(moment, int(starts.elapsed[row])))
-
-    def _snapshot(self) -> Snapshot:
-        self._left_at = snapshot(self.env)
-        return self._left_at
-
-    def _noise_state(self, generators: list[Any]) -> bytes:
-        own = self._family.noise(self.env.unwrapped)
-        return pack([list(map(state_of, generators)), own, self.seeds_globals and global_state()])
-
-    def _step(
-        self, action: Array, mask: Array | None, starts: StateBatch, *, unlimited: bool = False, judged: bool = False
-    ) -> Outcome:
-        self._left_at, seeks_a_state = None, starts.target is not None
-        step = self.driver.judged_step if judged else self.driver.step
-        if not (unlimited or seeks_a_state):
-            return step(self.env, action, mask)
-        with self._journal.past_the_limit(self.env):
-            outcome = step(self.env, action, mask)
-        if seeks_a_state:
-            return outcome._replace(
-                terminated=outcome.terminated and not self._family.ends_only_at_its_goal, truncated=False
-            )
-        return outcome
 
     def dealt(self, seeds: Array, episodes: Array, study_seed: int) -> Array:
         deal = getattr(self.env.unwrapped, "_dealt", None)
         return seeds if deal is None else np.asarray(deal(seeds, episodes, study_seed))
 
     def reset(self, seeds: Array, history: int, options: Mapping[str, Any] | None = None) -> StateBatch:
-        self._has_reset, self._generators = True, (None, [])
+        self._has_reset = True
         return self._begun(seeds, history, options)
 
     @_simulating
@@ -186,7 +103,7 @@ class SteppingSimulator:
             if self.seeds_globals:
                 seed_globals(seed)
             observation, info = self.beginnings.reset(seed, own)
-            rows.append((self.driver.seen(observation, info), self.reader.goal(observation), self._snapshot()))
+            rows.append((self.driver.seen(observation, info), self.reader.goal(observation), self.snapshot()))
         seen, goals, snapshots = zip(*rows, strict=True)
         state, saved = np.stack([each.state for each in seen]), object_array(snapshots)
         observation, padding = (
@@ -205,13 +122,20 @@ class SteppingSimulator:
         goal = self.reader.goal(outcome.observation)
         return goal if starts.target is None and goal.shape == starts.goal[row].shape else np.asarray(starts.goal[row])
 
+    def stepped_on(self, starts: StateBatch, row: int, action: Array) -> tuple[Outcome, Array]:
+        """One real step from where the env is, which is that row of `starts`; with the goal after it."""
+        outcome = self.step(action, None if starts.mask is None else starts.mask[row], starts, judged=True)
+        return outcome, self._goal_now(outcome, starts, row)
+
     @_simulating
     def advance(self, starts: StateBatch, actions: Array) -> Transition:
         rows = []
         for row, action in enumerate(actions):
             self.go_to(starts, row)
-            outcome = self._step(action, None if starts.mask is None else starts.mask[row], starts, judged=True)
-            rows.append((outcome, self._goal_now(outcome, starts, row), self._snapshot()))
+            rows.append((*self.stepped_on(starts, row, action), self.snapshot()))
+        return self.transition(starts, actions, rows)
+
+    def transition(self, starts: StateBatch, actions: Array, rows: Sequence[tuple[Outcome, Array, Any]]) -> Transition:
         seen, goals, snapshots = zip(*rows, strict=True)
         observations, states, rewards, terminated, truncated, told, masks, _ = zip(*seen, strict=True)
         later = starts.after(actions, np.stack(states), stack_nests(observations), object_array(snapshots))
@@ -234,7 +158,7 @@ class SteppingSimulator:
         """The start of an episode and its steps, as far as its end. It takes no snapshot, and keeps no observation."""
         if self.seeds_globals:
             seed_globals(seed)
-        self._has_reset, self._left_at, self._generators = True, None, (None, [])
+        self._has_reset, self.left_at = True, None
         with self.beginnings.underway():
             outcomes = [self.driver.seen(*self.beginnings.reset(seed))]
             for step, action in enumerate(actions):
@@ -248,92 +172,18 @@ class SteppingSimulator:
                 outcomes.append(self.driver.judged_step(self.env, legal, last.mask)._replace(observation=None))
         return outcomes
 
-    def _fork(self, starts: StateBatch, row: int, noise: int | None) -> list[Any]:
-        """Returns the env's generators."""
-        self.go_to(starts, row)
-        saved, generators = self._generators
-        if saved is not self._left_at or not keeps_its_objects(cast(Snapshot, saved), self.env):
-            _, generators = self._generators = self._left_at, generators_of(self.env)
-        self._left_at = None
-        if noise is not None:
-            self._journal.reseed(generators, noise)
-            if self.seeds_globals:
-                seed_globals(noise)
-        return generators
-
-    def _steps(self, starts: StateBatch, row: int, actions: Array, *, unlimited: bool) -> Iterator[Outcome]:
-        """An illegal action is replaced in `actions`."""
-        mask = None if starts.mask is None else starts.mask[row]
-        for step in range(len(actions)):
-            if mask is not None and self.conventions.keeps_to_mask:
-                actions[step] = made_legal(actions[[step]], self.action_space, mask[None], starts.elapsed[row] + step)[
-                    0
-                ]
-            yield (outcome := self._step(actions[step], mask, starts, unlimited=unlimited))
-            mask = outcome.mask
-
-    def _branch(self, starts: StateBatch, row: int, actions: Array, noise: int | None) -> Iterator[Outcome]:
-        """From where `_fork` left the env. Its steps are real ones up to the time limit. After its end, it stays."""
-        steps, taken, last = self._steps(starts, row, actions, unlimited=False), 0, None
-        if (limit := self.time_limit) is not None and starts.elapsed[row] >= limit:
-            steps = self._steps(starts, row, actions, unlimited=True)
-        while taken < len(actions):
-            if last is not None and last.terminated:
-                last = last._replace(reward=0.0)
-            elif last is not None and last.truncated:
-                # The wrappers have seen the episode end, and may refuse to go on. So it is played again, with no end.
-                self._fork(starts, row, noise)
-                steps = self._steps(starts, row, actions, unlimited=True)
-                try:
-                    last = [next(steps) for _ in range(taken + 1)][-1]._replace(truncated=False)
-                except (EpisodeOver, AssertionError, RuntimeError, ValueError, IndexError):
-                    last = last._replace(reward=0.0, terminated=True)
-                steps = (each._replace(truncated=False) for each in steps)
-            else:
-                last = next(steps)
-            taken += 1
-            yield last
-
-    def _foreseeing(self, starts: StateBatch, row: int, branches: Array) -> AbstractContextManager[None]:
-        """An env may run its physics ahead on threads, unless code of the user's could change that between steps."""
-        base, *wrappers = layers_of(self.env)
-        foresee = vars(type(base)).get("_foreseeing")
-        if foresee is None or min(len(branches), usable_cores()) < 2 or not all(map(is_transparent, wrappers)):
-            return nullcontext()
-        self.go_to(starts, row)
-        return cast(AbstractContextManager[None], foresee(base, branches))
-
     @_simulating
     def rollout(
         self, starts: StateBatch, actions: Array, *, noise: Array | None = None, observe: bool = False
     ) -> Futures:
-        shape, taken = actions.shape[:3], np.array(actions)
-        states = np.empty((*shape, starts.state.shape[-1]))
-        rewards, terminated = np.zeros(shape), np.zeros(shape, dtype=bool)
-        seen, self.drew_noise = [], False
-        for row in range(len(actions)):
-            seed = None if noise is None else int(noise[row])
-            with self._foreseeing(starts, row, actions[row]):
-                for branch, own in enumerate(taken[row]):
-                    before = self._noise_state(generators := self._fork(starts, row, seed))
-                    for step, outcome in enumerate(self._branch(starts, row, own, seed)):
-                        at = row, branch, step
-                        states[at], rewards[at], terminated[at] = outcome.state, outcome.reward, outcome.terminated
-                        if observe:
-                            seen.append(outcome.observation)
-                    self.drew_noise = self.drew_noise or self._noise_state(generators) != before
-        if not (np.isfinite(states).all() and np.isfinite(rewards).all()):
-            raise WamprobeError("the env gave a state or a reward that is not finite")
-        observations = map_nest(lambda a: a.reshape(*shape, *a.shape[1:]), stack_nests(seen) if observe else None)
-        return Futures(states, rewards, terminated, observations, taken)
+        return self._brancher.rollout(starts, actions, noise, observe=observe)
 
     @_simulating
     def watch(
         self, start: StateBatch, actions: Array, steps: Array, noise: int | None, look: Callable[[Any, Array], T]
     ) -> list[T]:
         """`look(observation, state)` after each of `steps` of one branch, while the env is there."""
-        self._fork(start, 0, noise)
-        branch = enumerate(self._branch(start, 0, np.array(actions[: steps.max() + 1]), noise))
+        branch = enumerate(self._brancher.followed(start, np.array(actions[: steps.max() + 1]), noise))
         looks = {step: look(outcome.observation, outcome.state) for step, outcome in branch if step in steps}
         return [looks[step] for step in steps.tolist()]
 
@@ -359,9 +209,9 @@ class SteppingSimulator:
         There is none if the env is in no episode, or in one that only a journal could have followed.
         """
         try:
-            present, self._is_borrowed = self._snapshot(), True
+            present, self._is_borrowed = self.snapshot(), True
         except (SnapshotError, ResetNeeded):
-            if self._journal.has_begun:
+            if self.journal.has_begun:
                 raise
             present = None
         try:
@@ -372,3 +222,12 @@ class SteppingSimulator:
                     self.beginnings.hand_back()
                 else:
                     self.put_back(present)
+
+
+def spread_over(
+    simulator: Any, function: Callable[[Any], T], items: Sequence[Any], seconds: float = math.inf
+) -> Iterator[T]:
+    """`map` of work on a simulator and on no model of the user's, on every core if the simulator steps an env."""
+    if isinstance(simulator, SteppingSimulator):
+        return simulator.copier.spread(function, items, seconds)
+    return map(function, items)

@@ -1,6 +1,7 @@
 """A folder of results, each stored under the hash of everything that went into it."""
 
 import hashlib
+import os
 import time
 import warnings
 import zlib
@@ -33,11 +34,15 @@ class Cache:
 
     folder: Path
     is_temporary: bool = False  # it only lets an interrupted command go on, and nobody asked for it
+    lasting: "Cache | None" = None  # beside a temporary one, for what no model changes
     _opened: float = field(default_factory=time.time, compare=False)
     _writing_seconds: float = field(default=0.0, compare=False)
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / key[2:]
+
+    def has(self, key: str) -> bool:
+        return os.path.exists(self._path(key))
 
     def get(self, key: str) -> Any | None:
         path = self._path(key)

@@ -112,9 +112,8 @@ def _task(env: Any) -> TaskSpec:
     return replace(task, moving_parts=[*whole, *((at,) for name in sorted(mixed) for at in task.groups[name])])
 
 
-def _state(env: Any) -> Any:
-    observation = _observe(env)
-    return np.concatenate([observation[name].ravel() for name in env.observation_space])
+def _state_in(env: Any, observation: Any) -> Any:
+    return np.concatenate([np.ravel(observation[name]) for name in env.observation_space.spaces])
 
 
 def _cameras(env: Any, size: tuple[int, int], camera: str) -> Any:
@@ -137,7 +136,8 @@ SUITE = replace(
     fits=lambda env: _is_plain(env._env.__class__, getattr(env._env, "_task", env).__class__),
     replays=False,
     task=_task,
-    state=_state,
+    state=lambda env: _state_in(env, _observe(env)),
+    state_in=_state_in,
     save=lambda env: save(env, env._env),
     load=lambda env, saved: load(env, env._env, saved),
     skips=among("_env", "env_type", "render_kwargs", "viewer"),

@@ -51,6 +51,7 @@ class Family:
     # What is judged.
     task: Callable[[Any], TaskSpec | None] = _nothing  # names the numbers of `state`; None for the observation's
     state: Callable[[Any], Any] = _nothing
+    state_in: Callable[[Any, Any], Any] | None = None  # the same from the observation of a step, if that is quicker
     goal: Callable[[Any], Any] = _nothing
     fixed: Callable[[Any], Sequence[int]] = lambda env: ()  # with no task: observed numbers that need not move
     is_picture: Callable[[Any, Any], bool] = lambda env, space: True  # of a space that looks like an image

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from copy import copy
+from typing import Any, ClassVar, cast
 
 import gymnasium as gym
 import numpy as np
@@ -143,6 +144,18 @@ class PlanarEnv(DrawnEnv):
         before, self._score = self._score, rules.score(FLOATS, state, goal)
         return self.observe(), self._score - before, False, False, {"is_success": rules.success(FLOATS, state, goal)}
 
+    def _branches(self, actions: Array, *, observe: bool) -> tuple[Array, Array, Array | None]:
+        """The states, rewards and observations of `actions[K, H, A]` from the present. See `branches_as_arrays`."""
+        rules, conditions = self._rules, copy(cast(Conditions, self._conditions))
+        conditions.waiting = conditions.waiting.repeat(len(actions), axis=0)
+        path = np.tile(self.state, (len(actions), actions.shape[1] + 1, 1))
+        for step in range(actions.shape[1]):
+            executed = columns(conditions.executed(actions[:, step], self.np_random))
+            path[:, step + 1] = assemble(rules.step(ARRAYS, rules.state_of(path[:, step]), executed), path.shape[:1])
+        named = rules.named(path, self.goal)
+        seen = assemble(rules.observe(ARRAYS, *named), path.shape[:2])[:, 1:] if observe else None
+        return path[:, 1:], np.diff(rules.score(ARRAYS, *named), axis=1), seen
+
     def _overridden_step(self, action: list[float]) -> Any:
         # With a batch axis, which an override may count on.
         states = np.asarray(self.dynamics(self.state[None], np.clip([action], -1.0, 1.0)), dtype=np.float64)
@@ -184,7 +197,15 @@ _OWN = {
 }
 
 
+def _is_unmodified(env: Any) -> bool:
+    return all(getattr(type(env), name, None) is own and name not in vars(env) for name, own in _OWN.items())
+
+
 def unmodified_observer(env: Any) -> Observer | None:
     """All that it takes to run a planar env as arrays; None if it has hidden state, or was changed by its user."""
-    is_ours = all(getattr(type(env), name, None) is own and name not in vars(env) for name, own in _OWN.items())
-    return env._observer if is_ours and env._conditions is None else None
+    return env._observer if _is_unmodified(env) and env._conditions is None else None
+
+
+def branches_as_arrays(env: Any, *, observe: bool) -> bool:
+    """With hidden state, each episode has its snapshots, but the branches from one still advance together."""
+    return _is_unmodified(env) and env._conditions is not None and not (observe and env._observer.obs_type != "state")

@@ -67,11 +67,11 @@ class Conditions:
         return self._typical.changed(drawn | {"clutter": int(self.keys[row])})
 
     def executed(self, actions: Array, generator: np.random.Generator) -> Array:
-        """What reaches the effector when `actions[N, A]` are sent."""
+        """What reaches the effector when `actions[N, A]` are sent. The branches of one episode share its noise."""
         actions = actions.astype(np.float64).clip(-1.0, 1.0)
         if DELAY in self._drawn:
             line = np.concatenate([actions[:, None], self.waiting], axis=1)
             actions, self.waiting = line[np.arange(len(line)), self._drawn[DELAY]], line[:, :-1]
         if NOISE in self._drawn:
-            actions[:, :2] += self._drawn[NOISE][:, None] * generator.standard_normal((len(actions), 2))
+            actions[:, :2] += self._drawn[NOISE][:, None] * generator.standard_normal((len(self.keys), 2))
         return actions

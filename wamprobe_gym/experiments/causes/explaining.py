@@ -54,6 +54,10 @@ class Explaining:
     plan: RecordingPlan  # of the profile
     effort: Effort
 
+    def __post_init__(self) -> None:
+        self._found, self._imagined = list[Found](), list[ImaginedReturn]()
+        self._at_work: CauseFinder | None = None
+
     @cached_property
     def _log(self) -> BranchLog:
         piece = PlanPiece(slice(0, self.effort.wiring_contexts), None)
@@ -93,7 +97,8 @@ class Explaining:
         )
 
     def _finder(self, entrant: Entrant, ceiling: Entrant, outcome: str) -> CauseFinder:
-        return CauseFinder(self.loop, self.run, entrant, ceiling, outcome, self.effort.stops_early)
+        self._at_work = CauseFinder(self.loop, self.run, entrant, ceiling, outcome, self.effort.stops_early)
+        return self._at_work
 
     def _best_known(self, entrant: Entrant, controls: ControlTotals, outcome: str) -> tuple[str, Entrant]:
         name, totals = controls.yardstick(outcome) or (ORACLE, {})
@@ -113,15 +118,12 @@ class Explaining:
         gap = float(best[1]["returns"].mean() - entrant.totals["returns"].mean())
         return (last.imagined or 0.0) - (last.real or 0.0) > gap / 2
 
-    @cached_property
-    def _imagined(self) -> list[ImaginedReturn]:
-        rows = list[ImaginedReturn]()
+    def _imagine(self) -> None:
         for actor in (each for each in self.played if each.controller.acts_by_policy_head):
             best = (controls := self.loop.controls_for(actor)).yardstick("returns")
             lead = float(controls.leads(best[1], "returns").mean()) if best else 0.0
             if (imagined := imagined_rewards(self.loop.episodes, actor)) is not None:
-                rows += imagined_returns(actor, imagined, self.loop.episodes.plan.steps, lead)
-        return rows
+                self._imagined += imagined_returns(actor, imagined, self.loop.episodes.plan.steps, lead)
 
     def _of_an_agent(self, agent: Entrant, controls: ControlTotals, outcome: str) -> Found:
         (name, ceiling), subject, own = self._best_known(agent, controls, outcome), agent, agent.controller
@@ -189,23 +191,24 @@ class Explaining:
             return CauseSearch(model_id=name, ending="not far short", yardstick=best), []
         return None
 
-    def record(self, failures: Failures) -> tuple[DiagnosisRecord, list[Skip]]:
-        """With the changes that couldn't be tried."""
-        searches, skipped = list[CauseSearch](), list[Skip]()
-        for entrant in (each for each in self.played if each in self.loop.entrants):
-            name = entrant.model_id
-            if not entrant.controller.plans:
-                skipped.append(Skip(model_id=name, metric="causes", reason=NO_FUTURES))
-                continue
+    def explain(self, failures: Failures) -> None:
+        self._imagine()
+        for entrant in (each for each in self.played if each in self.loop.entrants and each.controller.plans):
             try:
                 found = self._explained(entrant)
             except ModelError as error:
-                failures.note(name, error)
+                failures.note(name := entrant.model_id, error)
                 found = (
                     CauseSearch(model_id=name, ending="model failed"),
                     [Skip(model_id=name, metric="causes", reason=str(error))],
                 )
-            if found is not None:
-                searches.append(found[0])
-                skipped += found[1]
-        return DiagnosisRecord(searches=searches, imagined_returns=self._imagined), skipped
+            self._found += filter(None, [found])
+            self._at_work = None
+
+    def record(self) -> tuple[DiagnosisRecord, list[Skip]]:
+        """So far, with the changes that couldn't be tried."""
+        found = [*self._found, *([self._at_work.so_far()] if self._at_work else [])]
+        policies = (each for each in self.played if each in self.loop.entrants and not each.controller.plans)
+        skipped = [Skip(model_id=each.model_id, metric="causes", reason=NO_FUTURES) for each in policies]
+        record = DiagnosisRecord(searches=[search for search, _ in found], imagined_returns=self._imagined)
+        return record, skipped + [skip for _, skips in found for skip in skips]

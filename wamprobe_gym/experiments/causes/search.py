@@ -151,6 +151,10 @@ class CauseFinder:
             return "value suspected", futures
         return "unexplained", None
 
+    def so_far(self) -> tuple[CauseSearch, list[Skip]]:
+        self.changes = [each for each in self.changes if self._episodes(each)]
+        return self.summed_up(None, "stopped")
+
     def summed_up(self, likeliest: Change | None, ending: Ending | None = None) -> tuple[CauseSearch, list[Skip]]:
         """With the changes that couldn't be tried. An `ending` is given where `likeliest` recovered nothing."""
         ending, decisive = self._ending(likeliest) if ending is None else (ending, likeliest)

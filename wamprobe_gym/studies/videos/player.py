@@ -68,7 +68,7 @@ def _plan_of(step: Step, controller: Controller) -> Imagined:
         ]
         paths = np.concatenate([np.broadcast_to(situations.starts.state, futures[:, :1].shape), futures], axis=1)
     if controller.plans and controller.values_are_returns:
-        true = true_return(step, situations.require_simulator("planning"), controller.valuation)[0]
+        true = true_return(situations, made, controller.valuation)[0]
         caption = "Its plan's return: predicted {}, true {}.".format(*apart(made.chosen(made.scores)[0], true))
     return Imagined(paths, caption)
 

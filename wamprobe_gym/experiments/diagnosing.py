@@ -1,0 +1,77 @@
+"""The stages of a diagnosis, in the order in which they say most, and a result from however many were finished."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from wamprobe_gym.core.errors import ModelError
+from wamprobe_gym.core.model import Model
+from wamprobe_gym.evaluators.metric import USEFUL
+from wamprobe_gym.experiments.causes.explaining import Explaining
+from wamprobe_gym.experiments.closed_loop import ClosedLoop
+from wamprobe_gym.experiments.effort import Effort
+from wamprobe_gym.experiments.episodes import Entrant
+from wamprobe_gym.experiments.sparing import play_oracle_as_needed
+from wamprobe_gym.experiments.time_left import BLIND_CONTROLS, CAUSES, MODELS, ORACLE_STAGE, PROFILE
+from wamprobe_gym.harness.env_handle import EnvHandle
+from wamprobe_gym.harness.failures import Failures, outlasting
+from wamprobe_gym.harness.options import Options
+from wamprobe_gym.harness.waiting import Wait
+from wamprobe_gym.profiling.profile import profile
+from wamprobe_gym.recording.plan import plan_for
+from wamprobe_gym.recording.sources import PlannedSource
+from wamprobe_gym.records.diagnosis import DiagnosisRecord
+from wamprobe_gym.records.run import Stop
+from wamprobe_gym.reports.findings import ANSWERS
+from wamprobe_gym.results.result import Result, run_of, summary_of
+from wamprobe_gym.results.run import with_profile
+from wamprobe_gym.results.summary import summarise
+
+
+class Diagnosis:
+    def __init__(self, models: Sequence[Model], environment: EnvHandle, options: Options, effort: Effort) -> None:
+        self._models, self._options, self._effort, self.failures = models, options, effort, Failures(models)
+        self.loop = ClosedLoop(models, environment, options, is_diagnosis=True)
+        plan = plan_for(models, environment, replace(options, horizon=None), warns=False)
+        self.plan = plan.with_fewest_draws()
+        if "samples" not in options.given:
+            self.loop.template = replace(self.loop.template, samples=math.ceil(min(plan.draws_needed, options.samples)))
+        self._profiled: Result | None = None
+        self._explaining: Explaining | None = None
+        self.profile_error: ModelError | None = None
+
+    def _announce(self, decided: Sequence[Entrant], wait: Wait) -> None:
+        if decided and self._options.progress:
+            summary = summarise(self.loop.summed_up(self.loop.finished, self.failures))
+            for name in (each.model_id for each in decided if each.model_id in summary.verdicts):
+                wait.say(
+                    f"Does {name} control? {ANSWERS[summary.verdicts[name][USEFUL]]}. {summary.reasons[name][USEFUL]}"
+                )
+
+    def work(self, wait: Wait) -> None:
+        loop, failures = self.loop, self.failures
+        wait.begin(MODELS)
+        loop.play_models(failures)
+        wait.begin(BLIND_CONTROLS)
+        loop.play(failures, spares_oracle=True)
+        wait.begin(ORACLE_STAGE)
+        for decided in play_oracle_as_needed(loop, failures):
+            self._announce(decided, wait)
+        wait.begin(PROFILE)
+        sound = [each for each in self._models if each.capabilities.model_id not in failures.errors]
+        self._profiled, self.profile_error = outlasting(
+            lambda: profile(sound, [PlannedSource(self.plan)], self._options)
+        )
+        wait.begin(CAUSES)
+        run = loop.summed_up(played := loop.finished, failures)
+        self._explaining = Explaining(loop, played, run, summary_of(self._profiled), self.plan, self._effort)
+        self._explaining.explain(failures)
+
+    def result(self, stop: Stop | None) -> Result:
+        """The oracle may have played on for the causes, and the verdicts rest on all its episodes."""
+        run = self.loop.summed_up(self.loop.finished, self.failures)
+        found, untried = self._explaining.record() if self._explaining else (DiagnosisRecord(), [])
+        run = run.with_record(study=found, skipped=[*run.record.skipped, *untried], stop=stop)
+        if (profiled := self._profiled) is None:
+            return Result(run)
+        return Result(with_profile(run, replace(run_of(profiled), stored=summary_of(profiled))))
