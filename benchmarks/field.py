@@ -97,11 +97,11 @@ if __name__ == "__main__":
         ]
         rows.append(["Geometric mean", *[""] * 6, f"{math.prod(ratios.values()) ** (1 / len(ratios)):.1f}", ""])
         header = ["Env", "Steps", "0.2.0, sound", "0.2.0, failing", "Sound", "Failing", "Second sound", "Times faster"]
-        rewrite_table("field", [*header, "Estimate off by"], rows, "performance")
+        rewrite_table("field", [*header, "Estimate off by"], rows, "performance.md")
     if "whole" in parts:
         whole = {name: now(name, is_whole=True) for name in SUBJECTS}
         rows = [
             [name, *(f"{own[kind]['wall']:.0f}" for kind in ("sound", "failing", "second"))]
             for name, own in whole.items()
         ]
-        rewrite_table("whole", ["Env", "Sound", "Failing", "Second sound"], rows, "performance")
+        rewrite_table("whole", ["Env", "Sound", "Failing", "Second sound"], rows, "performance.md")

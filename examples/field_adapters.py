@@ -48,13 +48,14 @@ def td_mpc2(net, as_number, discount):
     def step(latents, actions):
         return net.next(latents, actions, None), as_number(net.reward(latents, actions, None))
 
-    def score(future, goal):
-        last = future.latents[:, -1]
-        value = as_number(net.Q(last, net.pi(last, None)[1]["mean"], None, "all")).mean(0)
-        by_step = torch.cat([future.rewards, value], 1)
-        return by_step @ discount ** torch.arange(by_step.shape[1]).to(by_step)
+    def policy(latents, noise):
+        spread = net.pi(latents, None)[1]
+        return torch.tanh(spread["mean"].atanh() + noise * spread["log_std"].exp())
 
-    outputs = ("latents", "rewards")
+    def value(latents):
+        return as_number(net.Q(latents, net.pi(latents, None)[1]["mean"], None, "all")).mean(0)
+
+    heads = {"policy": policy, "value": value, "discount": discount}
     return wp.from_latent(
-        lambda seen: net.encode(seen, None), step, "td-mpc2", outputs=outputs, score=score, device=net
+        lambda seen: net.encode(seen, None), step, "td-mpc2", outputs=("latents", "rewards"), device=net, **heads
     )

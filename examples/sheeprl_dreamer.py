@@ -1,4 +1,4 @@
-"""Train a small DreamerV3 on Pendulum with sheeprl's own command, and diagnose its world model."""
+"""Train a small DreamerV3 on Pendulum with sheeprl's own command, and diagnose it as it acts: by its actor."""
 
 import argparse
 import subprocess
@@ -30,19 +30,20 @@ SETTINGS = f"""
 
 
 def trained(folder, steps):
-    """The world model of the run in `folder`, which is trained first if there is none."""
+    """The world model, actor and critic of the run in `folder`, which is trained first if there is none."""
     if not any(folder.rglob("*.ckpt")):
         settings = [*SETTINGS.split(), f"algo.total_steps={steps}", f"root_dir={folder.resolve()}", "run_name=run"]
         folder.mkdir(parents=True, exist_ok=True)
         subprocess.run([sys.executable, "-m", "sheeprl", *settings], check=True, cwd=folder)
     checkpoint = max(folder.rglob("*.ckpt"))
     settings = dotdict(yaml.safe_load((checkpoint.parents[1] / "config.yaml").read_text()))
-    weights = torch.load(checkpoint, weights_only=True)["world_model"]
+    weights = torch.load(checkpoint, weights_only=True)
     observations = gym.spaces.Dict(state=gym.make(ENV).observation_space)
-    return build_agent(Fabric(accelerator="cpu"), (1,), True, settings, observations, weights)[0]
+    parts = (weights[name] for name in ("world_model", "actor", "critic"))
+    return *build_agent(Fabric(accelerator="cpu"), (1,), True, settings, observations, *parts)[:3], settings.algo.gamma
 
 
-def adapted(world):
+def adapted(world, actor, critic, discount):
     """The belief is the latent z and the recurrent state h. Both follow their likeliest path."""
     rssm = world.rssm
 
@@ -70,8 +71,16 @@ def adapted(world):
         rewards = TwoHotEncodingDistribution(world.reward_model(latents), dims=1).mean
         return symexp(world.observation_model(latents)["state"]), rewards, latents
 
+    def policy(belief, noise):
+        spread = actor(torch.cat(belief, 1)[None])[1][0]
+        return MOST_TORQUE * (spread.mean + noise * spread.stddev)[0].clip(-1, 1)
+
+    def value(belief):
+        return TwoHotEncodingDistribution(critic(torch.cat(belief, 1)), dims=1).mean
+
+    heads = {"policy": policy, "value": value, "discount": discount}
     outputs = ("states", "rewards", "latents")
-    return wp.from_recurrent(begin, update, step, decode, "dreamer-v3", outputs=outputs, device=world)
+    return wp.from_recurrent(begin, update, step, decode, "dreamer-v3", outputs=outputs, device=world, **heads)
 
 
 if __name__ == "__main__":
@@ -81,7 +90,7 @@ if __name__ == "__main__":
     parser.add_argument("--episodes", type=int)
     parser.add_argument("--output", type=Path, default=Path("runs/dreamer"))
     args = parser.parse_args()
-    model = adapted(trained(args.output / "training", args.training_steps))
+    model = adapted(*trained(args.output / "training", args.training_steps))
     result = wp.diagnose(model, ENV, episodes=args.episodes, contexts=args.contexts)
     result.save(args.output / "diagnosis")
     print(result)

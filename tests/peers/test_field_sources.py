@@ -12,12 +12,14 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
+import gymnasium as gym
 import numpy as np
 import torch
 from support import POINTMASS, ROOT
 
 import wamprobe_gym as wp
 from wamprobe_gym.planners import CEM
+from wamprobe_gym.wrappers import ClosedLoopWrapper
 
 SOURCES = Path(os.environ["FIELD_SOURCES"])
 ADAPTERS = SimpleNamespace(**runpy.run_path(ROOT / "examples/field_adapters.py"))
@@ -119,22 +121,69 @@ class Settings(SimpleNamespace):
         return getattr(self, name, default)
 
 
-def test_td_mpc2(monkeypatch):
+class TheirNoise:
+    """Stands in for `torch` in TD-MPC2's planner, and hands it the numbers that ours drew, in its own layout."""
+
+    def __init__(self, draws):
+        self._draws = draws
+
+    def __getattr__(self, name):
+        return getattr(torch, name)
+
+    def randn(self, *shape, device):
+        return torch.tensor(self._draws.pop(0), dtype=torch.float32).transpose(0, 1)
+
+
+class Noting:
+    """A NumPy generator that keeps what it draws."""
+
+    def __init__(self, generator, draws):
+        self._generator, self._draws = generator, draws
+
+    def __getattr__(self, name):
+        def draw(*arguments, **named):
+            self._draws.append(drawn := getattr(self._generator, name)(*arguments, **named))
+            return drawn
+
+        return draw
+
+
+def test_td_mpc2_plans_as_ours_does_on_the_same_noise(monkeypatch):
     monkeypatch.syspath_prepend(SOURCES / "tdmpc2/tdmpc2")
-    from common import math
-    from common.world_model import WorldModel
-    from tdmpc2 import TDMPC2
+    import tdmpc2
+    from common import math, world_model
 
     sizes = {"latent_dim": 16, "mlp_dim": 16, "enc_dim": 16, "num_enc_layers": 2, "simnorm_dim": 4, "num_q": 2}
-    bins = {"num_bins": 11, "vmin": -5, "vmax": 5, "bin_size": 1, "log_std_min": -20.0, "log_std_max": -19.0}
-    shapes = {"obs": "state", "obs_shape": {"state": (4,)}, "action_dim": 2, "task_dim": 0, "horizon": 6}
-    settings = Settings(multitask=False, episodic=False, dropout=0.1, num_samples=2, **sizes, **bins, **shapes)
-    net = WorldModel(settings)
+    bins = {"num_bins": 11, "vmin": -5, "vmax": 5, "bin_size": 1, "log_std_min": -3.0, "log_std_max": 0.0}
+    shapes = {"obs": "state", "obs_shape": {"state": (4,)}, "action_dim": 2, "task_dim": 0, "horizon": 3}
+    search = {"num_samples": 512, "num_elites": 64, "num_pi_trajs": 24, "iterations": 6, "temperature": 0.5}
+    others = {"multitask": False, "episodic": False, "dropout": 0.1, "min_std": 0.05, "max_std": 2}
+    settings = Settings(**others, **search, **sizes, **bins, **shapes)
+    torch.manual_seed(0)
+    net = world_model.WorldModel(settings).eval()
     for weight in net.parameters():
         torch.nn.init.normal_(weight, std=0.5)
     model = ADAPTERS.td_mpc2(net, partial(math.two_hot_inv, cfg=settings), 0.9)
-    context, actions, prediction = predicted(model, 1)
-    agent = SimpleNamespace(model=net.eval(), cfg=settings, discount=0.9)
-    theirs = TDMPC2._estimate_value(agent, net.encode(context.observations[:, 0], None), actions.transpose(0, 1), None)
-    torch.testing.assert_close(prediction.scores, theirs, atol=1e-4, rtol=1e-4)
-    assert is_diagnosed(model)
+    assert wp.diagnose(model, POINTMASS, episodes=3, steps=3, contexts=12).controllers.controller.tolist() == [
+        "policy head alone (Actor)",
+        "with search (PlainMPPI)",
+    ]
+
+    draws, plain_generator, env = [], np.random.default_rng, ClosedLoopWrapper(gym.make(POINTMASS), model)
+    agent = SimpleNamespace(model=net, cfg=settings, discount=0.9, device="cpu", _prev_mean=torch.zeros(3, 2))
+    agent._estimate_value = partial(tdmpc2.TDMPC2._estimate_value, agent)
+    observation, _ = env.reset(seed=0)
+    for step in range(5):
+        with monkeypatch.context() as patch:
+            patch.setattr(np.random, "default_rng", lambda seed: Noting(plain_generator(seed), draws))
+            ours = env.plan().actions
+        shakes, lots = list(torch.tensor(draws.pop(0)).float().transpose(0, 1)), torch.tensor(draws.pop())
+        with monkeypatch.context() as patch:
+            patch.setattr(tdmpc2, "torch", TheirNoise(draws))
+            # Its value samples the policy too, and the adapter's takes the mean.
+            patch.setattr(torch, "randn_like", lambda mean, left=shakes: left.pop(0) if left else 0 * mean)
+            patch.setattr(math, "gumbel_softmax_sample", lambda odds, lots=lots: (odds.log() + lots).argmax()[None])
+            theirs = tdmpc2.TDMPC2._plan(agent, torch.tensor(observation).float()[None], t0=not step, eval_mode=True)
+        np.testing.assert_allclose(ours[0], theirs, atol=1e-3)
+        np.testing.assert_allclose(ours[1:], agent._prev_mean[1:], atol=1e-3)
+        observation = env.cycle()[0]

@@ -161,6 +161,7 @@ class ModelProblem:
         if chunks.shape[2] == 1 and self._runner.capabilities.frame_skip == 1:
             foresee = self._foreseen if "states" in self._runner.capabilities.outputs else None
             chunks = single_step_proposals(runner, chunks[:, :, 0], self._keys, self.horizon, foresee)
+            holds = holds or self.horizon
         chunks = fitted_chunks(policy, chunks, self.horizon, holds)
         self.horizon, self.previous = chunks.shape[2], self.previous[:, : chunks.shape[2]]
         return chunks

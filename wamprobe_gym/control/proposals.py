@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import ActionSpace, clipped, random_actions
-from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.arrays import Array, Nest
 from wamprobe_gym.core.defaults import rounded_up
 from wamprobe_gym.core.model import Model
 from wamprobe_gym.core.situations import Situations
@@ -45,9 +45,13 @@ def _shaken(actions: Array, space: ActionSpace, keys: Array) -> Array:
     return np.concatenate([actions[:, :1], shaken[:, 1:]], axis=1)
 
 
-def _acting_on_states(policy: Model, situations: Situations) -> bool:
-    shown = situations.observations_of(situations.starts.state)
-    return shown is not None and not uses_frames(policy.capabilities)
+def _observations_of(situations: Situations, states: Array) -> Nest:
+    """None if the env's observation isn't known to follow from the state."""
+    starts = situations.starts
+    if (shown := situations.observations_of(states)) is not None or not isinstance(starts.observations, np.ndarray):
+        return shown
+    is_side_by_side = np.array_equal(starts.observations[:, -1], np.c_[starts.state, starts.goal])
+    return np.c_[states, starts.goal] if is_side_by_side else None
 
 
 def single_step_proposals(
@@ -65,11 +69,15 @@ def single_step_proposals(
         return np.where(is_rigid.reshape(-1, *[1] * (actions.ndim - 1)), shaken, actions)
 
     plans, ahead = varied(first, 0)[:, :, None], situations[rows]
-    if foresee is None or not _acting_on_states(policy.model, situations):
+    if (
+        foresee is None
+        or uses_frames(policy.capabilities)
+        or _observations_of(situations, situations.starts.state) is None
+    ):
         return plans
     for step in range(1, horizon):
         states = regrouped(foresee(plans), 2, -1)
-        seen = situations[rows].observations_of(states)
+        seen = _observations_of(situations[rows], states)
         starts = ahead.starts.after(regrouped(plans[:, :, -1], 2, -1), states, seen, ahead.starts.snapshots)
         ahead = replace(ahead, starts=replace(starts, mask=None))
         seeds = seeding.seeds(seeding.derive(keys, "proposal", step), count).ravel()

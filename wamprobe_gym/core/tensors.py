@@ -39,6 +39,9 @@ def checksum(nest: Native, so_far: int) -> int:
 
 def map_parts(function: Callable[..., Any], native: Native, *others: Native) -> Native:
     """As `map_nest`, but through lists too, and a named tuple stays one."""
+    # The usual leaf comes first, since the test for a Mapping is slow.
+    if isinstance(native, np.ndarray):
+        return function(native, *others)
     if native is None:
         return None
     if isinstance(native, Mapping):

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.evaluators.statistics import student_t
 
 _EARLY_ERROR = 0.0025  # of one look, on one side
 _FEWEST = 4
@@ -25,3 +26,14 @@ def early_side(part: Array, whole: Array, share: float, *, are_counts: bool) -> 
         # Successes that all come out alike have no spread, which makes nothing certain.
         is_sure &= abs(gaps.sum()) > ndtri(1 - _EARLY_ERROR) * math.sqrt(max(whole.sum(), 1) * share * (1 - share))
     return int(np.sign(gaps.mean())) * bool(is_sure)
+
+
+def early_verdict(ours: Array, theirs: Array, share: float, *, are_counts: bool) -> int:
+    """As `early_side`, for a model's leads on all its episodes and the oracle's on the first few.
+
+    Those few may have missed a failure that comes now and then, so the model's other episodes have to agree.
+    """
+    if not (side := early_side(ours[: len(theirs)], theirs, share, are_counts=are_counts)):
+        return 0
+    error = math.sqrt(ours.var(ddof=1) / len(ours) + share**2 * theirs.var(ddof=1) / len(theirs))
+    return side * bool(side * (ours.mean() - share * theirs.mean()) > student_t(len(ours)) * error)

@@ -37,7 +37,7 @@ from wamprobe_gym.experiments.measuring import (
     first_of_each,
     yardstick_of,
 )
-from wamprobe_gym.experiments.rivals import controller_entries, other_controller
+from wamprobe_gym.experiments.rivals import controller_entries, is_better, other_controller
 from wamprobe_gym.experiments.setup import planners_of, settings_of, setup_of
 from wamprobe_gym.harness.declaring import Topic
 from wamprobe_gym.harness.env_handle import EnvHandle
@@ -72,6 +72,9 @@ def _notes(plan: EpisodePlan, entrants: Sequence[Entrant]) -> Iterator[Fact]:
     starts = max((each.totals["start"] for each in entrants), key=len, default=np.zeros(0))
     if entrants and not plan.is_random and 2 * (distinct := len(np.unique(starts))) <= len(starts):
         yield fact("one start" if distinct == 1 else "few starts", episodes=len(starts), starts=distinct)
+    most = max((each.played for each in entrants), default=0)
+    for oracle in (each for each in entrants if is_oracle(each.controller.model) and each.played < most):
+        yield fact("oracle stopped", played=oracle.played, episodes=most)
     if plan.stops_at_steps and any(each.totals["stopped"].any() for each in entrants):
         yield fact("stopped", steps=plan.steps)
     planning = [each.controller for each in entrants if each.controller.plans]
@@ -191,9 +194,9 @@ class ClosedLoop:
         return control_totals(self.finished, self._figures) if self.finished else ControlTotals()
 
     def controls_for(self, entrant: Entrant) -> ControlTotals:
-        """With what bears on this one alone: its other controller, and perfect play if it comes near to that."""
+        """With what bears on this one alone: its other controller if that is better, and perfect play if it is near."""
         controls = self.controls
-        if (rival := self.rivals.get(entrant)) and rival.played and (controls.known or controls.oracle):
+        if (rival := self.rivals.get(entrant)) and (controls.known or controls.oracle) and is_better(rival, entrant):
             name = "policy head" if rival.controller.acts_by_policy_head else "search"
             controls = controls._replace(known={**controls.known, name: rival.totals})
         if not self._spares_oracle or controls.oracle is not None or np.isnan(entrant.totals["success"]).all():

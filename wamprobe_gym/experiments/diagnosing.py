@@ -4,9 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from wamprobe_gym.core.errors import ModelError
 from wamprobe_gym.core.model import Model
-from wamprobe_gym.evaluators.metric import USEFUL
+from wamprobe_gym.evaluators.catalog import column
+from wamprobe_gym.evaluators.metric import USEFUL, mean_terms
 from wamprobe_gym.experiments.causes.explaining import Explaining
 from wamprobe_gym.experiments.closed_loop import ClosedLoop
 from wamprobe_gym.experiments.effort import Effort
@@ -24,6 +27,7 @@ from wamprobe_gym.records.diagnosis import DiagnosisRecord
 from wamprobe_gym.records.run import Stop
 from wamprobe_gym.reports.findings import ANSWERS
 from wamprobe_gym.results.result import Result, run_of, summary_of
+from wamprobe_gym.results.rows import model_entry
 from wamprobe_gym.results.run import with_profile
 from wamprobe_gym.results.summary import summarise
 
@@ -70,6 +74,12 @@ class Diagnosis:
     def result(self, stop: Stop | None) -> Result:
         """The oracle may have played on for the causes, and the verdicts rest on all its episodes."""
         run = self.loop.summed_up(self.loop.finished, self.failures)
+        # Those that have no whole episode yet still get a row, in which nothing is defined.
+        waiting = [each for each in self.loop.entrants if not each.played and each.model_id not in self.failures.errors]
+        unknown = {column("closed_loop_return"): mean_terms(np.full(len(run.contexts.ids), np.nan))}
+        entries = [*run.record.models, *(model_entry(each.controller.model) for each in waiting)]
+        terms = run.terms | {each.model_id: unknown for each in waiting}
+        run = replace(run, record=run.record.model_copy(update={"models": entries}), terms=terms)
         found, untried = self._explaining.record() if self._explaining else (DiagnosisRecord(), [])
         run = run.with_record(study=found, skipped=[*run.record.skipped, *untried], stop=stop)
         if (profiled := self._profiled) is None:

@@ -12,12 +12,14 @@ from wamprobe_gym.control.episodes import EpisodePlan
 from wamprobe_gym.core.actions import random_actions
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
+from wamprobe_gym.core.legal_moves import stacked_masks
 from wamprobe_gym.core.model import ActionPredictorAdapter, ModelCapabilities, Policy
 from wamprobe_gym.core.policies import as_adapter
 from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.harness.env_handle import EnvHandle
 from wamprobe_gym.models.checks import capabilities_of
 from wamprobe_gym.simulation.stepping import SteppingSimulator
+from wamprobe_gym.snapshots.generators import global_state, globals_at
 from wamprobe_gym.snapshots.layers import is_transparent, layers_of
 from wamprobe_gym.storage.errors import WamprobeError
 
@@ -48,16 +50,20 @@ def expert_controllers(expert: Policy | float | None, template: Controller) -> l
 
 def _passes_rewards_on(simulator: SteppingSimulator, steps: int) -> bool:
     """Whether the wrappers leave an episode's summed reward as it is."""
-    base, earned = simulator.env.unwrapped, []
-    step = base.step
+    start, base, earned = simulator.reset(np.zeros(1, dtype=int), 1), simulator.env.unwrapped, list[float]()
+    step, passed_on = base.step, 0.0
 
     def listening(action: Any) -> Any:
         earned.append(float((outcome := step(action))[1]))
         return outcome
 
-    with shadowed(base, step=listening):
-        played = simulator.play(0, random_actions(simulator.action_space, np.zeros(1, dtype=int), steps)[0])
-    return math.isclose(sum(earned), sum(float(each.reward) for each in played), rel_tol=1e-6, abs_tol=1e-9)
+    with simulator.in_use(), globals_at(global_state()), shadowed(base, step=listening):
+        for action in random_actions(simulator.action_space, np.zeros(1, dtype=int), steps, 1)[0]:
+            outcome = simulator.step(start.legal(action, simulator.action_space)[0], None, start)
+            passed_on, start = passed_on + float(outcome.reward), replace(start, mask=stacked_masks([outcome.mask]))
+            if outcome.terminated or outcome.truncated:
+                break
+    return math.isclose(sum(earned), passed_on, rel_tol=1e-6, abs_tol=1e-9)
 
 
 def reward_threshold(environment: EnvHandle, plan: EpisodePlan) -> float | None:

@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
+
 from wamprobe_gym.control.controller import Controller
 from wamprobe_gym.control.planner_choice import lighter, search_for
 from wamprobe_gym.core.actions import ActionSpace
 from wamprobe_gym.evaluators.catalog import column
+from wamprobe_gym.evaluators.control import LEAD_KEPT, on_shared_episodes
 from wamprobe_gym.evaluators.metric import mean_terms
+from wamprobe_gym.evaluators.statistics import is_ahead
 from wamprobe_gym.experiments.episodes import Entrant
 from wamprobe_gym.models.valuation import can_value_plans
 from wamprobe_gym.planners.actor import Actor
@@ -54,3 +58,8 @@ def controller_entries(run: Run, own: Entrant, other: Entrant) -> Iterator[Contr
         )
         success = number(each.totals["success"][:episodes].mean())
         yield ControllerEntry(model_id=own.model_id, controller=name, success=success, is_own=each is own, **figures)
+
+
+def is_better(rival: Entrant, own: Entrant) -> bool:
+    gains = (np.subtract(*on_shared_episodes(rival.values(each), own.values(each))) for each in LEAD_KEPT)
+    return bool(rival.played) and any(is_ahead(each, own.controller.task.resolution["returns"]) for each in gains)

@@ -1,11 +1,13 @@
 """Playing the oracle only as far as a verdict needs it, where each of its steps is a step of the env."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
-from wamprobe_gym.evaluators.control import LEAD_KEPT, ControlTotals, on_shared_episodes
-from wamprobe_gym.evaluators.sequential import early_side
+from wamprobe_gym.evaluators.control import LEAD_KEPT, ControlTotals, Totals
+from wamprobe_gym.evaluators.metric import ORACLE
+from wamprobe_gym.evaluators.sequential import early_verdict
 from wamprobe_gym.evaluators.statistics import is_ahead
 from wamprobe_gym.evaluators.verdicts import ENOUGH
 from wamprobe_gym.experiments.closed_loop import ClosedLoop
@@ -13,6 +15,8 @@ from wamprobe_gym.experiments.episodes import Entrant, stages
 from wamprobe_gym.experiments.known_figures import PERFECT
 from wamprobe_gym.experiments.measuring import clearly_controls
 from wamprobe_gym.harness.failures import Failures
+
+_FEWEST_TO_PASS = 8  # on fewer, the share that is reported would look surer than it is
 
 
 def needs_oracle(loop: ClosedLoop, entrant: Entrant) -> bool:
@@ -32,10 +36,12 @@ def _is_decided(entrant: Entrant, controls: ControlTotals) -> bool:
     """Whether it is sure by now on which side of the threshold the model's share of the oracle's lead lies."""
     if (outcome := controls.outcome) is None or controls.oracle is None:
         return False
-    ours, theirs = on_shared_episodes(*(controls.leads(each, outcome) for each in (entrant.totals, controls.oracle)))
-    side = early_side(ours, theirs, ENOUGH, are_counts=outcome == "success")
+    ours, theirs = (controls.leads(each, outcome) for each in (entrant.totals, controls.oracle))
+    side = early_verdict(ours, theirs[: len(ours)], ENOUGH, are_counts=outcome == "success")
     if side < 0:
         return is_ahead(theirs, controls.resolution)
+    if len(theirs) < _FEWEST_TO_PASS and cast(tuple[str, Totals], controls.yardstick(outcome))[0] == ORACLE:
+        return False
     # More episodes may yet give the oracle a lead in success.
     return side > 0 and (outcome == "success" or bool(np.isnan(entrant.totals["success"]).all()))
 

@@ -39,6 +39,7 @@ class TimeLeft:
     def __init__(self, loop: ClosedLoop, plan: RecordingPlan) -> None:
         self._loop, self._plan, simulator = loop, plan, loop.environment.simulator
         self._model_seconds, self._paces = 0.0, dict[str, float]()
+        self._first: tuple[float, int] | None = None
         start = simulator.reset(np.zeros(1, dtype=int), 1)
         branches = _TRIAL_BRANCHES * (256 if simulator.vectorised else 1)
         long, short = (self._timed(start, branches, steps) / branches for steps in (_TRIAL_STEPS, 1))
@@ -121,10 +122,13 @@ class TimeLeft:
     def seconds_left(self, stage: str, spent: float, steps: int) -> float | None:
         loop = self._loop
         if stage == MODELS:
-            if not steps or spent < 0.3:
+            # The first decision is slow, while the model warms up.
+            self._first = self._first or ((spent, steps) if steps else None)
+            if self._first is None or steps == self._first[1] or spent < self._first[0] + 0.2:
                 return None
+            pace = (spent - self._first[0]) / (steps - self._first[1])
             all_steps = (len(loop.entrants) + len(loop.rivals)) * loop.count * self._length
-            self._model_seconds = spent * max(all_steps / steps, 1.0)
+            self._model_seconds = spent + pace * max(all_steps - steps, 0.0)
         parts = [lambda: self._model_seconds, self._blind, self._oracle, self._profile, self._causes]
         if stage not in self._paces:
             self._paces[stage] = parts[STAGES.index(stage)]()

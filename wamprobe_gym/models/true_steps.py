@@ -18,7 +18,7 @@ class TrueParts(NamedTuple):
 
 
 class TrueSteps:
-    """Endings come with the futures, but only for a model that predicts endings."""
+    """True endings come with the rewards, but only for a model that predicts endings."""
 
     def __init__(self, stages: Stages, parts: TrueParts) -> None:
         self._stages, self._parts = stages, parts
@@ -49,7 +49,7 @@ class TrueSteps:
         if self._parts.futures:
             states = conceal(stages.situations.task, true["states"])
             after = stages.observed(node, moves, true["shown"], states)
-            ends = true["terminated"] & ("terminated" in stages.declared.outputs)
             rewards = own.rewards if after[1] is None else after[1] - node[1]
-            own = Reached(after, rewards, ends, None if own.states is None else states)
-        return own._replace(rewards=true["rewards"]) if self._parts.rewards else own
+            own = Reached(after, rewards, own.terminated, None if own.states is None else states)
+        ends = true["terminated"] & ("terminated" in stages.declared.outputs)
+        return own._replace(rewards=true["rewards"], terminated=ends) if self._parts.rewards else own

@@ -111,6 +111,5 @@ class MCTS:
             tree.children[edge], tree.nodes[:, place] = place, nodes
             tree.priors[:, place] = tree.priors[:, 0] if self.keeps_root_prior else problem.policy(nodes)
             tree.back_up(way, counts, moves, problem.value(nodes), problem.discount)
-        visits = tree.visits[:, 0]
-        choice = np.where(visits == visits.max(axis=1, keepdims=True), tree.worth[:, 0], -np.inf).argmax(axis=1)
+        choice = tree.visits[:, 0].argmax(axis=1)
         return Plan(np.tile(space.start + np.arange(space.n)[:, None], (len(choice), 1, 1)), choice)

@@ -68,7 +68,7 @@ _CHANGES = {
     "search": ("search in place of its policy head alone", _WEAK_POLICY),
     "no policy head": ("{search}no help from its policy head", _WEAK_POLICY),
     "no policy head, true futures": (
-        "{search}true futures and rewards, and no help from its policy head",
+        "{search}true futures, and no help from its policy head",
         _WEAK_POLICY,
     ),
     "no heads, for the policy head": ("plans by its own predictions, and neither head", _WEAK_POLICY),
@@ -77,8 +77,13 @@ _CHANGES = {
     "true futures, own heads": ("{search}true futures through its own encoder", _WRONG_FUTURES),
     "true futures and rewards": ("{search}true futures through its own encoder, and true rewards", _WRONG_FUTURES),
     "true rewards": ("{search}true rewards", "Its futures will do, but its rewards are wrong: mend the reward head."),
+    "true rewards, for the encoder": (
+        "true futures and true rewards",
+        "True futures alone don't help, and its policy head fails too. Its heads all read its encoder: check what that "
+        "is given, and what it keeps of the state. If it is sound, mend the reward head.",
+    ),
     "only the encoder is left": (
-        "{search}true futures and rewards, and no help from its policy head",
+        "{search}true futures, and no help from its policy head",
         "Its policy head fails, and so does its value on true futures. Both read its encoder: check what that is "
         "given, and what it keeps of the state. If it is sound, both heads need more training.",
     ),

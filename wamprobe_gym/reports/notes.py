@@ -32,6 +32,10 @@ _STUDY_NOTES = {
         "once in an interval."
     ),
     "stopped": "The env has no time limit, so episodes were stopped after {steps:,} steps. Give steps for others.",
+    "oracle stopped": (
+        "The oracle played only the first {played} of the {episodes} episodes. Shares of its lead and gaps to it are "
+        "of those alone, and its own figures can't be set beside the others'."
+    ),
     "no guidance": (
         "The task's guidance is a function of predicted states, and not every model here is valued by those. So all "
         "plan without it, and so does the oracle."

@@ -22,6 +22,7 @@ from wamprobe_gym.experiments.episodes import Entrant
 from wamprobe_gym.models.runner import ModelRunner
 from wamprobe_gym.models.true_steps import TrueParts
 from wamprobe_gym.models.valuation import is_valued_by_steps, value_basis
+from wamprobe_gym.planners.tree_search import MCTS
 from wamprobe_gym.records.diagnosis import CauseName, CauseSearch
 from wamprobe_gym.records.parts import fact
 from wamprobe_gym.records.run import Skip
@@ -49,6 +50,11 @@ class AgentCauses:
             own = self._searching.controller
             is_by_plans = true.futures and not is_valued_by_steps(self._declared, own.task)
             runner = self.possible.with_true_futures() if is_by_plans else ModelRunner
+            if without and isinstance(planner := own.planner, MCTS):
+                # With even odds, PUCT is slow to try a second move.
+                own = replace(
+                    own, planner=replace(planner, c1=2 * planner.c1, simulations=max(planner.simulations, 20))
+                )
             self._entrants[parts] = Entrant(replace(own, swap=Swap(repr(parts), runner, parts)))
         return self._entrants[parts]
 
@@ -70,15 +76,23 @@ class AgentCauses:
     def _all_true(self) -> Change:
         return self._change("dynamics", "dynamics", "true futures and rewards", self._with(_BOTH))
 
-    def _of_the_model(self) -> Change | None:
-        """Its rewards may be read off its imagined latents, and then wrong dynamics take both swaps to mend."""
+    def _of_the_model(self, *, policy_fails: bool) -> Change | None:
         self.finder.screen([self._all_true])
         if not self.finder.is_promising(self._all_true):
             return None
-        alone = [self._change("dynamics", "dynamics", "true futures, own heads", self._with(_FUTURES))]
-        if "rewards" in self._declared.outputs:
-            alone.append(self._change("value", "rewards", "true rewards", self._with(_REWARDS)))
-        return self._first_to_mend(*alone, self._all_true)
+        futures = self._change("dynamics", "dynamics", "true futures, own heads", self._with(_FUTURES))
+        if self.finder.mends(futures):
+            return futures
+        if policy_fails:
+            # True rewards can steer by themselves, and then the encoder is bypassed too.
+            shared = self._all_true._replace(cause="value", part="encoder", what=fact("true rewards, for the encoder"))
+            self.finder.changes[self.finder.changes.index(self._all_true)] = shared
+            return self._first_to_mend(shared)
+        # Rewards and endings may be read off imagined latents, and then wrong dynamics take both swaps to mend.
+        has_rewards = bool({"rewards", "terminated"} & {*self._declared.outputs})
+        rewards = self._change("value", "rewards", "true rewards", self._with(_REWARDS))
+        may_be_sound = self.possible.resembles_truth or self.possible.has_own_code
+        return self._first_to_mend(*[rewards] * (has_rewards and may_be_sound), self._all_true)
 
     def _with_no_heads(self, cause: CauseName, part: str) -> Change | Unavailable:
         """If its dynamics and rewards can steer by themselves, its encoder is sound."""
@@ -97,14 +111,14 @@ class AgentCauses:
         if self._searching is None:
             self.finder.unavailable.append(Unavailable("policy", "it has no rewards or value to search by", True))
             return None
-        if self.is_flattered and (found := self._of_the_model()):
+        if self.is_flattered and (found := self._of_the_model(policy_fails=False)):
             return found
         search = self._change("policy", "policy head", "search", self._searching)
         return self._first_to_mend(
             search,
             self._without_policy(TrueParts()),
             self._with_no_heads("policy", "policy head"),
-            self._without_policy(_BOTH),
+            self._without_policy(_FUTURES),
         )
 
     def _of_a_search(self) -> Change | None:
@@ -113,12 +127,12 @@ class AgentCauses:
             is_sound = self.finder.mends(self._change("search", "", "policy head alone", self.rival))
         if self._has_policy and not is_sound and (found := self._first_to_mend(self._without_policy(TrueParts()))):
             return found
-        if found := self._of_the_model():
+        if found := self._of_the_model(policy_fails=self.rival is not None and not is_sound):
             return found
         if is_sound and self.rival is not None:
             last = self._change("value", "value head", "no value head", self.rival, self._all_true.after)
             return self._first_to_mend(last)
-        others: list[Change | Unavailable] = [self._without_policy(_BOTH)] * self._has_policy
+        others: list[Change | Unavailable] = [self._without_policy(_FUTURES)] * self._has_policy
         others += [*stronger_searches(own, self.possible.usual), *more_replanning(own)]
         return self._first_to_mend(*others, self._with_no_heads("value", "value head"))
 
@@ -128,8 +142,8 @@ class AgentCauses:
         )
         if found is not None or self._searching is None or any(map(self.finder.is_promising, self.finder.changes)):
             return self.finder.summed_up(found)
-        # Nothing helps, even once the truth has replaced all that can be replaced.
-        last = self._with(_BOTH, *["policy"] * self._has_policy)
+        # Nothing helps, though true futures have replaced its dynamics.
+        last = self._with(_FUTURES, "policy") if self._has_policy else self._with(_BOTH)
         self.finder.changes[:] = [each for each in self.finder.changes if each.after is not last]
         part = "encoder" if self._has_policy or self.possible.encoder_fails else "value head"
         self.finder.screen([suspect := self._change("value", part, f"only the {part} is left", last)])
