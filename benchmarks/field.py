@@ -1,7 +1,7 @@
 """`diagnose` on outside envs, as whole processes, beside release 0.2.0. Rewrites the tables in docs/performance.md.
 
 Usage: field.py FOLDER [PART ...]. The folder keeps the networks and each finished measurement, so a run can go on.
-The parts are `before`, `now` and `whole`; with none, all run. `before` takes about an hour.
+The parts are `before`, `now` and `whole`; with none, all run. `before` takes about 40 minutes.
 """
 
 import json

@@ -22,10 +22,10 @@ class Subject(NamedTuple):
 
 SUBJECTS = {
     "Reacher": Subject("Reacher-v5", "heavy", None),
-    "HalfCheetah": Subject("HalfCheetah-v5", "heavy", 200),
-    "cartpole": Subject("dm_control/cartpole-swingup-v0", "control", 200, "shimmy"),
+    "HalfCheetah": Subject("HalfCheetah-v5", "heavy", 100),
+    "cartpole": Subject("dm_control/cartpole-swingup-v0", "control", 100, "shimmy"),
     "TwoRoom": Subject("swm/TwoRoom-v1", "control", None, "stable_worldmodel"),
-    "PushT": Subject("gym_pusht/PushT-v0", "heavy", 100, "gym_pusht"),
+    "PushT": Subject("gym_pusht/PushT-v0", "heavy", 60, "gym_pusht"),
     "LunarLander": Subject("LunarLander-v3", "heavy", 200),
 }
 TRANSITIONS = {"sound": 20_000, "second": 19_000, "failing": 30}

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 # The suite runs on several workers, and small matrices gain nothing from threads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -26,8 +27,14 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True, scope="session")
 def own_cache_folder(tmp_path_factory):
-    """Commands keep their unfinished work there."""
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    """Studies keep their work there."""
+    os.environ["XDG_CACHE_HOME"] = str(folder := tmp_path_factory.mktemp("cache"))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_work(own_cache_folder):
+    shutil.rmtree(own_cache_folder / "wamprobe-gym", ignore_errors=True)
 
 
 @pytest.fixture(scope="session")

@@ -120,9 +120,11 @@ class Swapped:
 
 def test_an_error_while_causes_are_sought_is_raised():
     def cause(step):
-        return wp.diagnose(wp.from_step(step), POINTMASS, CEM(samples=32, iterations=2), **SMALL).causes.cause[0]
+        # Under one name, each would go on from where the last one failed.
+        model = wp.from_step(step, next(names))
+        return wp.diagnose(model, POINTMASS, CEM(samples=32, iterations=2), **SMALL).causes.cause[0]
 
-    sound = Swapped()
+    sound, names = Swapped(), iter("abcde")
     assert cause(sound) == "wiring"
     for share, mends in ((0.4, False), (0.6, True), (0.8, True), (0.99, False)):
         with pytest.raises(wp.ModelError, match="the server went away"):

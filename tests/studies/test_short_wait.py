@@ -13,7 +13,7 @@ from gymnasium.envs.classic_control import pendulum
 
 import wamprobe_gym as wp
 from wamprobe_gym.control import resuming
-from wamprobe_gym.planners import CEM, MCTS
+from wamprobe_gym.planners import CEM, MCTS, FixedCandidates
 from wamprobe_gym.simulation.branches import Brancher
 from wamprobe_gym.storage.cache import cache_key
 from wamprobe_gym.storage.user_cache import BoundedCache
@@ -92,7 +92,7 @@ def test_the_cache_drops_what_has_gone_unused_for_longest(tmp_path):
 def test_the_oracle_stops_once_a_verdict_is_decided():
     env = gym.wrappers.TimeLimit(Line(), 24)
     backward = wp.from_step(lambda states, actions: step(states, 2 - actions), outputs=("states", "rewards"))
-    result = wp.diagnose(backward, env, CEM(samples=12, iterations=2), 24, contexts=12, steps=16)
+    result = wp.diagnose(backward, env, FixedCandidates(), 24, contexts=12, horizon=12)
     assert result.verdicts.useful["model"] == "fails"
     played = result.per_context.groupby("model_id").closed_loop_return.count()
     assert played["oracle-simulator"] < played["model"] == 24
@@ -119,7 +119,7 @@ def of_an_agent(slow, **options):
 
 
 def test_it_says_how_long_it_will_take_and_gives_the_verdict_before_the_cause(capsys):
-    of_an_agent(Slow(0.004), steps=12, expert=4)
+    of_an_agent(Slow(0.004))
     assert re.search(
         r"(?s)^wamprobe-gym: This will take about \d+ s\..*Does agent control\? No\.", capsys.readouterr().err
     )

@@ -36,7 +36,7 @@ def test_a_model_that_fails_late_does_not_pass():
     def step(states, actions):
         return states + 1, ((actions == states[:, 0] // 7 % 2) == (states[:, 0] < 205)).astype(float)
 
-    model, planner = wp.from_step(step, outputs=("states", "rewards")), RandomShooting(samples=8, horizon=1)
+    model, planner = wp.from_step(step, outputs=("states", "rewards")), RandomShooting(samples=10, horizon=1)
     result = wp.diagnose(model, gym.wrappers.TimeLimit(Road(), 300), planner, episodes=9, contexts=4)
     assert result.verdicts.useful["model"] != "no fault found"
     assert result.table.closed_loop_return["model"] == pytest.approx(203, abs=3)

@@ -9,10 +9,9 @@ import math
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array
-from wamprobe_gym.evaluators.statistics import student_t
 
 _EARLY_ERROR = 0.0025  # of one look, on one side
-_FEWEST = 4
+_FEWEST, _AGREEING = 4, 0.99
 
 
 def early_side(part: Array, whole: Array, share: float, *, are_counts: bool) -> int:
@@ -33,7 +32,9 @@ def early_verdict(ours: Array, theirs: Array, share: float, *, are_counts: bool)
 
     Those few may have missed a failure that comes now and then, so the model's other episodes have to agree.
     """
+    from scipy.special import stdtrit
+
     if not (side := early_side(ours[: len(theirs)], theirs, share, are_counts=are_counts)):
         return 0
     error = math.sqrt(ours.var(ddof=1) / len(ours) + share**2 * theirs.var(ddof=1) / len(theirs))
-    return side * bool(side * (ours.mean() - share * theirs.mean()) > student_t(len(ours)) * error)
+    return side * bool(side * (ours.mean() - share * theirs.mean()) > stdtrit(len(ours) - 1, _AGREEING) * error)

@@ -77,6 +77,11 @@ _CHANGES = {
     "true futures, own heads": ("{search}true futures through its own encoder", _WRONG_FUTURES),
     "true futures and rewards": ("{search}true futures through its own encoder, and true rewards", _WRONG_FUTURES),
     "true rewards": ("{search}true rewards", "Its futures will do, but its rewards are wrong: mend the reward head."),
+    "no policy head, for the encoder": (
+        "{search}true futures, and no help from its policy head",
+        "Its policy head and its predictions both fail, and both read its encoder: check what that is given, and what "
+        "it keeps of the state. If it is sound, both need more training.",
+    ),
     "true rewards, for the encoder": (
         "true futures and true rewards",
         "True futures alone don't help, and its policy head fails too. Its heads all read its encoder: check what that "

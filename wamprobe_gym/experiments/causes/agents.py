@@ -40,6 +40,7 @@ class AgentCauses:
     def __post_init__(self) -> None:
         own = self.finder.model
         self._declared, self._acts_alone = own.controller.model.capabilities, own.controller.acts_by_policy_head
+        self._may_predict_well = self.possible.resembles_truth or self.possible.has_own_code
         self._searching = self.rival if self._acts_alone else own
         self._has_policy, self._entrants = "policy" in self._declared.heads, dict[AgentParts, Entrant]()
 
@@ -91,8 +92,7 @@ class AgentCauses:
         # Rewards and endings may be read off imagined latents, and then wrong dynamics take both swaps to mend.
         has_rewards = bool({"rewards", "terminated"} & {*self._declared.outputs})
         rewards = self._change("value", "rewards", "true rewards", self._with(_REWARDS))
-        may_be_sound = self.possible.resembles_truth or self.possible.has_own_code
-        return self._first_to_mend(*[rewards] * (has_rewards and may_be_sound), self._all_true)
+        return self._first_to_mend(*[rewards] * (has_rewards and self._may_predict_well), self._all_true)
 
     def _with_no_heads(self, cause: CauseName, part: str) -> Change | Unavailable:
         """If its dynamics and rewards can steer by themselves, its encoder is sound."""
@@ -104,8 +104,13 @@ class AgentCauses:
         return self._change(cause, part, f"no heads, for the {part}", Entrant(plain))
 
     def _without_policy(self, true: TrueParts) -> Change:
-        name = "no policy head, true futures" if any(true) else "no policy head"
-        return self._change("policy", "policy head", name, self._with(true, "policy"))
+        after = self._with(true, "policy")
+        if not true.futures:
+            return self._change("policy", "policy head", "no policy head", after)
+        # If its predictions are as wrong as its policy head, one fault in what both read explains the two.
+        if self.possible.encoder_fails or (self.is_flattered if self._acts_alone else not self._may_predict_well):
+            return self._change("value", "encoder", "no policy head, for the encoder", after)
+        return self._change("policy", "policy head", "no policy head, true futures", after)
 
     def _of_an_actor(self) -> Change | None:
         if self._searching is None:
