@@ -77,21 +77,27 @@ def _features(kind, states, actions):
     return np.concatenate([states[:, 2:4] - states[:, :2], states[:, 3:6], actions], axis=1)
 
 
-@cache
-def train(recipe):
-    """The step function, and its one-step squared error on new data of the kind that it was trained on."""
-    states, actions, following = collect(recipe.task, recipe.transitions, recipe.coverage, recipe.seed)
+def fitted(recipe, states, actions, following, **settings):
+    """A step function."""
     # Positions are predicted as changes, and flags as they are.
     is_position = np.arange(states.shape[1]) < 4
     inputs, targets = _features(recipe.features, states, actions), following - states * is_position
-    network = MLP(inputs, targets, hidden=(recipe.width,) * 2, huber=HUBER[recipe.loss], seed=recipe.seed)
+    usual = {"hidden": (recipe.width,) * 2, "huber": HUBER[recipe.loss], "seed": recipe.seed}
+    network = MLP(inputs, targets, **usual | settings)
 
     def step(states, actions):
         output = network(_features(recipe.features, states, actions))
         return np.where(is_position, states + output, output > 0.5)
 
+    return step
+
+
+@cache
+def train(recipe):
+    """The step function, and its one-step squared error on new data of the kind that it was trained on."""
+    step = fitted(recipe, *collect(recipe.task, recipe.transitions, recipe.coverage, recipe.seed))
     states, actions, following = collect(recipe.task, 5000, recipe.coverage, 1000 + recipe.seed)
-    return step, float(((step(states, actions) - following)[:, is_position] ** 2).mean())
+    return step, float(((step(states, actions) - following)[:, :4] ** 2).mean())
 
 
 def model_of(recipe):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from wamprobe_gym.models.adapters.recurrent import from_recurrent
     from wamprobe_gym.models.adapters.step_function import from_step
     from wamprobe_gym.reports.export import export_table
+    from wamprobe_gym.results.experience import Experience
     from wamprobe_gym.results.result import Result
     from wamprobe_gym.scorecard import Scorecard, scorecard
     from wamprobe_gym.snapshots.check import check_snapshot
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from wamprobe_gym.studies.evaluate import evaluate
     from wamprobe_gym.studies.imagine import imagine
     from wamprobe_gym.studies.libero_suite import evaluate_libero_suite
+    from wamprobe_gym.studies.mending import mend
     from wamprobe_gym.studies.policies import rank_policies
     from wamprobe_gym.studies.ranking import rank_models
     from wamprobe_gym.studies.record import record
@@ -47,6 +49,7 @@ __all__ = [
     "ActionPredictorAdapter",
     "BranchLog",
     "Context",
+    "Experience",
     "Goals",
     "ModelCapabilities",
     "ModelError",
@@ -71,6 +74,7 @@ __all__ = [
     "from_recurrent",
     "from_step",
     "imagine",
+    "mend",
     "rank_models",
     "rank_policies",
     "record",
@@ -117,6 +121,8 @@ __getattr__ = _lazy_names(
         "snapshots.stack": ["restore", "snapshot"],
         "studies.closed_loop": ["evaluate_closed_loop"],
         "studies.diagnosis": ["diagnose"],
+        "studies.mending": ["mend"],
+        "results.experience": ["Experience"],
         "studies.ranking": ["rank_models"],
         "studies.baselines": ["baselines"],
         "studies.evaluate": ["evaluate"],

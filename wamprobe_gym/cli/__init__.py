@@ -30,10 +30,23 @@ def _root(
 
 def build_app() -> typer.Typer:
     # Only now, when `main` has calmed the garbage collector.
-    from wamprobe_gym.cli import doctor, logs, migrate, profiles, release, runs, scorecard, serve, studies, videos
+    from wamprobe_gym.cli import (
+        doctor,
+        logs,
+        mending,
+        migrate,
+        profiles,
+        release,
+        runs,
+        scorecard,
+        serve,
+        studies,
+        videos,
+    )
 
     commands = (
         *studies.COMMANDS,
+        *(mending.mend, mending.experience),
         *profiles.COMMANDS,
         *(
             logs.record,

@@ -129,7 +129,7 @@ class SharedFlags:
     def working(self, output: Path, *, resumes: bool = True) -> Iterator[dict[str, Any]]:
         """The same, with the workers started and with a cache to resume from."""
         with self.read() as values:
-            sees_to_itself = "minutes" in self.taken  # to its own progress, and its own unfinished work
+            sees_to_itself = "progress" in self.taken  # to its own progress, and its own unfinished work
             resumes = resumes and "cache_dir" in self.taken and "cache_dir" not in values and not sees_to_itself
             workers = self.given.get("workers", 1), self.given.get("scheduler")
             with working(output, *workers, resumes=resumes, shows_pieces=not sees_to_itself) as means:

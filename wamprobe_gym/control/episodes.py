@@ -204,6 +204,10 @@ def _signature(*arrays: Array) -> Array:
     return np.asarray((np.nan_to_num(numbers) * np.sqrt(np.arange(numbers.shape[1]) + np.pi)).sum(axis=1))
 
 
+def start_signatures(starts: StateBatch) -> Array:
+    return _signature(starts.state, starts.goal)
+
+
 def run_episodes(
     simulator: Simulator,
     controller: Controller,
@@ -223,7 +227,7 @@ def run_episodes(
     names: tuple[str, ...] = ("returns", "success", "calls", "decisions", "optimism", "error", "motion", "diverged")
     names += ("stopped", "longest_plan", "checks", "length")
     totals = {name: np.zeros(len(starts)) for name in names} | {"first_success": np.full(len(starts), np.nan)}
-    totals["start"], totals["course"] = _signature(starts.state, starts.goal), np.zeros(len(starts))
+    totals["start"], totals["course"] = start_signatures(starts), np.zeros(len(starts))
     latencies, unrepeatable = [], False
     totals["optimism"][:] = 0.0 if plan.forks else np.nan
     if plan.keeps_trajectories:

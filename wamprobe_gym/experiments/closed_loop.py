@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -37,6 +37,7 @@ from wamprobe_gym.experiments.measuring import (
     first_of_each,
     yardstick_of,
 )
+from wamprobe_gym.experiments.mending.collecting import experience_of
 from wamprobe_gym.experiments.rivals import controller_entries, is_better, other_controller
 from wamprobe_gym.experiments.setup import planners_of, settings_of, setup_of
 from wamprobe_gym.harness.declaring import Topic
@@ -167,6 +168,10 @@ class ClosedLoop:
         self._extend(order, failures)
         return self.finished
 
+    def admit(self, entrant: Entrant) -> None:
+        """One more model of the user's, which has played already. It comes first."""
+        self.entrants, self._everyone = [entrant, *self.entrants], [entrant, *self._everyone]
+
     def play_oracle(self, episodes: int, failures: Failures) -> None:
         self.episodes.extend([cast(Entrant, self.oracle)], episodes, failures.add)
 
@@ -258,6 +263,7 @@ class ClosedLoop:
             )
             is_judged = controller.plans or not entry.baseline
             standing = {
+                "model_id": name,
                 "baseline": entry.baseline or isinstance(controller.model, Expert),
                 "held_to_controls": is_judged and controls.oracle is not None and bool(controls.blind),
                 "yardstick": yardstick_of(controls, shares_planner=is_like_oracle) if is_judged else None,
@@ -285,7 +291,8 @@ class ClosedLoop:
         )
         if self.options.planner or self.options.usual_planner:
             record.options["planner"] = planners_of(controllers, self.template)
-        run = Run(record, table, terms, latency)
+        collectors = {each.model_id: partial(experience_of, self.episodes, each) for each in entrants}
+        run = Run(record, table, terms, latency, collectors=collectors)
         run = run.with_record(controllers=list(self._controller_entries(run, entrants)))
         if not (plan.keeps_trajectories and entrants):
             return run

@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields
-from functools import partial
 from itertools import chain, groupby
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from wamprobe_gym.simulation.lanes import SharesGlobals
 from wamprobe_gym.simulation.stepping import SteppingSimulator, spread_over
 from wamprobe_gym.storage.cache import cache_key
 
+T = TypeVar("T")
 _PIECE_CELLS = 1_500_000
 _PIECE_FRAMES = 2048
 _FEWEST_IN_A_STAGE = 3
@@ -37,6 +37,7 @@ class Entrant:
 
     controller: Controller
     first: int = 0  # the number of its first episode
+    name: str = ""  # where its model's id is another's too
     outcomes: Outcomes | None = None
     error: ModelError | None = None  # that ended its play
 
@@ -46,7 +47,7 @@ class Entrant:
 
     @property
     def model_id(self) -> str:
-        return self.controller.model_id
+        return self.name or self.controller.model_id
 
     @property
     def totals(self) -> dict[str, Array]:
@@ -104,18 +105,27 @@ class Episodes:
         simulator = self.environment.simulator
         return self.plan.starts(simulator, indices, controller.history(self.plan.latest_start(simulator)))
 
-    def _run(self, controller: Controller, indices: Array, notes: DecisionNotes | None = None) -> Outcomes:
+    def played_by(self, controller: Controller, indices: Array, play: Callable[[Simulator, StateBatch, Array], T]) -> T:
+        """`play(simulator, starts, seeds)`, in envs side by side where that can be done."""
         simulator, (starts, seeds) = self.environment.simulator, self.starts(controller, indices)
-        decider = controller if notes is None else Resuming(controller, notes)
-        play = partial(run_episodes, controller=controller, seeds=seeds, plan=self.plan, recheck=bool(indices[0] == 0))
         if not self._runs_in_lanes(controller):
-            return play(simulator, starts=starts, decider=decider)
+            return play(simulator, starts, seeds)
         lanes = self.environment.lanes(len(indices))
         try:
-            return play(cast(Simulator, lanes), starts=lanes.taking_up(starts), decider=decider)
+            return play(cast(Simulator, lanes), lanes.taking_up(starts), seeds)
         except SharesGlobals:
             cast(SteppingSimulator, simulator).seeds_globals = True
-            return self._run(controller, indices)
+            return self.played_by(controller, indices, play)
+
+    def _run(self, controller: Controller, indices: Array, notes: DecisionNotes | None = None) -> Outcomes:
+        # Notes are of the first try alone, and not of one that begins again outside the lanes.
+        deciders = iter([] if notes is None else [Resuming(controller, notes)])
+
+        def play(simulator: Simulator, starts: StateBatch, seeds: Array) -> Outcomes:
+            asked: dict[str, Any] = {"recheck": bool(indices[0] == 0), "decider": next(deciders, None)}
+            return run_episodes(simulator, controller, starts, seeds, self.plan, **asked)
+
+        return self.played_by(controller, indices, play)
 
     def _runs_in_lanes(self, controller: Controller) -> bool:
         return self.environment.has_lanes and not any(uses_frames(each.capabilities) for each in askers_of(controller))
@@ -149,7 +159,7 @@ class Episodes:
                     store.folder.put(keys[entry], kept[entry])
         return fresh._replace(totals=concatenate_nests(kept))
 
-    def _piece_size(self, controller: Controller) -> int:
+    def piece_size(self, controller: Controller) -> int:
         """Episodes that run together, and that an interruption loses: at most one batch of the model's."""
         simulator = self.environment.simulator
         if simulator.vectorised:
@@ -165,7 +175,7 @@ class Episodes:
     def _pieces(self, entrant: Entrant, episodes: int, cores: int) -> list[range]:
         missing, size = (
             range(entrant.first + entrant.played, entrant.first + episodes),
-            self._piece_size(entrant.controller),
+            self.piece_size(entrant.controller),
         )
         if asks_no_model(entrant.controller) and entrant.controller.plans:
             size = min(size, -(-len(missing) // cores))

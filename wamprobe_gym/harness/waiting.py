@@ -21,6 +21,11 @@ def spoken(seconds: float) -> str:
     return f"{round(seconds / 60)} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
+def say(is_shown: bool, text: str) -> None:
+    if is_shown:
+        print(f"wamprobe-gym: {text}", file=sys.stderr, flush=True)
+
+
 class Wait:
     """On a terminal or in a notebook it draws a bar. Elsewhere it prints a line now and then, on stderr."""
 
@@ -51,8 +56,8 @@ class Wait:
     def say(self, text: str) -> None:
         if self._bar is not None:
             self._console.print(text, markup=False, highlight=False)
-        elif self._is_shown:
-            print(f"wamprobe-gym: {text}", file=sys.stderr, flush=True)
+        else:
+            say(self._is_shown, text)
 
     def begin(self, stage: str) -> None:
         self.stage, self._stage_began, self._steps = stage, time.monotonic(), 0

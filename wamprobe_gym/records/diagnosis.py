@@ -7,8 +7,8 @@ from pydantic import Field
 from wamprobe_gym.records.parts import Fact, Number, OutcomeName, StudyRecord
 from wamprobe_gym.storage.documents import DocumentPart
 
-CauseName = Literal["wiring", "value", "search", "horizon", "dynamics", "policy"]
-"""The most specific first. Those of an agent are sought in an order of their own."""
+CauseName = Literal["wiring", "value", "search", "horizon", "dynamics", "policy", "data", "capacity"]
+"""The most specific first. Those of an agent are sought in an order of their own, and the last two by `mend`."""
 Ending = Literal[
     "confirmed",
     "hinted",
@@ -97,9 +97,9 @@ class DiagnosisRecord(StudyRecord):
     searches: list[CauseSearch] = Field(default_factory=list)
     causes: list[Cause] = Field(
         default_factory=list,
-        description="Of a diagnosis: `model_id, cause, detail, recovered, lower, upper, message, episodes, part`.\n\n"
-        "There is a row for each change that was tried, with each model's likeliest cause first. For an agent, "
-        "`part` names the piece of it that a change points to.",
+        description="Of `diagnose` or `mend`: `model_id, cause, detail, recovered, lower, upper, message, episodes, "
+        "part`.\n\nThere is a row for each change that was tried, with each model's likeliest cause first. For "
+        "an agent, `part` names the piece of it that a change points to.",
     )
     imagined_returns: list[ImaginedReturn] = Field(
         default_factory=list,

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from wamprobe_gym.records.closed_loop import ClosedLoopRecord, LiberoSuiteRecord
 from wamprobe_gym.records.diagnosis import DiagnosisRecord
+from wamprobe_gym.records.mending import MendingRecord
 from wamprobe_gym.records.parts import Fact, Number
 from wamprobe_gym.records.policies import PoliciesRecord
 from wamprobe_gym.records.profile import ActionChunksRecord, ProfileRecord
@@ -22,6 +23,7 @@ AnyStudyRecord: TypeAlias = (
     | RankingRecord
     | RobustnessRecord
     | PoliciesRecord
+    | MendingRecord
 )
 FIRST_SUCCESS = "when first reached"
 NO_PROTOCOL = "none that is published"

@@ -8,7 +8,8 @@ _ERRORS = ("wrong_effect", *_CHOICES)
 _MOTION = ("missed_motion", "phantom_motion", *_ERRORS)
 _SIZES = ("wrong_magnitude", *_MOTION)
 _ALL_ELSE = ("wrong_future", "washed_out", "wrong_direction", "drifts", "wrong_reward", "overconfident", *_SIZES)
-_LONGER = "Train it on rollouts of several steps"
+_LONGER = "Try training it on rollouts of several steps"
+_MEND = "Use mend to learn whether it lacks data or capacity"
 
 
 class Advice(NamedTuple):
@@ -18,7 +19,7 @@ class Advice(NamedTuple):
 
 # The gravest first. A finding explains only some of those after it.
 ADVICE = {
-    "diverges": Advice(f"{_LONGER}, and bound its outputs. Look at the contexts that are named."),
+    "diverges": Advice(f"{_LONGER}, and bounding its outputs. Look at the contexts that are named."),
     "collapsed": Advice(
         "Keep the encoder from collapsing, as with a variance term or a frozen encoder.",
         ("blind_encoder", "ignores_action", *_ALL_ELSE),
@@ -27,7 +28,7 @@ ADVICE = {
         "Give the encoder larger images, or a loss that needs that part of the state.", ("ignores_action", *_ALL_ELSE)
     ),
     "ignores_action": Advice(
-        "Check that the actions reach the model, and train it on data in which they change that outcome.",
+        "Check that the actions reach the model, and that they change that outcome in its data.",
         ("ignores_later_actions", *_ALL_ELSE),
     ),
     "reversed": Advice("Check the sign of the actions in your adapter.", _ALL_ELSE),
@@ -37,17 +38,17 @@ ADVICE = {
     "ignores_later_actions": Advice("Check that each step of a rollout gets its own action.", ("lags", *_SIZES)),
     "lags": Advice("Check that actions and states line up in time, in the data and in your adapter.", _SIZES),
     "wrong_future": Advice(f"Check the layout of its frames and actions. {_LONGER}.", ("washed_out", *_MOTION)),
-    "missed_motion": Advice("Train it on more data in which the object is moved.", ("wrong_magnitude", *_ERRORS)),
-    "phantom_motion": Advice("Train it on more near misses, in which the object stays put.", _ERRORS),
+    "missed_motion": Advice(f"{_MEND}. Its data may seldom move the object.", ("wrong_magnitude", *_ERRORS)),
+    "phantom_motion": Advice(f"{_MEND}. Its data may lack near misses.", _ERRORS),
     "wrong_magnitude": Advice("Check the scale of the actions, and the frame skip that it was trained with.", _ERRORS),
     "washed_out": Advice("Train it for longer, or with a loss that weighs what moves.", _CHOICES),
-    "wrong_effect": Advice("Train it on more data with varied actions, from the phases where it errs most.", _CHOICES),
+    "wrong_effect": Advice(f"{_MEND}. The table by phase shows where it errs most.", _CHOICES),
     "drifts": Advice(f"Have it predict the change in state. {_LONGER}, with some that stand still.", _CHOICES),
     "wrong_reward": Advice("Check the scale and the timing of its rewards, or train that head for longer.", _CHOICES),
-    "wrong_termination": Advice("Train its termination head on more episodes that end.", _CHOICES),
+    "wrong_termination": Advice("Check its termination head, and whether its data has episodes that end.", _CHOICES),
     "overconfident": Advice("Make the ensemble's members more varied, or widen its spread."),
     "poor_ranking": Advice("Look at the cost or the value by which it ranks its futures.", ("optimistic",)),
-    "optimistic": Advice("Train it on the actions that it favours, or plan with fewer candidates."),
+    "optimistic": Advice("Try fewer candidates. Use mend to learn whether training on its own plans helps."),
 }
 _ABOUT_THE_OBJECT = ("missed_motion", "phantom_motion")
 

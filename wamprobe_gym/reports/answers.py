@@ -8,15 +8,17 @@ from typing import NamedTuple, get_args
 from wamprobe_gym.evaluators.findings import QUESTION_OF
 from wamprobe_gym.evaluators.metric import CORRECT, MATTERS, USEFUL
 from wamprobe_gym.records.diagnosis import CauseName, DiagnosisRecord
+from wamprobe_gym.records.mending import MendingRecord
 from wamprobe_gym.records.profile import Example
 from wamprobe_gym.reports.advice import ADVICE
 from wamprobe_gym.reports.agent_sentences import on_the_agent
 from wamprobe_gym.reports.content import ReportContent
 from wamprobe_gym.reports.findings import ANSWERS, ModelFindings
+from wamprobe_gym.reports.mending_sentences import cause_word
 from wamprobe_gym.reports.openings import of_the_best, study_opening
 
 _CONTROLS, _CAUSE, _FAULT, _TRY = "Does it control?", "Likeliest cause", "Main fault", "What to try"
-_NOT_TESTED = "Not tested"
+_NOT_TESTED, TESTED_CAUSE = "Not tested", "Cause"
 _MOODS = {"Yes": "good", "No": "bad", "Unlikely": "bad", "Inconclusive": "unsure"}
 _GROUPS = {
     "Yes": ("controls", "control"),
@@ -87,6 +89,10 @@ def _main_fault(model: ModelFindings) -> Line:
 def _cause_and_advice(content: ReportContent, model: ModelFindings, verdict: Line) -> tuple[Line, str]:
     diagnosis, fault, controls = content.diagnosis, _main_fault(model), verdict.word
     mend = ADVICE[fault.word].text if fault.word in ADVICE else ""
+    if isinstance(study := content.study, MendingRecord):
+        return Line(
+            TESTED_CAUSE, cause_word(study), study.conclusion, "bad" if study.causes else "unsure"
+        ), study.advice
     if remedy := diagnosis.remedies.get(model.model_id):
         word, mood = (remedy.cause, "bad") if remedy.confirmed else (f"Perhaps {remedy.cause}", "unsure")
         also = f" Its main finding in open loop is {fault.word}." * bool(mend)

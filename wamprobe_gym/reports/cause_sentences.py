@@ -9,8 +9,8 @@ from wamprobe_gym.records.run import RunRecord
 from wamprobe_gym.reports.numbers import as_share, counted
 from wamprobe_gym.reports.verdict_sentences import YARDSTICKS
 
-_RETRAIN = "train it on more, or more varied, data"
-_WRONG_FUTURES = f"Its futures are wrong: {_RETRAIN}."
+_MEND = "Whether it lacks data or capacity is untested: mend finds out, by training it again."
+_WRONG_FUTURES = f"Its futures are wrong. {_MEND}"
 _WRONG_VALUE = "Its futures will do, but {value} would not pick the good ones: mend or replace that value."
 _CANDIDATES = "{now} candidates, not {before}"
 _MAKES_UP = "More search makes up for its errors, though the oracle needs none: search more, or improve the model."
@@ -36,7 +36,7 @@ _CHANGES = {
     ),
     "fewer candidates": (
         _CANDIDATES,
-        "The planner seeks out the model's errors: search less, or train it on the actions that the planner picks.",
+        "The planner seeks out the model's errors: search less. Whether training on its plans helps, mend finds out.",
     ),
     "more replanning": (
         "replanning after {steps}, not {before}",
@@ -44,7 +44,7 @@ _CHANGES = {
     ),
     "shorter plans": (
         "plans of {steps}, not {before}",
-        "Its errors build up along a plan: plan with horizon={now}, or train it on longer rollouts.",
+        "Its errors build up along a plan: plan with horizon={now}. Training on rollouts may help too.",
     ),
     "no skip": (
         "no frame skip, once it has true futures",
@@ -55,11 +55,11 @@ _CHANGES = {
     "true futures, task's score": ("true futures, once it has the task's score", _WRONG_FUTURES),
     "true group": (
         "true futures for the {group}",
-        f"Its futures are wrong for the {{group}}: {_RETRAIN} in which that part of the state changes.",
+        f"Its futures are wrong for the {{group}}. {_MEND}",
     ),
     "true phase": (
         "true futures in the phase {phase!r}",
-        f"Its futures are wrong in the phase {{phase!r}}: {_RETRAIN} from that phase.",
+        f"Its futures are wrong in the phase {{phase!r}}. {_MEND}",
     ),
     "policy head alone": (
         "its policy head alone",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from wamprobe_gym.evaluators.metric import ORACLE, PROBE_FLOOR, PROBED, SHARE
 from wamprobe_gym.evaluators.rules import TRUSTED_ERROR
+from wamprobe_gym.records.mending import MendingRecord
 from wamprobe_gym.records.parts import Number
 from wamprobe_gym.reports.content import MOST_SHOWN, ReportContent
 from wamprobe_gym.reports.leading import change_in
@@ -221,6 +222,20 @@ class Charts:
             span = span_of([y for each in series for _, y in each.points], [0.0])
             charts.append(Curves(f"{name}: summed reward", "step of the episode", "", series, span, ticks))
         return charts
+
+    def mending(self) -> list[Chart]:
+        """Each remedy's gain, and the curve over the rounds."""
+        if not isinstance(study := self._content.study, MendingRecord) or len(study.rounds) < 2:
+            return []
+        metric = f"closed_loop_{study.outcome}"
+        gains = ((each.remedy, Value.of(each.gain, each.lower, each.upper)) for each in study.remedies)
+        rows = [Row(name, PALETTE[0] if name == "own control" else GREY, value) for name, value in gains if value]
+        points = [(Value(*[each.simulator_steps] * 3), value) for each in study.rounds if (value := _value(each))]
+        span = span_of([y for _, y in points], SHARE if study.outcome == "success" else ())
+        series = [Series("on the starts that choose a round", PALETTE[0], points)]
+        ticks = {float(each.simulator_steps): f"{each.simulator_steps:,}" for each in study.rounds}
+        curve = Curves(f"{study.outcome.capitalize()} after each round", "simulator steps", "", series, span, ticks)
+        return [curve, *([self._differences(metric, "gain", rows)] if rows else [])]
 
     def budgets(self) -> list[Curves]:
         sweep, charts = self._content.closed_loop.budget_sweep, []

@@ -7,6 +7,7 @@ from wamprobe_gym.evaluators.catalog import stored_column
 from wamprobe_gym.evaluators.metric import PROBED, USEFUL, WITHOUT_FLAGS
 from wamprobe_gym.evaluators.rules import POOR_RANKING
 from wamprobe_gym.records.diagnosis import DiagnosisRecord
+from wamprobe_gym.records.mending import MendingRecord
 from wamprobe_gym.records.summary import FindingEntry, RunSummary
 from wamprobe_gym.reports.advice import by_lead
 from wamprobe_gym.reports.agent_sentences import on_the_agent
@@ -67,6 +68,8 @@ def model_findings(summary: RunSummary, *, steers: bool) -> list[ModelFindings]:
         lead += [f"{question} {word}. {text}" for question, word, text in on_the_agent(summary, model.model_id)]
         if isinstance(study := summary.run.study, DiagnosisRecord) and model.model_id in study.conclusions:
             lead.append(study.conclusions[model.model_id])
+        if isinstance(study, MendingRecord):
+            lead.append(study.conclusion)
         followers = _followers(summary, model.model_id, own)
         result.append(
             ModelFindings(

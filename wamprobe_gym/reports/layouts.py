@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from wamprobe_gym.records.closed_loop import ClosedLoopRecord, LiberoSuiteRecord
 from wamprobe_gym.records.diagnosis import DiagnosisRecord
+from wamprobe_gym.records.mending import MendingRecord
 from wamprobe_gym.records.parts import StudyRecord
 from wamprobe_gym.records.policies import PoliciesRecord
 from wamprobe_gym.records.profile import ActionChunksRecord, ProfileRecord
@@ -27,5 +28,6 @@ LAYOUTS: dict[type[StudyRecord], Layout] = {
     DiagnosisRecord: Layout("Diagnosis"),
     RankingRecord: Layout("Ranking", is_in_order=True),
     RobustnessRecord: Layout("Robustness", "variation", is_in_order=True),
+    MendingRecord: Layout("Mending"),
     PoliciesRecord: Layout("Policy ranking", "policy"),
 }

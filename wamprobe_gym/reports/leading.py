@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS
 from wamprobe_gym.evaluators.metric import ORACLE
 from wamprobe_gym.evaluators.statistics import wilson_interval
+from wamprobe_gym.records.mending import MendingRecord
 from wamprobe_gym.records.policies import Agreement
 from wamprobe_gym.records.robustness import RobustnessRecord, VariationChange
 from wamprobe_gym.reports.content import ReportContent
+from wamprobe_gym.reports.mending_sentences import remedies_table
 from wamprobe_gym.reports.numbers import with_interval
 from wamprobe_gym.reports.tables import Cell, Table
 
@@ -74,5 +76,6 @@ def leading_tables(content: ReportContent) -> list[Table]:
         _changes(content, "The change in the profile", profiled),
         Table("How well the model agrees with the truth", ["measure", "estimate"], measures),
         _successes(content),
+        *([remedies_table(content.study)] if isinstance(content.study, MendingRecord) else []),
     ]
     return [table for table in tables if table.rows]

@@ -31,6 +31,7 @@ _STUDY_NOTES = {
         "The {episodes} episodes have only {starts} distinct starts, as far as the state shows. Identical ones count "
         "once in an interval."
     ),
+    "no other starts": "This env has no starts but those that the gain is measured on, so the new data is from them.",
     "stopped": "The env has no time limit, so episodes were stopped after {steps:,} steps. Give steps for others.",
     "oracle stopped": (
         "The oracle played only the first {played} of the {episodes} episodes. Shares of its lead and gaps to it are "

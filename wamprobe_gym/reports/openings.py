@@ -4,11 +4,13 @@ from itertools import product
 
 from wamprobe_gym.evaluators.metric import ORACLE
 from wamprobe_gym.records.closed_loop import LiberoSuiteRecord
+from wamprobe_gym.records.mending import MendingRecord
 from wamprobe_gym.records.parts import Interval
 from wamprobe_gym.records.policies import Agreement, PoliciesRecord
 from wamprobe_gym.records.ranking import RankingRecord
 from wamprobe_gym.records.robustness import RobustnessRecord, VariationChange
 from wamprobe_gym.reports.content import ReportContent
+from wamprobe_gym.reports.mending_sentences import mending_opening
 from wamprobe_gym.reports.numbers import rough, some_of, with_interval
 
 _CONTROL = {"closed_loop_success": "success", "closed_loop_return": "return"}
@@ -72,6 +74,8 @@ def study_opening(content: ReportContent) -> str:
             return _of_robustness(study)
         case PoliciesRecord():
             return _of_policies(study, len(content.models))
+        case MendingRecord():
+            return mending_opening(study, content.intervals[study.model_id, f"closed_loop_{study.outcome}"])
         case LiberoSuiteRecord():
             return f"{of_the_best(content)} This follows the protocol of {content.run.settings['protocol']}."
     return ""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from wamprobe_gym.evaluators.metric import CORRECT, MATTERS
 from wamprobe_gym.records.summary import RunSummary
 from wamprobe_gym.reports.advice import ADVICE
-from wamprobe_gym.reports.answers import Answers, Card
+from wamprobe_gym.reports.answers import TESTED_CAUSE, Answers, Card
 from wamprobe_gym.reports.content import ReportContent
 from wamprobe_gym.reports.findings import ModelFindings
 from wamprobe_gym.reports.leading import leading_tables
@@ -100,7 +100,7 @@ def _model_lines(model: ModelFindings, card: Card | None, spelled_out: int) -> I
             unexplained = [q for q, said in model.verdicts.items() if said == kind and q not in model.reasons]
             if asked := [each for each in unexplained if each not in model.led_by]:
                 sentences.append(f"{kind.capitalize()}: {' '.join(asked)}")
-        if card.fault in ADVICE:  # a cause has its advice in the lead
+        if card.fault in ADVICE or card.cause.question == TESTED_CAUSE:  # a likeliest cause has its advice in the lead
             sentences.append(f"{card.advice.question}: {card.advice.text}")
     yield from (_wrapped(f"- {sentence}", "    ") for sentence in sentences)
 

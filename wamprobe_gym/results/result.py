@@ -14,6 +14,7 @@ import numpy as np
 from pydantic.fields import FieldInfo
 
 from wamprobe_gym.core.errors import WamprobeError, as_list, require_choice
+from wamprobe_gym.core.model import Model
 from wamprobe_gym.evaluators.metric import QUESTIONS
 from wamprobe_gym.evaluators.statistics import Estimate
 from wamprobe_gym.records.parts import Interval
@@ -23,6 +24,7 @@ from wamprobe_gym.reports.documents import notebook_html
 from wamprobe_gym.reports.terminal import plain_text
 from wamprobe_gym.results.across import COLUMNS, IMPROVEMENT, ONE_SEED, method_rows
 from wamprobe_gym.results.comparison import paired_comparison
+from wamprobe_gym.results.experience import Experience
 from wamprobe_gym.results.folder import load_run, save_run
 from wamprobe_gym.results.horizons import step_rows
 from wamprobe_gym.results.plotting import plot
@@ -59,7 +61,7 @@ class Result:
     @property
     def kind(self) -> str:
         """`"open_loop"`, `"closed_loop"`, `"diagnosis"`, `"ranking"`, `"action_chunks"`, `"robustness"`,
-        `"policies"` or `"libero_suite"`.
+        `"policies"`, `"libero_suite"` or `"mending"`.
         """
         return self._run.record.study.kind
 
@@ -130,6 +132,35 @@ class Result:
                 f"no reset leads to the starts of the suite {suite!r}; draw the states in `trajectories`"
             )
         return self._kept().replay(model_id, context_id, env)
+
+    def experience(self, model_id: str | None = None, budget: int | None = None, seed: int = 0) -> Experience:
+        """Data to train a model on: episodes under its own control, and the true futures of its most mistaken plans.
+
+        The episodes are played now, as this result's were, but from starts that no study measures on. So the result
+        must have been made in this process, and not loaded.
+
+        Args:
+            model_id: It may be left out where the result has one model of yours.
+            budget: The steps to simulate; by default as many as the model's episodes had.
+            seed: Another gives other starts.
+        """
+        if not (collectors := self._run.collectors):
+            why = "a stored result doesn't hold its models" if self._run.record.study.STEERS else "no model steered"
+            raise WamprobeError(
+                f"there is no experience to collect, since {why}: use evaluate_closed_loop(model, env, controls=[])"
+                ".experience(), or the command experience"
+            )
+        own = [each.model_id for each in self._run.record.models if not each.baseline]
+        name = own[0] if model_id is None and len(own) == 1 else model_id
+        require_choice("model", name, collectors)
+        return collectors[str(name)](budget, seed)
+
+    @property
+    def model(self) -> Model:
+        """The best model that `mend` got from your `train`. It isn't saved with the result."""
+        if self._run.model is None:
+            raise WamprobeError("only a result that mend has just returned holds a model")
+        return self._run.model
 
     @property
     def intervals(self) -> pd.DataFrame:
@@ -317,11 +348,16 @@ class Result:
 def _study_table(name: str, field: FieldInfo) -> property:
     """It is empty in the results of other studies."""
     (row,) = get_args(field.annotation)
-    return property(lambda self: _frame(getattr(self._summary.run.study, name, []), row), doc=field.description)
+
+    def table(self: Result) -> pd.DataFrame:
+        study = self._summary.run.study
+        return _frame(getattr(study, name) if name in study.TABLES else [], row)
+
+    return property(table, doc=field.description)
 
 
 for _record in get_args(AnyStudyRecord):
-    for _name in _record.TABLES:
+    for _name in (each for each in _record.TABLES if not hasattr(Result, each)):
         setattr(Result, _name, _study_table(_name, _record.model_fields[_name]))
 
 

@@ -1,13 +1,14 @@
 """All that a study found. Users get it as a `Result`."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array, Rows
+from wamprobe_gym.core.model import Model
 from wamprobe_gym.core.seeding import require_seed, text_keys
 from wamprobe_gym.evaluators.catalog import OPEN_LOOP_METRICS, column, in_catalog_order
 from wamprobe_gym.evaluators.metric import IN_CLOSED_LOOP, Column, Terms
@@ -15,6 +16,7 @@ from wamprobe_gym.evaluators.statistics import Estimate, Resampler, require_resa
 from wamprobe_gym.logs.digests import fingerprint_of
 from wamprobe_gym.records.run import Latency, RunRecord
 from wamprobe_gym.records.summary import RunSummary
+from wamprobe_gym.results.experience import Experience
 from wamprobe_gym.results.rows import ContextTable
 from wamprobe_gym.results.trajectories import Trajectories
 
@@ -28,6 +30,14 @@ class Run:
     stored: RunSummary | None = None
     profile: "Run | None" = None  # the open-loop half of a diagnosis
     trajectories: Trajectories | None = None
+    # These two last only as long as the process.
+    collectors: Mapping[str, Callable[[int | None, int], Experience]] = field(
+        default_factory=dict
+    )  # by budget and seed
+    model: Model | None = None  # that `mend` found
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"collectors": {}, "model": None}
 
     def __post_init__(self) -> None:
         object.__setattr__(

@@ -20,6 +20,7 @@ from wamprobe_gym.records.run import Latency, ModelEntry
 from wamprobe_gym.records.summary import ColumnEntry, RunSummary
 from wamprobe_gym.reports.cause_sentences import with_causes_in_words
 from wamprobe_gym.reports.finding_sentences import finding_entry
+from wamprobe_gym.reports.mending_sentences import with_mending_in_words
 from wamprobe_gym.reports.notes import notes_on, with_profile_notes
 from wamprobe_gym.reports.verdict_sentences import reason_for
 from wamprobe_gym.results.horizons import trust_horizons
@@ -122,7 +123,7 @@ def summarise(run: Run) -> RunSummary:
             for each in run.columns
             if each != each.metric.id
         },
-        run=with_causes_in_words(record),
+        run=with_mending_in_words(with_causes_in_words(record)),
     )
     if profile is None:
         return summary

@@ -3,6 +3,8 @@
 import hashlib
 import io
 import math
+import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wamprobe_gym.storage.errors import StorageError, explained
+from wamprobe_gym.storage.spooling import IN_MEMORY_BYTES, Spool
 
 MAX_UNPACKED_BYTES = 4 * 2**30
 _DAMAGE = (
@@ -78,6 +81,32 @@ def read_archive(source: Path | bytes, label: str, wanted: Callable[[str], bool]
             with archive.open(entry) as member:
                 shape, fortran, dtype = read_header(member, entry.file_size, f"{name!r} in {label}")
                 arrays[name] = np.frombuffer(member.read(), dtype).reshape(shape, order="F" if fortran else "C")
+    return arrays
+
+
+def write_large_archive(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """As `archive_bytes`, for arrays that may not fit in memory."""
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array, order="C"), allow_pickle=False)
+
+
+def read_large_archive(path: Path, only: str | None = None) -> dict[str, NDArray[Any]]:
+    """Large arrays are unpacked to the temporary folder, and not into memory."""
+    arrays = {}
+    with opened(path, str(path)) as archive:
+        total, room = sum(each.file_size for each in archive.infolist()), shutil.disk_usage(tempfile.gettempdir()).free
+        if total > max(room, IN_MEMORY_BYTES):
+            raise StorageError(f"{path} unpacks to {total:,} bytes, and the temporary folder has room for {room:,}")
+        for entry in (each for each in archive.infolist() if only is None or each.filename == f"{only}.npy"):
+            with archive.open(entry) as member:
+                shape, fortran, dtype = read_header(member, entry.file_size, f"{entry.filename} in {path}")
+                spool = Spool(np.empty(0, np.uint8))
+                while block := member.read(2**22):
+                    spool.add(np.frombuffer(block, np.uint8))
+            order: Any = "F" if fortran else "C"
+            arrays[entry.filename.removesuffix(".npy")] = spool.array().view(dtype).reshape(shape, order=order)
     return arrays
 
 

@@ -1,8 +1,9 @@
 """`evaluate_libero_suite`: a whole suite of LIBERO, as another project evaluates on it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from wamprobe_gym.harness.study import study
 from wamprobe_gym.models.checks import model_list
 from wamprobe_gym.records.closed_loop import LiberoSuiteRecord
 from wamprobe_gym.reports.numbers import counted
+from wamprobe_gym.results.experience import Experience
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.results.rows import ContextTable, concatenate_terms
 from wamprobe_gym.results.run import Run
@@ -55,6 +57,12 @@ def _played(
     return replace(run, contexts=run.contexts._replace(phases=np.full(loop.count, environment.kwargs["task"]))), played
 
 
+def _experience_of_a_task(collectors: Sequence[Callable[..., Experience]], budget: int | None, seed: int) -> Experience:
+    if len(collectors) > 1:
+        raise WamprobeError("the tasks' states differ too much for one experience: evaluate one task, with tasks=[...]")
+    return collectors[0](budget, seed)
+
+
 def _pooled(runs: Sequence[Run], played: Sequence[Entrant], failures: Failures) -> Run:
     last = runs[-1]
     terms = {
@@ -65,7 +73,9 @@ def _pooled(runs: Sequence[Run], played: Sequence[Entrant], failures: Failures) 
     for name, peak in ((each.model_id, each.peak_memory_bytes) for each in last.latency):
         own = (each.outcomes for each in played if each.model_id == name and each.outcomes)
         latency.append(latency_of(name, [timing for outcomes in own for timing in outcomes.latencies], peak))
-    return Run(last.record, ContextTable.concatenate([run.contexts for run in runs]), terms, latency).with_record(
+    collectors = {name: partial(_experience_of_a_task, [run.collectors[name] for run in runs]) for name in terms}
+    contexts = ContextTable.concatenate([run.contexts for run in runs])
+    return Run(last.record, contexts, terms, latency, collectors=collectors).with_record(
         study=LiberoSuiteRecord(),
         repeats={},  # each episode has an init state of its own
         skipped=[each for each in last.record.skipped if each.metric in _REPORTED and each.model_id in failures.errors],

@@ -82,7 +82,10 @@ def _as_rows(runs: Mapping[str, Run], model_id: str) -> Run:
     )
     kept = {name: run.trajectories for name, run in runs.items() if run.trajectories is not None}
     terms = {name: run.terms[model_id] for name, run in runs.items()}
-    return Run(rows.record, first.contexts, terms, trajectories=Trajectories.firsts_of(kept) if kept else None)
+    collectors = {name: run.collectors[model_id] for name, run in runs.items() if run.collectors}
+    collectors |= {model_id: collectors[UNCHANGED]} if collectors else {}
+    trajectories = Trajectories.firsts_of(kept) if kept else None
+    return Run(rows.record, first.contexts, terms, trajectories=trajectories, collectors=collectors)
 
 
 def _changes(run: Run) -> Iterator[VariationChange]:

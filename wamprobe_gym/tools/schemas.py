@@ -7,6 +7,7 @@ from typing import Any
 from wamprobe_gym.logs.datasets import DatasetRecord
 from wamprobe_gym.logs.format import LogManifest
 from wamprobe_gym.logs.goal_pairs import GoalPairs
+from wamprobe_gym.records.experience import ExperienceLayout
 from wamprobe_gym.records.run import LatencyDocument, ResultRow
 from wamprobe_gym.records.summary import RunSummary
 from wamprobe_gym.results.comparison import Comparison
@@ -17,6 +18,7 @@ from wamprobe_gym.storage.documents import DocumentPart, json_bytes
 _FILES: dict[str, type[DocumentPart]] = {
     "snapshot": SnapshotDocument,
     "goals": GoalPairs,
+    "experience": ExperienceLayout,
     "log-manifest": LogManifest,
     "run-summary": RunSummary,
     "run-row": ResultRow,

@@ -41,7 +41,7 @@ def saved(result, folder):
 @pytest.mark.parametrize("closed_loop", [False, True])
 def test_a_run_on_a_served_model_resumes_and_has_the_same_bytes(serve, tmp_path, monkeypatch, closed_loop):
     # So few episodes would otherwise be played, and lost, together.
-    monkeypatch.setattr("wamprobe_gym.experiments.episodes.Episodes._piece_size", lambda *_, **__: 1)
+    monkeypatch.setattr("wamprobe_gym.experiments.episodes.Episodes.piece_size", lambda *_, **__: 1)
 
     def run(model, **options):
         if closed_loop:

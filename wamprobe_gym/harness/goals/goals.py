@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from wamprobe_gym.control.controller import history_needed
 from wamprobe_gym.core.errors import StorageError, WamprobeError, require_count
@@ -168,3 +168,11 @@ def with_suite(
         listed = (suite if isinstance(suite, Goals) else Goals.load(suite or ""))._listed
     environment.close()
     return replace(environment, goals=listed), GOALS
+
+
+def with_other_goals(environment: EnvHandle, pairs: int, seed: int) -> EnvHandle:
+    """As far ahead and as exact as its own, from the task's policy or from random play."""
+    own = cast(GoalPairs, environment.goals)
+    environment.close()
+    with closing(replace(environment, goals=None)) as plain:
+        return replace(environment, goals=_collected(plain, None, None, pairs, own.ahead, seed, own.tolerance))

@@ -1,0 +1,1 @@
+"""Collecting data under a model's own control, and testing whether training on it helps."""
