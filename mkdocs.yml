@@ -12,8 +12,10 @@ nav:
       - Quick start: index.md
       - Tutorial: tutorial.md
       - models.md
+      - agents.md
       - your-env.md
       - diagnosis.md
+      - mending.md
       - experiments.md
       - scaling.md
   - Reference:

@@ -18,7 +18,7 @@ from wamprobe_gym.planners import MCTS
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from released_muzero import CHECKPOINTS, STACK, adapted, loaded
 
-EPISODES, THEIR_EPISODES, STATES, TIMED_STEPS = 16, 4, 400, 5
+EPISODES, THEIR_EPISODES, STATES, TIMED_STEPS = 16, 4, 400, 40
 
 
 class TheirSearch:

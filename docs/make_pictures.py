@@ -28,6 +28,6 @@ with tempfile.TemporaryDirectory() as scratch, chdir(scratch), sync_playwright()
 
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
     page = browser.new_page(viewport={"width": 960, "height": 590})
-    page.goto(Path(scratch, "runs/linear/report.html").as_uri())
+    page.goto(Path(scratch, "runs/network/report.html").as_uri())
     page.screenshot(path="report.png")
     save_small(Image.open("report.png"), "report.png")

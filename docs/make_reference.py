@@ -14,9 +14,9 @@ from wamprobe_gym.harness.options import OPTIONS, Options
 DOCS = Path(__file__).parent
 MARK = "<!-- make_reference.py writes what lies between these two marks -->\n"
 SECTIONS = {
-    "Studies": "diagnose rank_models record evaluate baselines evaluate_closed_loop evaluate_action_chunks "
+    "Studies": "diagnose mend rank_models record evaluate baselines evaluate_closed_loop evaluate_action_chunks "
     "evaluate_robustness evaluate_libero_suite rank_policies imagine export_table render_video scorecard",
-    "Records": "Result BranchLog Goals Scorecard",
+    "Records": "Result Experience BranchLog Goals Scorecard",
     "Models": "from_step from_latent from_recurrent WAMAdapter ActionPredictorAdapter ModelCapabilities Context "
     "Prediction",
     "Snapshots, tasks and errors": "snapshot restore check_snapshot Snapshot TaskSpec register_family WamprobeError "
@@ -28,6 +28,7 @@ WITHOUT_CONSTRUCTOR = {
     "ActionPredictorAdapter",
     "Planner",
     "PlanningProblem",
+    "Stepped",
 }
 WITHOUT_CONSTRUCTOR |= {"Snapshot", "Context", "Branches", "Decision", "WamprobeError", "SnapshotError", "ModelError"}
 

@@ -48,6 +48,7 @@ if __name__ == "__main__":
     parser.add_argument("--env", choices=CHECKPOINTS, default="CartPole-v1")
     parser.add_argument("--output", type=Path, default=Path("runs/muzero"))
     args = parser.parse_args()
-    result = wp.diagnose(adapted(loaded(args.folder, args.env)), args.env)
+    planner = wp.planners.MCTS(keeps_root_prior=True)  # as its own code searches
+    result = wp.diagnose(adapted(loaded(args.folder, args.env)), args.env, planner)
     result.save(args.output)
     print(result)

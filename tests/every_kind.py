@@ -28,6 +28,11 @@ def heading(pace):
     return lambda observation: np.clip(4 * (observation[2:] - observation[:2]), -pace, pace)
 
 
+def fitted_speed(extra):
+    new = extra.transitions()
+    return np.median((new["next_states"] - new["states"]) / new["actions"]) if extra else -0.25
+
+
 def closed_loop():
     offline = wp.evaluate(awkward(), POINTMASS, contexts=12)
     return wp.evaluate_closed_loop(awkward(), POINTMASS, budgets=[4, 16], offline=offline, **SMALL)
@@ -53,6 +58,7 @@ STUDIES = {
     "policies": lambda: wp.rank_policies(
         {HOSTILE: heading(1), "steady": heading(0.2), "slow": heading(0.1)}, gliding(0.2), POINTMASS, 20
     ),
+    "mending": lambda: wp.mend(lambda extra: gliding(fitted_speed(extra), HOSTILE), POINTMASS, 200, **SMALL),
     "action chunks": lambda: wp.evaluate_action_chunks(homing(model_id=HOSTILE), POINTMASS, contexts=12),
 }
 

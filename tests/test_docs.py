@@ -27,10 +27,7 @@ def run_blocks(*pages):
     return names
 
 
-def test_the_readme(command, capsys):
-    run_blocks("README.md")
-    quoted = re.search(r'# "\.\.\. (.*)"', blocks("README.md")[0])[1]
-    assert quoted in " ".join(capsys.readouterr().out.split())
+def test_the_readmes_command(command):
     line = re.search(r"wamprobe-gym (demo .*)", blocks("README.md", "bash")[1])[1]
     assert command(line)[0] == 0
     assert line in (ROOT / "Makefile").read_text()
@@ -52,6 +49,21 @@ def test_each_kind_of_model(command, tmp_path):
     assert "ignores_action" in set(names["frozen"].findings.finding)
     assert names["loop"].table.closed_loop_success["agent"] == 1
     assert (tmp_path / "agent.mp4").stat().st_size > 1000
+
+
+def test_bringing_an_agent(command):
+    names = run_blocks("docs/agents.md")
+    assert names["result"].verdicts.useful["agent"] == "no fault found"
+    assert names["result"].controllers.controller.tolist() == ["Actor", "PlainMPPI"]
+    assert names["greedy"].table.closed_loop_success["agent"] == 1
+    assert names["broken"].causes.loc[0, ["cause", "part"]].tolist() == ["policy", "policy head"]
+
+
+def test_the_page_on_mending(command, tmp_path):
+    names = run_blocks("docs/mending.md")
+    assert names["result"].causes.cause.tolist() == ["data"]
+    assert names["result"].table.closed_loop_success["linear"] == 1
+    assert len(np.load(tmp_path / "experience.npz")["actions"]) == len(names["experience"])
 
 
 def test_bringing_an_env(command):

@@ -92,3 +92,17 @@ def test_a_snapshot_holds_the_edits_to_a_mujoco_model_and_their_absence(seed):
         each.reset(seed=2)
         wp.restore(each, saved)
         assert trace(each, sampled(each, 5)) == future
+
+
+@pytest.mark.parametrize("env_id", ["LunarLander-v3", "gym_pusht:gym_pusht/PushT-v0", "Reacher-v5"])
+def test_the_oracle_gives_the_same_on_one_core_as_on_two(env_id, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
+
+    def played(cores):
+        planning = {"planner": RandomShooting(samples=4, horizon=3), "steps": 60, "execute_prefix": 3, "samples": 2}
+        result = wp.evaluate_closed_loop(
+            [], env_id, episodes=2, controls=["oracle"], keep_trajectories=True, cores=cores, **planning
+        )
+        return result.trajectories.drop(columns="reward")
+
+    assert played(1).equals(played(2))

@@ -13,7 +13,7 @@ from support import POINTMASS, ROOT, Model, findings, glide
 from test_examples import run_example
 
 import wamprobe_gym as wp
-from wamprobe_gym.planners import CEM, FixedCandidates
+from wamprobe_gym.planners import CEM, FixedCandidates, Gradient, Plan
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -165,3 +165,56 @@ def test_the_dino_wm_adapter_weighs_proprioception_by_alpha(alpha, choice):
     decision = env.plan()
     assert decision.scores.tolist() == pytest.approx([-0.0625, -alpha])
     assert decision.choice == choice
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_gradients_steer_a_torch_model_and_leave_its_weights_alone(way):
+    net = Point().to(DEVICE)
+    planner = Gradient(samples=1, horizon=2, iterations=15)
+    result = wp.evaluate_closed_loop(WAYS[way](net), POINTMASS, planner, 6, steps=12, controls=["no-op"])
+    assert result.table.closed_loop_success.tolist() == [1, 0]
+    assert (net.speed.grad, net.speed.item()) == (None, 0.25)
+
+
+def test_the_gradient_is_the_one_by_hand():
+    class Asking:
+        horizon = 2
+
+        def plan(self, problem):
+            plans = np.full((len(problem.seeds), 1, 2, 2), 0.1)
+            way = problem.context.goal - (problem.context.state + 0.25 * 0.2)
+            expected = 0.25 * way / np.linalg.norm(way, axis=1, keepdims=True)
+            gaps.append(np.abs(problem.gradient(plans) - expected[:, None, None]).max())
+            return Plan(plans)
+
+    gaps = []
+    wp.evaluate_closed_loop([WAYS["latent"](Point())], POINTMASS, Asking(), 3, steps=2, controls=())
+    wp.evaluate_closed_loop([WAYS["step"](Point())], POINTMASS, Asking(), 3, steps=2, controls=())
+    assert len(gaps) > 0
+    assert max(gaps) < 1e-3
+
+
+def test_a_wrong_model_under_gradients_gets_its_cause():
+    net = Point()
+    model = wp.from_step(lambda states, actions: net(states, actions * actions.new_tensor([1, 0])), device=net)
+    result = wp.diagnose(model, POINTMASS, Gradient(samples=2, horizon=2, iterations=8), 12, steps=12, contexts=12)
+    assert result.causes.cause[0] == "dynamics"
+
+
+def test_a_network_that_goes_on_training_is_mended():
+    net = torch.nn.Linear(2, 2, bias=False)
+    net.weight.data, optimiser = torch.tensor([[0.25, 0], [0, -0.25]]), torch.optim.SGD(net.parameters(), 0.5)
+
+    def train(extra):
+        for batch in list(extra.batches(64)) * 20:
+            actions, moves = (
+                torch.tensor(each).float() for each in (batch["actions"], batch["next_states"] - batch["states"])
+            )
+            optimiser.zero_grad()
+            torch.nn.functional.mse_loss(net(actions), moves).backward()
+            optimiser.step()
+        return wp.from_step(lambda states, actions: states + net(actions), device=net)
+
+    result = wp.mend(train, POINTMASS, 2000, planner=CEM(samples=32, iterations=2, horizon=2), episodes=12)
+    assert result.causes.cause.tolist() == ["data"]
+    assert result.remedies.set_index("remedy").gain["no new data"] == 0

@@ -1,18 +1,29 @@
-"""The tutorial's code runs, and comes out as its text says."""
+"""The README's and the tutorial's code runs, and comes out as their text says."""
 
-from test_docs import run_blocks
+import re
+
+from test_docs import blocks, run_blocks
+
+import wamprobe_gym as wp
 
 
-def test_the_tutorial(command, capsys):
+def test_the_readme(command, capsys):
+    names = run_blocks("README.md")
+    assert re.search(r'# "\.\.\. (.*)"', blocks("README.md")[0])[1] in " ".join(capsys.readouterr().out.split())
+    success = names["mended"].table.closed_loop_success
+    assert success["before-mending"] < 0.1 < 0.9 < success["network"]
+    assert names["mended"].causes.cause.tolist() == ["data"]
+
+
+def test_the_tutorial(command):
     names = run_blocks("docs/tutorial.md")
-    first, second = names["first"], names["second"]
+    first, mended, second = names["first"], names["mended"], names["second"]
     assert first.table.closed_loop_success["oracle-simulator"] == 1
-    assert first.table.closed_loop_success["random-data"] <= 0.1
+    assert first.table.closed_loop_success["network"] <= 0.1
     assert first.causes.loc[0, ["cause", "detail"]].tolist() == ["dynamics", "true futures for the object"]
-    assert round(names["collect"](lambda states: 0, 100)[2][:, 6].mean(), 2) == 0.03
-    assert second.verdicts.loc["contact-data", ["correct", "useful"]].tolist() == ["fails", "no fault found"]
-    assert names["change"].lower > 0
-    before, after = (
-        float(line.split()[-1]) for line in capsys.readouterr().out.splitlines() if "training loss" in line
-    )
-    assert before < after
+    assert "mend" in first.causes.message[0]
+    assert mended.causes.cause.tolist() == ["data"]
+    assert mended.remedies.set_index("remedy").gain["no new data"] == 0
+    assert second.verdicts.loc["network", ["correct", "useful"]].tolist() == ["fails", "no fault found"]
+    elsewhere = wp.evaluate_closed_loop(mended.model, names["ENV"], episodes=30, seed=5, controls=())
+    assert elsewhere.table.closed_loop_success["network"] >= 0.85

@@ -21,7 +21,9 @@ from wamprobe_gym.records.mending import Fit, MendingFinding, RemedyGain, Remedy
 from wamprobe_gym.results.experience import Experience
 from wamprobe_gym.results.summary import number
 
-_TRAININGS = (2, 4)  # for each remedy where training is random: at first, and if the gain is still open
+# Where training is random: at first, and if the gain is still open. With fewer, a training that either works or
+# doesn't would too often fall out alike by chance.
+_TRAININGS, _OF_RANDOM_PLAY = (3, 5), 2
 _STILL_WRONG = 0.25  # of the true motion, as for the finding `wrong_effect`
 
 
@@ -82,7 +84,7 @@ class Remedies:
                 break
         random = self._random_play(data)
         self._arms["random"] = Arm("random play", [random[:end] for end in ends])
-        self._fill(self._arms["random"], 1 if is_repeatable else _TRAININGS[0])
+        self._fill(self._arms["random"], 1 if is_repeatable else _OF_RANDOM_PLAY)
 
     def _values(self, played: Sequence[Totals]) -> Array:
         values = np.nan_to_num([each[self._outcome] for each in played])

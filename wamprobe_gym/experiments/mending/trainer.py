@@ -1,17 +1,14 @@
 """Calling the user's `train`, which may go on training one network, or keep the data that it was given."""
 
 import inspect
-import io
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields
 from typing import Any, TypeAlias, cast
 from weakref import WeakSet
 
-import cloudpickle
-
 from wamprobe_gym.core.errors import ModelError, one_line
 from wamprobe_gym.core.model import Model
+from wamprobe_gym.experiments.mending.copying import Frozen
 from wamprobe_gym.models.checks import capabilities_of
 from wamprobe_gym.models.weights import weights_digest
 from wamprobe_gym.results.experience import Experience, was_read
@@ -19,34 +16,7 @@ from wamprobe_gym.snapshots.packages import is_users
 from wamprobe_gym.storage.errors import WamprobeError
 
 Train: TypeAlias = Callable[[Experience], Model]
-_MOST_COPIED_BYTES = 2 * 2**30
 _MAY_DIFFER = ("model_id", "revision", "settings", "batch_size", "stochastic", "history")
-
-
-class _Bounded(io.BytesIO):
-    def write(self, data: Any) -> int:
-        if self.tell() + memoryview(data).nbytes > _MOST_COPIED_BYTES:
-            raise MemoryError
-        return super().write(data)
-
-
-def _frozen(thing: Any, train: Train) -> bytes | None:
-    """As it is now, with the globals of the module that `train` is in. None if it can't be copied."""
-    home = inspect.getmodule(getattr(train, "func", train))
-    with ExitStack() as stack, suppress(Exception):
-        if home and is_users(home, frozenset()) and home.__name__ not in cloudpickle.list_registry_pickle_by_value():
-            cloudpickle.register_pickle_by_value(home)
-            stack.callback(cloudpickle.unregister_pickle_by_value, home)
-        cloudpickle.dump(thing, buffer := _Bounded())
-        return buffer.getvalue()
-    return None
-
-
-def _thawed(frozen: bytes | None) -> Any:
-    """The bytes never left this process."""
-    with suppress(Exception):
-        return None if frozen is None else cloudpickle.loads(frozen)
-    return None
 
 
 @dataclass(eq=False)
@@ -54,12 +24,12 @@ class KeptModel:
     """A model as `train` returned it, though a later call may change the network in it."""
 
     _model: Model | None
-    _frozen: bytes | None
+    _frozen: Frozen
 
     @property
     def model(self) -> Model | None:
         """None if it was changed, and couldn't be copied before."""
-        self._model = self._model or _thawed(self._frozen)
+        self._model = self._model or self._frozen.copy()
         return self._model
 
     def digest(self) -> str:
@@ -79,8 +49,12 @@ class Trainer:
     def __init__(self, train: Train) -> None:
         if not callable(train) or hasattr(train, "capabilities"):
             raise WamprobeError(f"train is a function from an Experience to a model, not {train!r:.60}")
+        home = inspect.getmodule(function := getattr(train, "func", train))
+        self._home = (
+            home if is_users(function if inspect.isroutine(function) else type(function), frozenset()) else None
+        )
         self._train, self.keeps_state, self.has_read = train, False, False
-        self._kept, self._first, self._unfed = WeakSet[KeptModel](), cast(Any, None), cast(bytes | None, None)
+        self._kept, self._first, self._unfed = WeakSet[KeptModel](), cast(Any, None), cast(Frozen | None, None)
 
     def _asked(self, train: Train, extra: Experience) -> Model:
         try:
@@ -98,7 +72,7 @@ class Trainer:
 
     def __call__(self, extra: Experience) -> KeptModel:
         if extra and self._unfed is None:
-            self._unfed = _frozen(self._train, self._train) or b""
+            self._unfed = Frozen(self._train, self._home)
         own, others = weights_digest(self._train), {each: each.digest() for each in self._kept}
         try:
             model = self._asked(self._train, extra)
@@ -108,14 +82,14 @@ class Trainer:
             for each in (each for each, before in others.items() if each.digest() != before):
                 self.keeps_state = True
                 each.was_changed()
-        self._kept.add(kept := KeptModel(model, _frozen(model, self._train)))
+        self._kept.add(kept := KeptModel(model, Frozen(model, self._home)))
         return kept
 
     def apart(self, extras: Sequence[Experience]) -> Model | None:
         """What it would have returned after rounds with these, in place of its own. None if that can't be had."""
         if not self.keeps_state:
             return self._asked(self._train, extras[-1])
-        if (copy := _thawed(self._unfed or None)) is None:
+        if self._unfed is None or (copy := self._unfed.copy()) is None:
             return None
         before, others = weights_digest(self._train), {each: each.digest() for each in self._kept}
         try:
@@ -126,6 +100,6 @@ class Trainer:
             for each in changed:
                 each.was_changed()
         if changed or before != weights_digest(self._train):
-            self._unfed = b""  # the copy shares its state, as with that of another module
+            self._unfed = None  # the copy shares its state, as with that of another module
             return None
         return model
