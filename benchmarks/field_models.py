@@ -66,6 +66,7 @@ def train(name, folder):
         changes[:, 4] = (changes[:, 4] + np.pi) % (2 * np.pi) - np.pi
     inputs, targets = features(name, states, actions), np.c_[changes, rewards, ends]
     for kind, count in TRANSITIONS.items():
+        count = 3 if (name, kind) == ("TwoRoom", "failing") else count  # its dynamics are all but linear
         rows = np.random.default_rng(count).permutation(len(inputs))[:count]
         network = MLP(inputs[rows], targets[rows], updates=min(20 * count, 12_000))
         parts = {key: np.array(each) for key, each in vars(network).items() if key != "layers"}

@@ -54,7 +54,7 @@ def test_each_kind_of_model(command, tmp_path):
 def test_bringing_an_agent(command):
     names = run_blocks("docs/agents.md")
     assert names["result"].verdicts.useful["agent"] == "no fault found"
-    assert names["result"].controllers.controller.tolist() == ["Actor", "PlainMPPI"]
+    assert names["result"].controllers.controller.tolist() == ["policy head alone (Actor)", "with search (PlainMPPI)"]
     assert names["greedy"].table.closed_loop_success["agent"] == 1
     assert names["broken"].causes.loc[0, ["cause", "part"]].tolist() == ["policy", "policy head"]
 

@@ -188,8 +188,8 @@ def test_the_gradient_is_the_one_by_hand():
             return Plan(plans)
 
     gaps = []
-    wp.evaluate_closed_loop([WAYS["latent"](Point())], POINTMASS, Asking(), 3, steps=2, controls=())
-    wp.evaluate_closed_loop([WAYS["step"](Point())], POINTMASS, Asking(), 3, steps=2, controls=())
+    wp.evaluate_closed_loop([WAYS["latent"](Point())], POINTMASS, Asking(), 3, steps=2, execute_prefix=2, controls=())
+    wp.evaluate_closed_loop([WAYS["step"](Point())], POINTMASS, Asking(), 3, steps=2, execute_prefix=2, controls=())
     assert len(gaps) > 0
     assert max(gaps) < 1e-3
 

@@ -66,7 +66,7 @@ class _Copy:
     def __init__(self, work: Callable[[], Iterable[Any]], *kept: int) -> None:
         self._file, self._read, self._busy = os.memfd_create("outcomes"), 0, (b"", time.monotonic())
         (self._alive, alive), parent = os.pipe(), os.getpid()
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        with warnings.catch_warnings(action="ignore"):  # of threads and runtimes that a copy never uses
             self._pid = os.fork()
         if not self._pid:
             try:

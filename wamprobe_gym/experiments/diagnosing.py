@@ -20,6 +20,7 @@ from wamprobe_gym.harness.env_handle import EnvHandle
 from wamprobe_gym.harness.failures import Failures, outlasting
 from wamprobe_gym.harness.options import Options
 from wamprobe_gym.harness.waiting import Wait
+from wamprobe_gym.models.runner import uses_frames
 from wamprobe_gym.profiling.profile import profile
 from wamprobe_gym.recording.plan import plan_for
 from wamprobe_gym.recording.sources import PlannedSource
@@ -32,8 +33,18 @@ from wamprobe_gym.results.run import with_profile
 from wamprobe_gym.results.summary import summarise
 
 
+def _films_frames(models: Sequence[Model], environment: EnvHandle) -> bool:
+    """Rendering every step of every branch would then take longer than all else."""
+    simulator = environment.simulator
+    if simulator.vectorised or not any(uses_frames(each.capabilities) for each in models):
+        return False
+    return simulator.camera(simulator.reset(np.zeros(1, dtype=int), 1)) is not None
+
+
 class Diagnosis:
     def __init__(self, models: Sequence[Model], environment: EnvHandle, options: Options, effort: Effort) -> None:
+        if "by_step" not in options.given and _films_frames(models, environment):
+            options = replace(options, by_step=False)
         self._models, self._options, self._effort, self.failures = models, options, effort, Failures(models)
         self.loop = ClosedLoop(models, environment, options, is_diagnosis=True)
         plan = plan_for(models, environment, replace(options, horizon=None), warns=False)

@@ -7,7 +7,7 @@ import numpy as np
 
 from wamprobe_gym.evaluators.control import LEAD_KEPT, ControlTotals, Totals
 from wamprobe_gym.evaluators.metric import ORACLE
-from wamprobe_gym.evaluators.sequential import early_verdict
+from wamprobe_gym.evaluators.sequential import early_side, early_verdict
 from wamprobe_gym.evaluators.statistics import is_ahead
 from wamprobe_gym.evaluators.verdicts import ENOUGH
 from wamprobe_gym.experiments.closed_loop import ClosedLoop
@@ -32,8 +32,18 @@ def needs_oracle(loop: ClosedLoop, entrant: Entrant) -> bool:
     return loop.shares_planner(entrant) or not loop.controls.has_lead("success" if is_judged_by_success else "returns")
 
 
+def _shows_no_lead(controls: ControlTotals) -> bool:
+    """Whether the oracle has been behind the best blind control, or level with it, for long enough to be sure."""
+    oracle = cast(Totals, controls.oracle)
+    returns, success = (np.nan_to_num(controls.leads(oracle, each)) for each in ("returns", "success"))
+    is_sure = len(returns) >= _FEWEST_TO_PASS or early_side(returns, returns, 0.0, are_counts=False) < 0
+    return is_sure and bool((returns <= controls.resolution).all() and (success <= 0).all())
+
+
 def _is_decided(entrant: Entrant, controls: ControlTotals) -> bool:
     """Whether it is sure by now on which side of the threshold the model's share of the oracle's lead lies."""
+    if controls.oracle is not None and _shows_no_lead(controls):
+        return True
     if (outcome := controls.outcome) is None or controls.oracle is None:
         return False
     ours, theirs = (controls.leads(each, outcome) for each in (entrant.totals, controls.oracle))

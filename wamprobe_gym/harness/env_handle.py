@@ -146,7 +146,8 @@ class EnvHandle:
         first = cast(SteppingSimulator, self.simulator)
         made: list[SteppingSimulator] = vars(self).setdefault("_lanes", [first])
         while len(made) < count:
-            made.append(twin := SteppingSimulator(replace(self).env, self.own_task, first.conventions))
+            with first.family.quiet(self.env.unwrapped):
+                made.append(twin := SteppingSimulator(replace(self).env, self.own_task, first.conventions))
             twin.task, twin.time_limit, vars(twin)["copier"] = first.task, first.time_limit, first.copier
         return Lanes(made[:count])
 

@@ -31,7 +31,8 @@ from wamprobe_gym.storage.user_cache import discard, lasting_cache, unfinished_w
     | Topic.WAITING
     | Topic.STATISTICS,
     positional=("planner", "episodes", "seed"),
-    says=FEWER_WHERE_SLOW,
+    says=FEWER_WHERE_SLOW
+    | {"by_step": "Also compute every metric at each step; by default, unless the env has to render each frame."},
 )
 def diagnose(models: Models, env: str | Env, *, options: Options) -> Result:
     """Say whether each model controls and, if it doesn't, why. See `result.verdicts` and `result.causes`.

@@ -64,6 +64,7 @@ class Family:
     ends_only_at_its_goal: bool = False  # so it can be stepped on, toward another goal
 
     # Snapshots.
+    quiet: Callable[[Any], AbstractContextManager[Any]] = _as_it_is  # while more envs like this one are made
     prepare: Callable[[Any], None] = _nothing  # before an episode begins
     save: Callable[[Any], Any] | None = None  # as plain data, what the attributes don't hold
     load: Callable[[Any, Any], None] = _nothing

@@ -1,6 +1,8 @@
 """Gymnasium's MuJoCo envs, and others that derive from its class."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 from wamprobe_gym.core.shadowing import shadowed
@@ -30,6 +32,18 @@ def _fixed(env: Any) -> Sequence[int]:
     return known.get(type(env).__name__, ()) if type(env).__module__.startswith("gymnasium.") else ()
 
 
+@contextmanager
+def _without_warnings(env: Any) -> Iterator[None]:
+    """MuJoCo has printed them for the first env already."""
+    mujoco = import_module("mujoco")
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(handler)
+
+
 MUJOCO = Family(
     ("gymnasium.envs.mujoco.mujoco_env:MujocoEnv",),
     ("mujoco",),
@@ -41,4 +55,5 @@ MUJOCO = Family(
     skips=among("fullpath", "model", "data", "mujoco_renderer", "_model_names", "_mujoco", "_utils"),
     zero_holds_still=lambda env: not has_position_servos(env.model),
     render=render,
+    quiet=_without_warnings,
 )

@@ -14,6 +14,8 @@ from wamprobe_gym.experiments.causes.refusals import play_unless_refused
 from wamprobe_gym.experiments.closed_loop import ClosedLoop
 from wamprobe_gym.experiments.episodes import Entrant, stages
 
+_FIRST_LOOK = 2  # episodes of each stronger planner, where the env has to be stepped
+
 
 def shortfall(totals: Totals, controls: ControlTotals) -> str | None:
     """The outcome in which a controller falls short of the best that is known; None if it doesn't."""
@@ -38,7 +40,8 @@ def may_be_held_back(oracle: Entrant, controls: ControlTotals) -> bool:
 def stronger_planner(loop: ClosedLoop, usual: Controller, subject: Entrant, controls: ControlTotals) -> Change | None:
     """A change to the planning under which the oracle, or a model that is level with it, does much better."""
     changes = [*stronger_searches(subject.controller, usual), *more_replanning(subject.controller)]
-    first = stages(loop.count)[0]
+    is_cheap = loop.environment.simulator.vectorised
+    first = stages(loop.count)[0] if is_cheap else min(_FIRST_LOOK, loop.count)
     play_unless_refused(loop, [each.after for each in changes], first)
 
     def merit(entrant: Entrant) -> tuple[float, float]:
@@ -46,6 +49,9 @@ def stronger_planner(loop: ClosedLoop, usual: Controller, subject: Entrant, cont
 
     best = max((each for each in changes if not each.after.error), key=lambda each: merit(each.after), default=None)
     if best is None or merit(best.after) <= merit(subject):
+        return None
+    # One that is still no better than blind play would leave every model as undecided as before.
+    if not is_cheap and not any(controls.leads(best.after.totals, each).mean() > 0 for each in LEAD_KEPT):
         return None
     play_unless_refused(loop, [subject, best.after], loop.count)
     if best.after.error:
