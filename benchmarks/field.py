@@ -1,7 +1,7 @@
 """`diagnose` on outside envs, as whole processes, beside release 0.2.0. Rewrites the tables in docs/performance.md.
 
 Usage: field.py FOLDER [PART ...]. The folder keeps the networks and each finished measurement, so a run can go on.
-The parts are `before`, `now` and `whole`; with none, all run. `before` takes about 40 minutes.
+The parts are `before`, `now` and `whole`; with none, all run. `before` takes over an hour.
 """
 
 import json
@@ -59,10 +59,11 @@ def before(name, kind):
 
 
 def now(name, *, is_whole=False):
-    """The sound and the failing model, each with a cold cache, and a second sound one with the first's."""
+    """The sound and the failing model, each with a cold cache; and a second sound one with the first's."""
     found, label = {}, "whole" if is_whole and SUBJECTS[name].steps else "now"
     with tempfile.TemporaryDirectory() as scratch:
-        for kind, cache in (("sound", "a"), ("second", "a"), ("failing", "b")):
+        caches = {"sound": "a", "failing": "b"} | ({} if is_whole else {"second": "a", "own": "c"})
+        for kind, cache in caches.items():
             settings = {"XDG_CACHE_HOME": f"{scratch}/{cache}", "is_whole": is_whole}
             found[kind] = measured(f"{label}-{name}-{kind}", lambda k=kind, s=settings: process(name, k, **s))
     return found
@@ -89,19 +90,17 @@ if __name__ == "__main__":
                 name,
                 SUBJECTS[name].steps or "all",
                 *(f"{seconds:,.0f}" for seconds in old[name]),
-                *(f"{new[name][kind]['wall']:.0f}" for kind in ("sound", "failing", "second")),
+                *(f"{new[name][kind]['wall']:.0f}" for kind in ("sound", "failing")),
                 f"{ratios[name]:.1f}",
+                f"{new[name]['second']['wall'] / new[name]['own']['wall']:.1f}",
                 " and ".join(f"{worst_estimate(new[name][kind]):.1f}" for kind in ("sound", "failing")),
             ]
             for name in SUBJECTS
         ]
-        rows.append(["Geometric mean", *[""] * 6, f"{math.prod(ratios.values()) ** (1 / len(ratios)):.1f}", ""])
-        header = ["Env", "Steps", "0.2.0, sound", "0.2.0, failing", "Sound", "Failing", "Second sound", "Times faster"]
-        rewrite_table("field", [*header, "Estimate off by"], rows, "performance.md")
+        rows.append(["Geometric mean", *[""] * 5, f"{math.prod(ratios.values()) ** (1 / len(ratios)):.1f}", "", ""])
+        header = ["Env", "Steps", "0.2.0, sound", "0.2.0, failing", "Sound", "Failing", "Times faster"]
+        rewrite_table("field", [*header, "Second checkpoint", "Estimate off by"], rows, "performance.md")
     if "whole" in parts:
         whole = {name: now(name, is_whole=True) for name in SUBJECTS}
-        rows = [
-            [name, *(f"{own[kind]['wall']:.0f}" for kind in ("sound", "failing", "second"))]
-            for name, own in whole.items()
-        ]
-        rewrite_table("whole", ["Env", "Sound", "Failing", "Second sound"], rows, "performance.md")
+        rows = [[name, *(f"{own[kind]['wall']:.0f}" for kind in ("sound", "failing"))] for name, own in whole.items()]
+        rewrite_table("whole", ["Env", "Sound", "Failing"], rows, "performance.md")

@@ -112,4 +112,13 @@ if __name__ == "__main__":
         sys.exit()
     options = {"steps": int(steps[0])} if steps else {}
     options |= {"suite": "goals"} if name == "TwoRoom" else {}
+    if kind == "own":
+        # What no diagnosis can do without: the second model's episodes, and its profile.
+        model, env = model_of(name, "second", folder), SUBJECTS[name].env
+        prefix = min(-(-options.get("steps", 50) // 50), 4)
+        wp.evaluate_closed_loop(
+            model, env, wp.planners.CEM(samples=32, iterations=2), 16, controls=(), execute_prefix=prefix, **options
+        )
+        wp.evaluate(model, env, contexts=48, suite=options.get("suite"), by_step=name != "TwoRoom")
+        sys.exit()
     print(wp.diagnose(model_of(name, kind, folder), SUBJECTS[name].env, **options))

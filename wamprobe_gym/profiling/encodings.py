@@ -62,6 +62,10 @@ class EncodedTruth:
         places = np.searchsorted(needed, np.arange(horizon)).clip(max=len(needed) - 1)
         return encoded if len(needed) == horizon else encoded[:, :, places]
 
+    @property
+    def _shown(self) -> ModelInputs:
+        return self._truth.shown(self._reads, self._view, at_every_step=False)
+
     @cached_property
     def followed(self) -> Outputs:
         """What a staged model would give if it foresaw the truth."""
@@ -72,19 +76,19 @@ class EncodedTruth:
     def futures(self) -> Array:
         if self._has_belief or (self._is_own and "followed" in vars(self)):
             return np.asarray(self.followed["latents"][:, 0])
-        return self._along(self._truth.shown(self._reads, self._view))
+        return self._along(self._shown)
 
     @cached_property
     def _resolution(self) -> Array:
         again = self.futures[:, 0, -1]
         if not self._has_belief:
-            last, given = self._truth.layout.needed_steps[-1], self._truth.shown(self._reads, self._view)
+            last, given = self._truth.layout.needed_steps[-1], self._shown
             again = self._encode(map_nest(lambda path: path[:, 0, last], given), 1)
         return latent_resolution(self.futures, again)
 
     def appearances(self) -> AppearanceEvidence:
         truth, others = self._truth, tuple(name for name in self._reads if name != "frames")
-        looks = [truth.looks(self._view)] if "frames" in self._reads else []
+        looks = [truth.looks(self._view, at_every_step=False)] if "frames" in self._reads else []
         if others:
             numbers = _numbers(truth.shown(others, self._view), 3)
             looks.append(Appearances(numbers[:, None], truth.layout, truth.log.task.resolution["state"]))

@@ -108,7 +108,7 @@ class ExamplePicker:
         exhibit = PendingExample(example, log.starts[np.array([row])], log.actions[row, logged], states)
         exhibit.is_random = truth.situations.is_random
         if truth.has_frames(view) and {"frames", "latents"} & set(self.declared.outputs):
-            exhibit.frames = truth.frames(view)[row, list(branches), -1]
+            exhibit.frames = truth.frames(view, at_every_step=False)[row, list(branches), -1]
         return exhibit
 
     def _caption(self, row: int, branch: int, forecast: Forecast) -> str:

@@ -37,7 +37,7 @@ class TrueBranches:
     situations: Situations
     skip: int
     options: Options
-    _appearances: dict[View, Appearances] = field(default_factory=dict)
+    _appearances: dict[View | tuple[View], Appearances] = field(default_factory=dict)
     _unmoved: dict[View, Array] = field(default_factory=dict)
     _videos: dict[View, TrueVideo] = field(default_factory=dict)
 
@@ -103,20 +103,25 @@ class TrueBranches:
             so_far = self.sorted(log.all_rewards.cumsum(axis=-1)[..., self.kept], 2)
         return np.concatenate([so_far[..., :-1], final], axis=-1)
 
-    def looks(self, view: View) -> Appearances:
-        if view not in self._appearances:
-            frames = self.sorted(self.situations.future_frames(view, self.log.actions, self.log.states, self.kept))
+    def looks(self, view: View, *, at_every_step: bool = True) -> Appearances:
+        """Otherwise a step that no metric reads may repeat the next that one does, which spares rendering it."""
+        needed, every = self.layout.needed_steps, np.arange(len(self.kept))
+        is_whole = at_every_step or view in self._appearances or len(needed) == len(every)
+        if (key := view if is_whole else (view,)) not in self._appearances:
+            steps = self.kept if is_whole else self.kept[needed]
+            frames = self.sorted(self.situations.future_frames(view, self.log.actions, self.log.states, steps))
+            frames = frames if is_whole else frames[:, :, np.searchsorted(needed, every).clip(max=len(needed) - 1)]
             distance = self.options.frame_distance
             measure = cross_distances if distance is None else partial(_user_distances, distance, view)
-            self._appearances[view] = Appearances(flat(frames, 3)[:, None], self.layout, FRAME_RESOLUTION, measure)
-        return self._appearances[view]
+            self._appearances[key] = Appearances(flat(frames, 3)[:, None], self.layout, FRAME_RESOLUTION, measure)
+        return self._appearances[key]
 
     def has_frames(self, view: View) -> bool:
         """Whether they have been drawn already."""
-        return view in self._appearances
+        return view in self._appearances or (view,) in self._appearances
 
-    def frames(self, view: View) -> Array:
-        pixels = self.looks(view).mean
+    def frames(self, view: View, *, at_every_step: bool = True) -> Array:
+        pixels = self.looks(view, at_every_step=at_every_step).mean
         return pixels.reshape(*pixels.shape[:3], *view.shape)
 
     def without_object_motion(self, view: View) -> Array | None:
@@ -144,12 +149,12 @@ class TrueBranches:
         seen = simulator.rollout(self.situations.starts, self.log.actions, observe=True).observations
         return map_nest(lambda array: self.sorted(array[:, :, self.kept]), seen)
 
-    def shown(self, reads: tuple[str, ...], view: View) -> ModelInputs:
+    def shown(self, reads: tuple[str, ...], view: View, *, at_every_step: bool = True) -> ModelInputs:
         """`[N, K, H]`."""
         ways: Ways = {
             "states": lambda: conceal(self.log.task, self.states[:, 0]),
             "observations": lambda: self.observations,
-            "frames": lambda: self.frames(view),
+            "frames": lambda: self.frames(view, at_every_step=at_every_step),
         }
         return {name: ways[name]() for name in reads}
 
