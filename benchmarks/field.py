@@ -1,7 +1,7 @@
 """`diagnose` on outside envs, as whole processes, beside release 0.2.0. Rewrites the tables in docs/performance.md.
 
 Usage: field.py FOLDER [PART ...]. The folder keeps the networks and each finished measurement, so a run can go on.
-The parts are `before`, `now` and `whole`; with none, all run. `before` takes over an hour.
+The parts are `before`, `now` and `whole`; with none, all run. `before` takes about an hour.
 """
 
 import json
@@ -20,7 +20,7 @@ from pages import rewrite_table
 ROOT, RELEASE = Path(__file__).parents[1], "ad8ac48"
 FOLDER = Path(sys.argv[1]).resolve()
 UNITS = {"s": 1, "min": 60, "h": 3600}
-PROJECTED = "LunarLander"
+PROJECTED = ("PushT", "LunarLander")
 
 
 def process(name, kind, *, is_whole=False, **settings):
@@ -54,19 +54,30 @@ def before(name, kind):
     if not (source := FOLDER / RELEASE).exists():
         source.mkdir()
         subprocess.run(f"git archive {RELEASE} wamprobe_gym | tar -x -C '{source}'", shell=True, check=True, cwd=ROOT)
-    kind, times = ("part", 16) if name == PROJECTED else (kind, 1)
+    kind, times = ("part", 16) if name in PROJECTED else (kind, 1)
     return times * measured(f"before-{name}-{kind}", lambda: process(name, kind, PYTHONPATH=str(source)))["cpu"]
 
 
-def now(name, *, is_whole=False):
-    """The sound and the failing model, each with a cold cache; and a second sound one with the first's."""
-    found, label = {}, "whole" if is_whole and SUBJECTS[name].steps else "now"
+def verdict(name):
+    said = (FOLDER / f"{name}-sound-False.txt").read_text()
+    return "no" if "sound doesn't control" in said else "yes" if "sound controls" in said else "open"
+
+
+def now(name):
+    """The two models, each with a cold cache. Unless the first fails, another like it then finds the first's."""
     with tempfile.TemporaryDirectory() as scratch:
-        caches = {"sound": "a", "failing": "b"} | ({} if is_whole else {"second": "a", "own": "c"})
-        for kind, cache in caches.items():
-            settings = {"XDG_CACHE_HOME": f"{scratch}/{cache}", "is_whole": is_whole}
-            found[kind] = measured(f"{label}-{name}-{kind}", lambda k=kind, s=settings: process(name, k, **s))
-    return found
+
+        def timed(kind, cache):
+            return measured(f"now-{name}-{kind}", lambda: process(name, kind, XDG_CACHE_HOME=f"{scratch}/{cache}"))
+
+        found = {"sound": timed("sound", "a"), "failing": timed("failing", "b")}
+        return found if verdict(name) == "no" else found | {"second": timed("second", "a"), "own": timed("own", "c")}
+
+
+def whole(name):
+    label = f"{'whole' if SUBJECTS[name].steps else 'now'}-{name}-sound"
+    with tempfile.TemporaryDirectory() as scratch:
+        return measured(label, lambda: process(name, "sound", is_whole=True, XDG_CACHE_HOME=scratch))
 
 
 def worst_estimate(run):
@@ -89,18 +100,19 @@ if __name__ == "__main__":
             [
                 name,
                 SUBJECTS[name].steps or "all",
+                verdict(name),
                 *(f"{seconds:,.0f}" for seconds in old[name]),
                 *(f"{new[name][kind]['wall']:.0f}" for kind in ("sound", "failing")),
                 f"{ratios[name]:.1f}",
-                f"{new[name]['second']['wall'] / new[name]['own']['wall']:.1f}",
+                f"{new[name]['second']['wall'] / new[name]['own']['wall']:.1f}" if "own" in new[name] else "–",
                 " and ".join(f"{worst_estimate(new[name][kind]):.1f}" for kind in ("sound", "failing")),
             ]
             for name in SUBJECTS
         ]
-        rows.append(["Geometric mean", *[""] * 5, f"{math.prod(ratios.values()) ** (1 / len(ratios)):.1f}", "", ""])
-        header = ["Env", "Steps", "0.2.0, sound", "0.2.0, failing", "Sound", "Failing", "Times faster"]
-        rewrite_table("field", [*header, "Second checkpoint", "Estimate off by"], rows, "performance.md")
+        rows.append(["Geometric mean", *[""] * 6, f"{math.prod(ratios.values()) ** (1 / len(ratios)):.1f}", "", ""])
+        header = ["Env", "Steps", "The larger controls", "0.2.0, larger", "0.2.0, smaller", "Larger", "Smaller"]
+        header += ["Times faster", "Second checkpoint", "Estimate off by"]
+        rewrite_table("field", header, rows, "performance.md")
     if "whole" in parts:
-        whole = {name: now(name, is_whole=True) for name in SUBJECTS}
-        rows = [[name, *(f"{own[kind]['wall']:.0f}" for kind in ("sound", "failing"))] for name, own in whole.items()]
-        rewrite_table("whole", ["Env", "Sound", "Failing"], rows, "performance.md")
+        rows = [[name, f"{whole(name)['wall']:.0f}"] for name in SUBJECTS]
+        rewrite_table("whole", ["Env", "Seconds"], rows, "performance.md")

@@ -107,7 +107,8 @@ if __name__ == "__main__":
     if kind == "part":
         # A sixteenth of the profile and of the oracle's episodes.
         wp.evaluate(model_of(name, "sound", folder), SUBJECTS[name].env, contexts=3)
-        planning = {"planner": wp.planners.CEM(samples=32, iterations=2), "execute_prefix": 4, "controls": ["oracle"]}
+        planning = {"planner": wp.planners.CEM(samples=32, iterations=2), "controls": ["oracle"]}
+        planning["execute_prefix"] = min(-(-int(steps[0]) // 50), 4)
         wp.evaluate_closed_loop([], SUBJECTS[name].env, episodes=1, steps=int(steps[0]), **planning)
         sys.exit()
     options = {"steps": int(steps[0])} if steps else {}

@@ -31,10 +31,10 @@ def trainer(recipe, **settings):
     return lambda extra: wp.from_step(fitted(recipe, *with_extra(own, extra), **settings), "network")
 
 
-def outcome(label, result):
+def outcome(label, result, planner=None):
     """Success is measured once more, on 200 further starts."""
     env, causes = result._run.record.settings["env"], result.causes
-    after = wp.evaluate_closed_loop(result.model, env, episodes=200, seed=999, controls=()).table.closed_loop_success
+    after = wp.evaluate_closed_loop(result.model, env, planner, 200, 999, controls=()).table.closed_loop_success
     found = {"cause": "none" if causes.empty else causes.cause[0], "after": after.iloc[0]}
     found |= {
         "before": result.table.closed_loop_success.get("before-mending", result.table.closed_loop_success.iloc[0])
@@ -64,7 +64,8 @@ def too_small(job):
     """A linear model, or a network with two units."""
     task, hidden, seed = job
     train = trainer(Recipe(task, 1000, "random", "absolute", 0, "huber", seed), hidden=hidden, updates=2000)
-    return outcome(job, wp.mend(train, env_id(task), seed=seed, **QUIET))
+    planner = wp.planners.CEM(samples=64, iterations=3)
+    return outcome(job, wp.mend(train, env_id(task), seed=seed, planner=planner, **QUIET), planner)
 
 
 def ignoring(seed):
@@ -76,7 +77,9 @@ def ignoring(seed):
         extra.transitions()
         return wp.from_step(fitted(recipe, *own, updates=400, seed=starts.integers(2**31)), "network")
 
-    result = wp.mend(train, env_id(recipe.task), 2000, seed=seed, planner=wp.planners.CEM(32, iterations=2), **QUIET)
+    result = wp.mend(
+        train, env_id(recipe.task), 2000, seed=seed, planner=wp.planners.CEM(samples=32, iterations=2), **QUIET
+    )
     gains = result.remedies.set_index("remedy")
     print(
         seed,

@@ -8,7 +8,7 @@ from pages import rewrite_table
 
 import wamprobe_gym as wp
 
-EPISODES, STEPS, TURNS = 4, 30, 2
+EPISODES, STEPS, TURNS = 2, 50, 2
 PLANNER = wp.planners.CEM(samples=32, iterations=2)
 
 
@@ -23,19 +23,19 @@ def plain_step(env_id):
 
 
 def oracle_step(env_id, cores):
-    """Of a whole study, with the planner's own work. Plans get shorter toward an episode's end."""
+    """In its decisions, with the planner's own work; and in the whole study. Plans get shorter toward the end."""
     began = time.perf_counter()
-    wp.evaluate_closed_loop([], env_id, PLANNER, EPISODES, steps=STEPS, controls=["oracle"], cores=cores)
-    steps = EPISODES * 64 * sum(min(12, left) for left in range(1, STEPS + 1))
-    return (time.perf_counter() - began) / steps
+    result = wp.evaluate_closed_loop([], env_id, PLANNER, EPISODES, steps=STEPS, controls=["oracle"], cores=cores)
+    seconds = (result.latency.calls * result.latency.mean_seconds).item(), time.perf_counter() - began
+    return np.divide(seconds, EPISODES * 64 * sum(min(12, left) for left in range(1, STEPS + 1)))
 
 
 if __name__ == "__main__":
     rows = []
     for env_id in ("Pendulum-v1", "Reacher-v5", "HalfCheetah-v5"):
-        turns = [(plain_step(env_id), oracle_step(env_id, 1), oracle_step(env_id, 2)) for _ in range(TURNS)]
-        plain, one, two = np.min(turns, axis=0) * 1e6
-        rows.append([env_id, f"{plain:.0f}", f"{one:.0f}", f"{one / plain:.2f}", f"{one / two:.2f}"])
+        turns = [(plain_step(env_id), *oracle_step(env_id, 1), oracle_step(env_id, 2)[1]) for _ in range(TURNS)]
+        plain, step, one, two = np.min(turns, axis=0) * 1e6
+        rows.append([env_id, f"{plain:.0f}", f"{step:.0f}", f"{step / plain:.2f}", f"{one / two:.2f}"])
     rewrite_table(
         "oracle", ["Env", "Its own step", "The oracle's", "Ratio", "Gain from two cores"], rows, "performance.md"
     )
