@@ -16,6 +16,7 @@ from wamprobe_gym.experiments.closed_loop import ClosedLoop
 from wamprobe_gym.experiments.controls import random_control
 from wamprobe_gym.experiments.episodes import Entrant, stages
 from wamprobe_gym.experiments.sparing import needs_oracle
+from wamprobe_gym.models.runner import uses_frames
 from wamprobe_gym.models.valuation import value_basis
 from wamprobe_gym.planners.tree_search import MCTS
 from wamprobe_gym.recording.plan import RecordingPlan
@@ -32,6 +33,7 @@ MODELS, BLIND_CONTROLS, ORACLE_STAGE, PROFILE, CAUSES = STAGES = (
 _TRIAL_BRANCHES, _TRIAL_STEPS = 4, 8
 _LOOP_SECONDS = 1e-4  # that the episode loop adds to a step
 _SEEKING_STEPS = 400  # that a context takes to reach an object
+_STAGES_PLAYED = 2.5  # a comparison ends after once, twice or four times its first episodes
 _CHANGES = 3.0  # the changes that ask no simulator, in units of the model's own episodes
 
 
@@ -94,14 +96,16 @@ class TimeLeft:
             odds = float(any(needs_oracle(loop, each) for each in loop.entrants if each.played))
         else:
             odds = max(max(_odds_by_itself(each), 0.5) if loop.shares_planner(each) else 0.1 for each in loop.entrants)
-        return odds * self._true_episodes(loop.template, stages(loop.count)[0]) * 1.5
+        return odds * self._true_episodes(loop.template, stages(loop.count)[0]) * _STAGES_PLAYED
 
     def _causes(self) -> float:
         loop, seconds = self._loop, 0.0
         for each in (each for each in loop.entrants if each.controller.plans):
             own = each.controller
             has_own_value = own.model.capabilities.heads or value_basis(own.model.capabilities, own.task) != "states"
-            swaps = self._true_episodes(own, stages(loop.count)[0]) * 1.5 * bool(has_own_value)
+            # Each branch is stepped once more, to be filmed.
+            passes = bool(has_own_value) * (1 + uses_frames(own.model.capabilities))
+            swaps = self._true_episodes(own, stages(loop.count)[0]) * _STAGES_PLAYED * passes
             seconds += self._odds_of_failing(each) * (swaps + _CHANGES * self._model_seconds / len(loop.entrants) + 1)
         return seconds
 
@@ -133,7 +137,7 @@ class TimeLeft:
         if stage not in self._paces:
             self._paces[stage] = parts[STAGES.index(stage)]()
         whole = self._model_seconds if stage == MODELS else self._paces[stage]
-        return max(whole - spent, spent / 4 * (stage != MODELS)) + sum(
+        return max(whole - spent, spent / 2 * (stage != MODELS)) + sum(
             part() for part in parts[STAGES.index(stage) + 1 :]
         )
 

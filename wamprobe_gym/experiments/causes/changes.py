@@ -33,6 +33,7 @@ from wamprobe_gym.planners import CEM, MPPI, RandomShooting
 from wamprobe_gym.planners.sampling import MAX_SAMPLES
 from wamprobe_gym.records.diagnosis import CauseName
 from wamprobe_gym.records.parts import Fact, fact
+from wamprobe_gym.simulation.stepping import SteppingSimulator
 
 _AGREEING = 0.8
 
@@ -252,6 +253,10 @@ class PossibleChanges:
     def places(self) -> Iterator[Change | Unavailable]:
         """Changes that say where the dynamics are wrong."""
         task = self.controller.task
+        if isinstance(self.simulator, SteppingSimulator) and self.simulator.family.libraries and not task.costly:
+            reason = "each swap for a part would take as long as the oracle; the findings say where it is wrong"
+            yield Unavailable("dynamics", reason)
+            return
         groups = {name: fields for name, fields in task.groups.items() if len(fields) < len(task.fields)}
         for name in (name for name in groups if name not in task.secondary) if self._basis == "states" else ():
             entrant = self._swapped(f"group {name}", partial(self._true_futures, fields=groups[name]))
