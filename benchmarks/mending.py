@@ -70,8 +70,8 @@ def too_small(job):
 
 def ignoring(seed):
     """It looks at the new data, and then trains on the old from another random start."""
-    recipe, starts = Recipe("BlockPush", 600, "random", "relative", 16, "huber", seed), np.random.default_rng(seed)
-    own = collect(recipe.task, recipe.transitions, "mixed", seed)
+    recipe, starts = Recipe("GripperCatch", 300, "mixed", "relative", 16, "huber", seed), np.random.default_rng(seed)
+    own = collect(recipe.task, recipe.transitions, recipe.coverage, seed)
 
     def train(extra):
         extra.transitions()
@@ -180,7 +180,7 @@ if __name__ == "__main__":
                 )
             rewrite_table("capacity", ["Task", "Model", "Success before", "After", "Cause `capacity`"], rows)
         if "null" in parts:
-            credited = list(pool.map(ignoring, range(40)))
+            credited = list(pool.map(ignoring, range(20)))
             rewrite_table("null", ["Runs", "Credited with a gain"], [[len(credited), sum(credited)]])
     if "others" in parts:
         rows = [*other_rows("HalfCheetah, return", half_cheetah()), *other_rows("Pixels, success", from_pixels())]

@@ -63,10 +63,12 @@ def test_a_data_set_is_never_replaced_and_a_file_needs_its_env(tmp_path):
     loaded = wp.Experience.load(tmp_path / "data.npz")
     with pytest.raises(wp.WamprobeError, match="give save_minari the env"):
         loaded.save_minari("mine-v0")
-    require_replays(loaded.save_minari("mine-v0", gym.make(BLOCKPUSH)), gym.make(BLOCKPUSH))
+    require_replays(loaded.save_minari("mine-v0", BLOCKPUSH), gym.make(BLOCKPUSH))
     for name, message in (("mine-v0", "already"), ("mine", "a Minari id"), ("../mine-v0", "a Minari id")):
         with pytest.raises(wp.WamprobeError, match=message):
             loaded.save_minari(name, gym.make(BLOCKPUSH))
+    with pytest.raises(wp.WamprobeError, match="observations or actions differ"):
+        loaded.save_minari("other-v0", "Pendulum-v1")
     assert len(minari.load_dataset("mine-v0")) > 5
 
 

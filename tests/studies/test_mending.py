@@ -39,6 +39,7 @@ def test_data_that_was_missing_mends_it(tmp_path):
     given = []
     result = mended(lambda extra: given.append(extra) or least_squares(extra))
     remedies, success = result.remedies.set_index("remedy"), result.table.closed_loop_success
+    assert [each.name for each in given] == ["round-0", "control", "round-1", "control"]
     assert (len(given[0]), given[0].transitions()["actions"].shape) == (0, (0, 2))
     assert success["before-mending"] <= 0.2 < 0.9 <= success["linear"]
     assert success_of(result.model) >= 0.9
@@ -124,6 +125,9 @@ def test_a_real_gain_shows_through_that_luck():
     )
     assert result.causes.cause.tolist() == ["data"]
     assert result.remedies.trainings.tolist() == [3, 2, 4]
+    own, _, nothing = result.remedies.itertuples()
+    assert own.gain == pytest.approx(own.estimate - nothing.estimate)
+    assert nothing.gain == pytest.approx(nothing.estimate - result.table.closed_loop_success["before-mending"])
 
 
 class OneNetwork:
@@ -215,7 +219,7 @@ def test_finished_rounds_are_kept_when_train_raises():
     result = raised.value.result
     assert isinstance(raised.value.__cause__, OSError)
     assert result.rounds.simulator_steps.tolist() == [0, 100, 250]
-    assert result.causes.empty
+    assert (result.causes.empty, result.is_complete) == (True, False)
     assert result.table.closed_loop_return["model"] > result.table.closed_loop_return["before-mending"]
 
 
@@ -229,6 +233,45 @@ def test_the_same_call_goes_on_from_the_last_round(error):
     assert resumed.rounds.equals(whole.rounds)
     assert resumed.remedies.equals(whole.remedies)
     assert train.sizes == [size for size in unbroken.sizes if not 0 < size <= 300]
+
+
+class Stumbling:
+    """One network, which gets a little better with each call that has data."""
+
+    calls_until_it_fails = 0
+
+    def __init__(self):
+        self.drift = np.array([0, 0.45])
+
+    def __call__(self, extra):
+        Stumbling.calls_until_it_fails -= 1
+        if not Stumbling.calls_until_it_fails:
+            raise MemoryError
+        self.drift[1] -= 0.15 * bool(len(extra.transitions()["actions"]))
+        return wp.from_step(lambda states, actions: states + 0.25 * actions + self.drift)
+
+
+def test_one_network_goes_on_too_and_keeps_its_first_model():
+    whole, train = mended(Stumbling()), Stumbling()
+    Stumbling.calls_until_it_fails = 4
+    with pytest.raises(wp.ModelError):
+        mended(train)
+    resumed = mended(train)
+    assert len(whole.rounds) == 4
+    assert resumed.rounds.equals(whole.rounds)
+    assert resumed.table.equals(whole.table)
+    assert resumed.remedies.equals(whole.remedies)
+
+
+def test_random_play_that_alone_helps_is_the_cause():
+    def needing_variety(extra):  # its own episodes soon stand still at a wall
+        new = extra.transitions()
+        is_varied = extra and (np.abs(new["next_states"] - new["states"]).min(axis=1) > 0).mean() > 0.8
+        return moving_by(np.eye(2) * (0.25 if is_varied else -0.25))
+
+    result = mended(needing_variety)
+    assert result.causes.loc[0, ["cause", "detail"]].tolist() == ["data", "more varied data"]
+    assert result.causes.recovered[0] > 0.8
 
 
 def test_another_train_doesnt_take_up_those_rounds():

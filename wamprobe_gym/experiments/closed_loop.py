@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import cast
@@ -65,7 +66,7 @@ from wamprobe_gym.results.trajectories import Trajectories
 MAX_KEPT_NUMBERS = 250_000_000
 _DECISIONS_PER_CHECK = 8
 _GUIDED = (CEM, MPPI, RandomShooting)
-_SPARED = "no verdict needed it, or the time was up"
+_SPARED = "no verdict needed it, or the run was stopped before it played"
 NOT_FORKED = "without the oracle control, episodes on this env are never forked"
 
 
@@ -168,9 +169,12 @@ class ClosedLoop:
         self._extend(order, failures)
         return self.finished
 
-    def admit(self, entrant: Entrant) -> None:
-        """One more model of the user's, which has played already. It comes first."""
-        self.entrants, self._everyone = [entrant, *self.entrants], [entrant, *self._everyone]
+    def with_entrants(self, entrants: Sequence[Entrant]) -> "ClosedLoop":
+        """The same controls, beside other models of the user's, which have played already."""
+        other = copy(self)
+        other.entrants = list(entrants)
+        other._everyone = [*entrants, *(each for each in self._everyone if each not in self.entrants)]
+        return other
 
     def play_oracle(self, episodes: int, failures: Failures) -> None:
         self.episodes.extend([cast(Entrant, self.oracle)], episodes, failures.add)

@@ -10,7 +10,9 @@ from wamprobe_gym.storage.documents import DocumentPart
 
 RemedyName = Literal["own control", "random play", "no new data"]
 Stopping = Literal["controls", "stalled", "budget", "failed"]
-MendingFinding = Literal["data", "capacity", "training alone", "nothing to mend", "unread", "no controls", "can't tell"]
+MendingFinding = Literal[
+    "data", "capacity", "training alone", "nothing to mend", "unread", "no controls", "unproven", "can't tell", "failed"
+]
 
 
 class RemedyGain(DocumentPart):

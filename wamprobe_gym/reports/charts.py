@@ -132,7 +132,9 @@ class Charts:
         for name, colour in self.colours.items():
             if (entry := content.headline_entry(name, metric)) and (value := _value(entry)):
                 column = content.column(entry.metric)
-                rows.append(Row(name + f" ({PROBED})" * (column.output == PROBED), colour, value))
+                is_partial = metric in _CONTROL and entry.contexts < content.summary.contexts and not content.standings
+                marks = f" ({PROBED})" * (column.output == PROBED) + f" (n = {entry.contexts})" * is_partial
+                rows.append(Row(name + marks, colour, value))
                 floor = column.output == PROBED and _value(content.intervals.get((name, column.on(PROBE_FLOOR))))
                 rows += [Row(f"probe's own ({name})", GREY, floor)] if floor and colour != PALE else []
         return self._rows(metric, rows) if rows else None

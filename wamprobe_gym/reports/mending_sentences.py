@@ -12,10 +12,11 @@ from wamprobe_gym.reports.tables import Cell, Table
 _PARTS = {"state": "the state", "frames": "its frames", "latents": "its latents", "rewards": "its rewards"}
 _STOPPED = {
     "controls": "",
-    "stalled": " It stopped since two rounds in a row gained nothing.",
+    "stalled": " It stopped, since two rounds in a row gained nothing.",
     "budget": " The budget ran out.",
     "failed": " Training failed after that.",
 }
+_CALL_AGAIN = "Call mend again, and it goes on from the last finished round."
 _WORDS = {"data": "data", "capacity": "capacity", "training alone": "Too little training", "nothing to mend": "None"}
 
 
@@ -58,6 +59,8 @@ def _which_data(study: MendingRecord, random: RemedyGain) -> tuple[str, str]:
         return "data from under its own control", f"{said}, which is clearly less."
     if study.beats_random_play is False:
         return "more varied data", f"{said}, which is clearly more."
+    if (random.lower or 0.0) > 0 and (study.remedies[0].lower or 0.0) <= 0:
+        return "more varied data", f"{said}."
     if (random.lower or 0.0) > 0:
         return "more data, of either kind", f"{said}, and these episodes can't tell the two apart."
     return "data from under its own control", f"{said}, and these episodes can't tell whether that is less."
@@ -66,22 +69,27 @@ def _which_data(study: MendingRecord, random: RemedyGain) -> tuple[str, str]:
 def _detail_and_words(study: MendingRecord) -> tuple[str, str, str]:
     """With the conclusion, and the advice."""
     rows = {each.remedy: each for each in study.remedies}
-    if study.finding == "nothing to mend":
+    if study.finding == "nothing to mend" and len(study.rounds) == 1:
         return "", "The first model keeps nearly all of the lead, so no data was collected.", "Nothing is needed."
     if (own := rows.get("own control")) is None:
-        return "", "No round was finished.", "Mend the training, and call mend again."
+        return "", "No round was finished.", _CALL_AGAIN
     over = "training again with no new data" if "no new data" in rows else "the first model"
     data = f"{counted(own.transitions, 'transition')} from under its own control"
     gained = f"{data} gain {_gain(own)} in {own.outcome}, over {over}."
+    use = f"Use the model of round {next(each.round for each in study.rounds if each.is_best)}, which is result.model."
     if study.finding == "data":
         detail, sentence = _which_data(study, rows["random play"])
         fit = next((each for each in study.fits if _where(each)), None)
         place = f", for {_part(fit)}" + f" in the phase {fit.phase!r}" * bool(fit.phase) if fit else ""
         advice = {
-            "controls": "Use result.model, and keep such data in your training set.",
-            "budget": "Use result.model. A larger budget may gain more.",
-        }.get(study.stopping, "Use result.model, and diagnose it to learn what still holds it back.")
+            "controls": f"{use} Keep such data in your training set.",
+            "budget": f"{use} A larger budget may gain more.",
+        }.get(study.stopping, f"{use} Diagnose it to learn what still holds it back.")
+        if detail == "more varied data":
+            advice = "Add random play to your training set. The best model of the rounds had none."
         return detail + place, f"{gained} {sentence}{_where(fit) if fit else ''}", advice
+    if random := rows.get("random play"):
+        gained += f" As much random play gains {_gain(random)}."
     if study.finding == "capacity":
         fit = study.fits[0]
         wrong = (
@@ -100,12 +108,18 @@ def _detail_and_words(study: MendingRecord) -> tuple[str, str, str]:
             "Train on extra.transitions() too.",
         ),
         "no controls": (
-            "The controls couldn't be trained, so that isn't credited to the data.",
-            "Have train begin anew at each call, and not fail.",
+            "But train keeps state that can't be copied, so the controls couldn't be trained.",
+            "Have train begin anew at each call.",
+        ),
+        "failed": ("Training failed before the controls were done, so no cause is named.", _CALL_AGAIN),
+        "unproven": (
+            "It now controls, but these episodes can't tell whether the data did that.",
+            f"{use} More episodes may show why it is better.",
         ),
         "can't tell": (
             "These episodes can't tell whether it lacks data or capacity.",
-            "Give it a larger budget or more episodes, or run diagnose to look for another cause.",
+            f"Give it {'a larger budget or ' * (study.stopping == 'budget')}more episodes, or run diagnose to look for "
+            "another cause.",
         ),
     }[study.finding]
     return "", f"{gained} {said.format(again=_gain(rows.get('no new data', own)))}", advice
@@ -120,7 +134,8 @@ def with_mending_in_words(record: RunRecord) -> RunRecord:
         return record
     (detail, conclusion, advice), causes = _detail_and_words(study), []
     if study.finding in ("data", "capacity"):
-        own, gap = study.remedies[0], study.gap if study.finding == "data" and (study.gap or 0.0) > 0 else None
+        own = next((each for each in study.remedies if (each.lower or 0.0) > 0), study.remedies[0])
+        gap = study.gap if study.finding == "data" and (study.gap or 0.0) > 0 else None
         shares: dict[str, Any] = {
             name: gap and value and value / gap
             for name, value in (("recovered", own.gain), ("lower", own.lower), ("upper", own.upper))
@@ -138,10 +153,11 @@ def mending_opening(study: MendingRecord, after: Interval) -> str:
         return f"{study.model_id} has a {study.outcome} of {before}, and had no round of new data."
     if not best.round:
         return f"No round beat the first model, whose {study.outcome} is {before}.{_STOPPED[study.stopping]}{cause}"
+    later = " Later rounds did no better." * (best is not study.rounds[-1])
     return (
         f"The {study.outcome} of {study.model_id} went from {before} to "
         f"{_stated(study.outcome, after.estimate, after.lower, after.upper)} on fresh starts, after "
-        f"{best.simulator_steps:,} simulator steps.{_STOPPED[study.stopping]}{cause}"
+        f"{best.simulator_steps:,} simulator steps.{later}{_STOPPED[study.stopping]}{cause}"
     )
 
 
@@ -150,7 +166,7 @@ def remedies_table(study: MendingRecord) -> Table:
         gain, _, interval = _gain(each).partition(" (")
         counts = (f"{count:,}" for count in (each.transitions, each.simulator_steps, each.trainings))
         return [
-            Cell(each.remedy),
+            Cell(each.remedy, "over the first model" * (each.remedy == "no new data")),
             Cell(_stated(each.outcome, each.estimate)),
             Cell(gain, interval.rstrip(")")),
             *map(Cell, counts),
@@ -158,7 +174,7 @@ def remedies_table(study: MendingRecord) -> Table:
 
     header = ["new data", study.outcome, "gain", "transitions", "simulator steps", "trainings"]
     return Table(
-        "What each remedy gains over no new data, and that over the first model",
+        "What each remedy gains over training with no new data",
         header,
         list(map(cells, study.remedies)),
     )

@@ -14,6 +14,7 @@ from wamprobe_gym.core.seeding import require_seed
 from wamprobe_gym.core.tensors import rows_of
 from wamprobe_gym.models.frames import to_model
 from wamprobe_gym.records.experience import ExperienceLayout
+from wamprobe_gym.reports.numbers import counted
 from wamprobe_gym.results.minari_export import Source, minari_dataset
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.archives import read_large_archive, write_large_archive
@@ -62,15 +63,24 @@ class Experience:
     an empty one is false. Large arrays are kept on disk, in the temporary folder.
     """
 
-    def __init__(self, _columns: Columns, _layout: ExperienceLayout, _source: Source | None = None) -> None:
+    def __init__(
+        self, _columns: Columns, _layout: ExperienceLayout, _source: Source | None = None, _name: str = ""
+    ) -> None:
         self._columns, self._layout, self._source, self._was_read = _columns, _layout, _source, False
+        self._name = _name
 
     def __len__(self) -> int:
         return len(self._paths(1))
 
     def __repr__(self) -> str:
         plans, layout = int(self._columns["is_plan"].sum()), self._layout
-        return f"Experience of {layout.model_id} on {layout.env}: {len(self):,} transitions, {plans:,} of them in plans"
+        size = counted(len(self), "transition")
+        return f"Experience of {layout.model_id} on {layout.env}: {size}, with {counted(plans, 'step')} in plans"
+
+    @property
+    def name(self) -> str:
+        """Why `mend` calls `train` with it: `"round-0"`, `"round-1"` and so on, or `"control"`."""
+        return self._name
 
     @property
     def simulator_steps(self) -> int:
@@ -109,7 +119,8 @@ class Experience:
         They are `states`, `observations` and, for a model that uses them, `frames`; the same three with `next_` before
         them; and `actions`, `rewards`, `terminated`, `truncated` and `goals`. `episode` and `step` say where each
         began, `seed` is what that episode was reset with, and `is_plan` marks those of a plan that wasn't executed.
-        With a frame skip s, a transition spans s steps, and `actions` is `[N, s, A]`.
+        With a frame skip s, a transition of s steps begins at every step, and `actions` is `[N, s, A]`. Rewards are the
+        env's own, also in the suite `goals`, where they have nothing to do with the goal state.
         """
         return self._whole(self._paths(1)[:, 0])
 
@@ -150,7 +161,7 @@ class Experience:
             raise StorageError(f"{path} is malformed: its arrays don't describe the same steps")
         return cls(columns, layout)
 
-    def save_minari(self, dataset_id: str, env: Env | None = None) -> Any:
+    def save_minari(self, dataset_id: str, env: str | Env | None = None) -> Any:
         """Make a local Minari data set with an id such as `"blockpush/mine-v0"`, and return it. It needs `minari`.
 
         Each plan becomes an episode of its own, which begins with the steps that led to it. An experience that was
@@ -158,6 +169,7 @@ class Experience:
         """
         if (source := self._source if env is None else Source.of(env)) is None:
             raise WamprobeError("a file of experience doesn't hold the env's spaces: give save_minari the env")
+        source.require_fitting(self._columns, self._layout.env)
         self._was_read = True
         return minari_dataset(dataset_id, self._columns, source, repr(self))
 
@@ -191,9 +203,11 @@ def was_read(experience: Experience) -> bool:
     return experience._was_read
 
 
-def filled(empty: Experience, columns: Columns, simulator_steps: int) -> Experience:
-    return Experience(columns, empty._layout.model_copy(update={"simulator_steps": simulator_steps}), empty._source)
+def filled(empty: Experience, columns: Columns, simulator_steps: int, name: str = "") -> Experience:
+    layout = empty._layout.model_copy(update={"simulator_steps": simulator_steps})
+    return Experience(columns, layout, empty._source, name)
 
 
-def joined_experience(empty: Experience, parts: Sequence[Experience]) -> Experience:
-    return filled(empty, stacked_columns(map(columns_of, [empty, *parts])), sum(each.simulator_steps for each in parts))
+def joined_experience(empty: Experience, parts: Sequence[Experience], name: str) -> Experience:
+    columns, steps = stacked_columns(map(columns_of, [empty, *parts])), sum(each.simulator_steps for each in parts)
+    return filled(empty, columns, steps, name)

@@ -3,6 +3,7 @@
 import shutil
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -10,10 +11,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector.utils import create_empty_array
 
-from wamprobe_gym.core.arrays import Array, Nest, concatenate_nests, map_nest, stack_nests
-from wamprobe_gym.core.errors import MissingDependencyError
-from wamprobe_gym.core.native_actions import native_action
+from wamprobe_gym.core.arrays import Array, Nest, concatenate_nests, leaves, map_nest, stack_nests
+from wamprobe_gym.core.errors import MissingDependencyError, one_line
+from wamprobe_gym.core.native_actions import flat_space, native_action
 from wamprobe_gym.core.tensors import rows_of
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.errors import StorageError, WamprobeError
@@ -29,8 +31,20 @@ class Source(NamedTuple):
     spec: EnvSpec | None
 
     @classmethod
-    def of(cls, env: Env) -> "Source":
-        return cls(env.observation_space, env.action_space, env.spec)
+    def of(cls, env: str | Env) -> "Source":
+        if not isinstance(env, str):
+            return cls(env.observation_space, env.action_space, env.spec)
+        try:
+            with closing(gym.make(env)) as made:
+                return cls.of(made)
+        except gym.error.Error as error:
+            raise WamprobeError(f"can't make the env {env!r}: {one_line(error)}") from error
+
+    def require_fitting(self, columns: Mapping[str, Nest], env: str) -> None:
+        seen = [part.shape[1:] for _, part in leaves(columns["observations"])]
+        shapes = [np.shape(part)[1:] for _, part in leaves(create_empty_array(self.observation_space))]
+        if (sorted(seen), columns["actions"].shape[1:]) != (sorted(shapes), flat_space(self.action_space).shape):
+            raise WamprobeError(f"this experience is of {env}, whose observations or actions differ from that env's")
 
 
 def _whole_paths(previous: Array) -> Iterator[list[int]]:

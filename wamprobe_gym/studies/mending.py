@@ -3,24 +3,37 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from wamprobe_gym.control.episodes import start_signatures
-from wamprobe_gym.core.errors import require_count
+from wamprobe_gym.core.errors import ModelError, require_count
 from wamprobe_gym.core.model import Model
 from wamprobe_gym.experiments.closed_loop import ClosedLoop
 from wamprobe_gym.experiments.effort import FEWER_WHERE_SLOW, sized, with_shared_goals
 from wamprobe_gym.experiments.mending.collecting import MAX_BUDGET, fresh_experience
 from wamprobe_gym.experiments.mending.mending import Mending
-from wamprobe_gym.harness.declaring import Topic
+from wamprobe_gym.harness.declaring import Topic, as_plain_data
 from wamprobe_gym.harness.env_handle import EnvHandle
 from wamprobe_gym.harness.options import Options
 from wamprobe_gym.harness.study import study
+from wamprobe_gym.models.weights import weights_digest
 from wamprobe_gym.results.experience import Experience
 from wamprobe_gym.results.result import Result
 from wamprobe_gym.snapshots.layers import Env
 from wamprobe_gym.storage.user_cache import discard
+
+
+class _Interrupted(NamedTuple):
+    """A `train` that goes on training one network can't give its first model again, so its study stays in memory."""
+
+    call: str
+    digest: str  # of that `train`, as it was left
+    mending: Mending
+
+
+_interrupted: list[_Interrupted] = []
 
 
 @study(
@@ -47,12 +60,23 @@ def mend(train: Callable[[Experience], Model], env: str | Env, budget: int = 20_
     """
     budget = require_count("budget", budget, MAX_BUDGET)
     with closing(environment := options.environment(env)):
-        mending = Mending(train, environment, budget, options)
-        with closing(mending.loop.environment):
-            result = mending.result()
-    if (error := mending.error) is not None:
-        error.result = result
-        raise error
+        given = {name: as_plain_data(getattr(options, name)) for name in sorted(options.given)}
+        call = repr([env if isinstance(env, str) else id(env), budget, given])
+        earlier = _interrupted.pop() if _interrupted else None
+        if earlier and (earlier.call, earlier.digest) == (call, weights_digest(train)):
+            mending = earlier.mending
+        else:
+            mending = Mending(train, environment, budget, options)
+        try:
+            with closing(mending.loop.environment):
+                result = mending.result()
+            if (error := mending.error) is not None:
+                error.result = result
+                raise error
+        except (ModelError, KeyboardInterrupt):
+            if mending.trainer.keeps_state:
+                _interrupted.append(_Interrupted(call, mending.trainer.digest(), mending))
+            raise
     discard(mending.unfinished)
     return result
 

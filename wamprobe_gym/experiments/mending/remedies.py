@@ -15,7 +15,7 @@ from wamprobe_gym.experiments.episodes import Entrant, Episodes
 from wamprobe_gym.experiments.measuring import first_of_each
 from wamprobe_gym.experiments.mending.collecting import collected
 from wamprobe_gym.experiments.mending.other_starts import OtherStarts
-from wamprobe_gym.experiments.mending.rounds import Rounds, Scale, play_alike
+from wamprobe_gym.experiments.mending.rounds import CONTROL, Rounds, play_alike
 from wamprobe_gym.experiments.mending.trainer import Trainer
 from wamprobe_gym.records.mending import Fit, MendingFinding, RemedyGain, RemedyName
 from wamprobe_gym.results.experience import Experience
@@ -39,14 +39,14 @@ class Arm:
 class Remedies:
     """`first` is the model that had no new data."""
 
-    def __init__(self, rounds: Rounds, trainer: Trainer, episodes: Episodes, first: Entrant, scale: Scale) -> None:
+    def __init__(self, rounds: Rounds, trainer: Trainer, episodes: Episodes, first: Entrant) -> None:
         self._rounds, self._trainer, self._episodes, self._first = rounds, trainer, episodes, first
-        self._scale, self._outcome = scale, scale.outcome
+        self._scale, self._outcome = rounds.scale, rounds.scale.outcome
         self._arms = dict[str, Arm]()
 
     def _fill(self, arm: Arm, count: int) -> None:
         while len(arm.played) < count:
-            extras = [self._rounds.extra(each) for each in arm.extras[-1 * (not self._trainer.keeps_state) :]]
+            extras = [self._rounds.extra(each, CONTROL) for each in arm.extras[-1 * (not self._trainer.keeps_state) :]]
             if (model := self._trainer.apart(extras)) is None:
                 return
             arm.played.append(self._rounds.measured(model, self._episodes).totals)
@@ -62,18 +62,15 @@ class Remedies:
     def run(self, data: list[Experience], chosen: Totals, again: Totals) -> None:
         """`chosen` is how the round with that data did, and `again` how a second model with none did."""
         ends = range(1, len(data) + 1)
-        earlier = [] if self._trainer.keeps_state else [self._first.totals, again]
-        own, nothing = (
-            Arm("own control", [data[:end] for end in ends], [chosen]),
-            Arm("no new data", [[] for _ in ends], earlier),
-        )
+        own = Arm("own control", [data[:end] for end in ends], [chosen])
+        nothing = Arm("no new data", [[] for _ in ends], [] if self._trainer.keeps_state else [again])
         self._arms = {"own": own, "nothing": nothing}
-        if self._rounds.may_train:
+        if self._rounds.may_train and self._trainer.keeps_state:
             self._fill(nothing, 2)
-        if is_repeatable := len(nothing.played) == 2 and play_alike(*nothing.played):
-            del nothing.played[1]
         if not (self._rounds.may_train and nothing.played):
             return
+        if is_repeatable := play_alike(*[self._first.totals, *nothing.played][-2:]):
+            del nothing.played[1:]
         for count in () if is_repeatable else _TRAININGS:
             # The chosen round's model had luck on its side, so its data is judged by models that are trained anew.
             fresh = own if own.played[0] is not chosen else Arm(own.name, own.extras)
@@ -82,9 +79,13 @@ class Remedies:
             own = self._arms["own"] = fresh if fresh.played else own
             if (gain := self.gain("own")).lower > 0 or gain.estimate <= 0:
                 break
-        random = self._random_play(data)
-        self._arms["random"] = Arm("random play", [random[:end] for end in ends])
-        self._fill(self._arms["random"], 1 if is_repeatable else _OF_RANDOM_PLAY)
+        parts = self._random_play(data)
+        random = self._arms["random"] = Arm("random play", [parts[:end] for end in ends])
+        self._fill(random, 1 if is_repeatable else _OF_RANDOM_PLAY)
+        if not is_repeatable and random.played and self.gain("random").lower > 0 >= self.gain("own").lower:
+            # The cause would rest on these alone.
+            self._fill(random, _TRAININGS[-1])
+            self._fill(nothing, _TRAININGS[-1] + 1)
 
     def _values(self, played: Sequence[Totals]) -> Array:
         values = np.nan_to_num([each[self._outcome] for each in played])
@@ -105,7 +106,7 @@ class Remedies:
         """Over the first model, where there is no other to hold it against."""
         ours = self._arms[name].played
         theirs = self._arms[over].played if name != over and self.has(over) else [self._first.totals]
-        if not (ours := [each for each in ours if each is not theirs[0]]):
+        if len(ours) == len(theirs) == 1 and play_alike(ours[0], theirs[0]):
             return Estimate(0.0, 0.0, 0.0, self._first.played)
         return training_gain(self._values(ours), self._values(theirs), are_counts=self._outcome == "success")
 
@@ -137,12 +138,13 @@ class Remedies:
             return "unread"
         if not self.has("random"):
             return "no controls"
-        gain, gap = self.gain("own"), self._scale.best - self._first.values(self._outcome).mean()
+        gain = own if (own := self.gain("own")).lower > 0 or not self.gain("random").lower > 0 else self.gain("random")
+        gap = self._scale.best - self._first.values(self._outcome).mean()
         controls = on_trial.values(self._outcome).mean() >= self._scale.at(ENOUGH)
         # Noise in the env would pass for a poor fit.
         is_unfit = not self._episodes.plan.is_random and any((each.after or 0.0) > _STILL_WRONG for each in fits)
         if gain.lower > 0 and (controls or gain.estimate > gap / 2 or not is_unfit):
             return "data"
         if controls:
-            return "training alone" if self.gain("nothing").lower > 0 else "can't tell"
+            return "training alone" if self.gain("nothing").lower > 0 else "unproven"
         return "capacity" if is_unfit and not gain.estimate > gap / 2 else "can't tell"

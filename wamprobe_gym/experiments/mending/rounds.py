@@ -23,6 +23,7 @@ from wamprobe_gym.storage.errors import StorageError
 
 _SHARES_OF_THE_BUDGET = (0.1, 0.25, 0.5, 0.75, 1.0)
 _NEARLY_ALL, _PATIENCE = 0.95, 2
+CONTROL = "control"
 _ENOUGH_TO_STALL = 3  # rounds; before that, the new data may just be too little
 
 
@@ -80,6 +81,10 @@ class KeptRounds(NamedTuple):
         return cast(Totals | None, self.cache.get(cache_key(self.key, number, "totals")))
 
 
+def round_name(number: int) -> str:
+    return f"round-{number}"
+
+
 def play_alike(first: Totals, second: Totals) -> bool:
     return bool(np.array_equal(first["course"], second["course"]))
 
@@ -87,8 +92,8 @@ def play_alike(first: Totals, second: Totals) -> bool:
 class Rounds:
     """`first` has played the starts that the gain is measured on. No round sees those."""
 
-    def __init__(self, trainer: Trainer, first: Entrant, episodes: Episodes, budget: int) -> None:
-        self._trainer, self._first, self._budget = trainer, first, budget
+    def __init__(self, trainer: Trainer, first: Entrant, episodes: Episodes, budget: int, scale: Scale) -> None:
+        self._trainer, self._first, self._budget, self.scale = trainer, first, budget, scale
         self._choosing = OtherStarts(episodes, "choosing a round")
         self.collecting = OtherStarts(episodes, "mending", first.totals["start"])
         self.empty = no_experience(episodes.environment, first.controller.model.capabilities)
@@ -110,11 +115,11 @@ class Rounds:
         self.finished.append(TrainedRound([], self.measured(self._first.controller.model).totals, first))
         self.collecting.measured = np.r_[self.collecting.measured, self.finished[0].totals["start"]]
 
-    def extra(self, parts: Sequence[Experience]) -> Experience:
-        return joined_experience(self.empty, parts)
+    def extra(self, parts: Sequence[Experience], name: str = "") -> Experience:
+        return joined_experience(self.empty, parts, name)
 
     def _train(self, data: list[Experience]) -> TrainedRound:
-        kept = self._trainer(self.extra(data))
+        kept = self._trainer(self.extra(data, round_name(len(data))))
         return TrainedRound(data, self.measured(cast(Model, kept.model)).totals, kept)
 
     def model_of(self, one: TrainedRound) -> Model | None:
@@ -123,16 +128,17 @@ class Rounds:
             vars(one).update(vars(self._train(one.data)))
         return None if one.kept is None else one.kept.model
 
-    def best(self, among: slice = slice(None)) -> TrainedRound:
+    def best_with_data(self) -> TrainedRound | None:
         """The earliest of the best, of those whose model can still be had."""
-        ordered = sorted(self.finished[among], key=lambda each: each.merit, reverse=True)
-        return next((each for each in ordered if self.model_of(each) is not None), ordered[0])
+        ordered = sorted(self.finished[1:], key=lambda each: each.merit, reverse=True)
+        return next((each for each in ordered if self.model_of(each) is not None), None)
 
     def _is_stalled(self) -> bool:
         merits = [each.merit for each in self.finished]
         return len(merits) > _ENOUGH_TO_STALL and max(merits[-_PATIENCE:]) <= max(merits[:-_PATIENCE])
 
-    def _controls(self, outcome: str, target: float) -> bool:
+    def _controls(self) -> bool:
+        outcome, target = self.scale.outcome, self.scale.at(_NEARLY_ALL)
         now, began = (
             float(np.nan_to_num(each.totals[outcome]).mean()) for each in (self.finished[-1], self.finished[0])
         )
@@ -156,19 +162,18 @@ class Rounds:
             kept.keep_totals(number, trained.totals)
         return trained
 
-    def play(self, scale: Scale, kept: KeptRounds | None, latest: KeptModel) -> Iterator[Stopping | None]:
-        """Yields after each round, and at last why it stopped.
+    @property
+    def stopping(self) -> Stopping:
+        return "controls" if self._controls() else "stalled" if self._is_stalled() else "budget"
 
-        `latest` is from the last call of `train`, and collects if that call changed the first model.
-        """
-        outcome, target = scale.outcome, scale.at(_NEARLY_ALL)
+    def play(self, kept: KeptRounds | None, latest: KeptModel) -> Iterator[None]:
+        """Yields after each further round. `latest` collects, if training it changed the first model for good."""
         ends = [round(each * self._budget) for each in _SHARES_OF_THE_BUDGET]
-        for steps in filter(None, np.diff([0, *ends]).tolist()):
-            if self._controls(outcome, target) or self._is_stalled():
+        for steps in list(filter(None, np.diff([0, *ends]).tolist()))[len(self.finished) - 1 :]:
+            if self.stopping != "budget":
                 break
             self.finished.append(self._next(steps, kept, latest))
             needed = self.finished[0], self.finished[-1], max(self.finished[1:], key=lambda each: each.merit)
             for each in (each for each in self.finished if each not in needed):
                 each.kept = None
-            yield None
-        yield "controls" if self._controls(outcome, target) else "stalled" if self._is_stalled() else "budget"
+            yield

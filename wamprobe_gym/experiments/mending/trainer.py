@@ -70,15 +70,18 @@ class Trainer:
                 )
         return model
 
+    def digest(self) -> str:
+        return weights_digest(self._train)
+
     def __call__(self, extra: Experience) -> KeptModel:
         if extra and self._unfed is None:
             self._unfed = Frozen(self._train, self._home)
-        own, others = weights_digest(self._train), {each: each.digest() for each in self._kept}
+        own, others = self.digest(), {each: each.digest() for each in self._kept}
         try:
             model = self._asked(self._train, extra)
         finally:
             # What the very first call sets up, such as data that it loads, is the same for every later one.
-            self.keeps_state |= bool(others) and own != weights_digest(self._train)
+            self.keeps_state |= bool(others) and own != self.digest()
             for each in (each for each, before in others.items() if each.digest() != before):
                 self.keeps_state = True
                 each.was_changed()
@@ -91,7 +94,7 @@ class Trainer:
             return self._asked(self._train, extras[-1])
         if self._unfed is None or (copy := self._unfed.copy()) is None:
             return None
-        before, others = weights_digest(self._train), {each: each.digest() for each in self._kept}
+        before, others = self.digest(), {each: each.digest() for each in self._kept}
         try:
             for extra in extras:
                 model = self._asked(copy, extra)
@@ -99,7 +102,7 @@ class Trainer:
             changed = [each for each, digest in others.items() if each.digest() != digest]
             for each in changed:
                 each.was_changed()
-        if changed or before != weights_digest(self._train):
+        if changed or before != self.digest():
             self._unfed = None  # the copy shares its state, as with that of another module
             return None
         return model
