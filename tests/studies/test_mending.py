@@ -37,10 +37,12 @@ def success_of(model):
 
 def test_data_that_was_missing_mends_it(tmp_path):
     given = []
-    result = mended(lambda extra: given.append(extra) or least_squares(extra))
+    result = mended(
+        lambda extra: given.append((extra.name, extra.transitions()["actions"].shape)) or least_squares(extra)
+    )
     remedies, success = result.remedies.set_index("remedy"), result.table.closed_loop_success
-    assert [each.name for each in given] == ["round-0", "control", "round-1", "control"]
-    assert (len(given[0]), given[0].transitions()["actions"].shape) == (0, (0, 2))
+    assert [name for name, _ in given] == ["round-0", "control", "round-1", "control"]
+    assert [shape for _, shape in given] == [(0, 2), (0, 2), (100, 2), (100, 2)]
     assert success["before-mending"] <= 0.2 < 0.9 <= success["linear"]
     assert success_of(result.model) >= 0.9
     assert result.verdicts.useful["linear"] == "no fault found"
