@@ -107,8 +107,8 @@ def with_fault(agent, part, kind, seed):
         return agent
     network = getattr(agent, f"{part.split()[0].removesuffix('s') if part != 'dynamics' else part}_net")
     if part == "rewards":
-        # A reward that never varies has learned nothing to scramble, so it gets the spread of a fifth of the values.
-        network.target_scale = np.maximum(network.target_scale, agent.value_net.target_scale / 5)
+        # Beside a sound value head, a few rewards of the usual size change no choice. These have the values' spread.
+        network.target_scale = np.maximum(network.target_scale, agent.value_net.target_scale)
     if kind == "scrambled":
         scrambled(network, rng)
     else:

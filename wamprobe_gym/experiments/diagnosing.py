@@ -32,6 +32,9 @@ from wamprobe_gym.results.rows import model_entry
 from wamprobe_gym.results.run import with_profile
 from wamprobe_gym.results.summary import summarise
 
+# The oracle only has to order candidates, which all get the same noise. So it needs fewer draws than a profile does.
+_SHARE_OF_THE_DRAWS = 0.1
+
 
 def _films_frames(models: Sequence[Model], environment: EnvHandle) -> bool:
     """Rendering every step of every branch would then take longer than all else."""
@@ -50,7 +53,8 @@ class Diagnosis:
         plan = plan_for(models, environment, replace(options, horizon=None), warns=False)
         self.plan = plan.with_fewest_draws()
         if "samples" not in options.given:
-            self.loop.template = replace(self.loop.template, samples=math.ceil(min(plan.draws_needed, options.samples)))
+            draws = math.ceil(min(plan.draws_needed * _SHARE_OF_THE_DRAWS, options.samples))
+            self.loop.template = replace(self.loop.template, samples=draws)
         self._profiled: Result | None = None
         self._explaining: Explaining | None = None
         self.profile_error: ModelError | None = None
