@@ -29,8 +29,10 @@ def heading(pace):
 
 
 def fitted_speed(extra):
+    if not extra:
+        return -0.25
     new = extra.transitions()
-    return np.median((new["next_states"] - new["states"]) / new["actions"]) if extra else -0.25
+    return ((new["next_states"] - new["states"]) * new["actions"]).sum() / (new["actions"] ** 2).sum()
 
 
 def closed_loop():

@@ -176,21 +176,23 @@ def test_gradients_steer_a_torch_model_and_leave_its_weights_alone(way):
     assert (net.speed.grad, net.speed.item()) == (None, 0.25)
 
 
-def test_the_gradient_is_the_one_by_hand():
+@pytest.mark.parametrize(("way", "guidance"), [("latent", 0), ("step", 0.5)])
+def test_the_gradient_is_the_one_by_hand(way, guidance):
+    """Predicted states are worth the last one's score, and the mean score along the way."""
+
     class Asking:
         horizon = 2
 
         def plan(self, problem):
             plans = np.full((len(problem.seeds), 1, 2, 2), 0.1)
-            way = problem.context.goal - (problem.context.state + 0.25 * 0.2)
-            expected = 0.25 * way / np.linalg.norm(way, axis=1, keepdims=True)
-            gaps.append(np.abs(problem.gradient(plans) - expected[:, None, None]).max())
+            ways = (problem.context.goal - (problem.context.state + 0.025 * step) for step in (1, 2))
+            first, last = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in ways)
+            expected = 0.25 * np.stack([last + guidance * (first + last), last + guidance * last], axis=1)
+            gaps.append(np.abs(problem.gradient(plans)[:, 0] - expected).max())
             return Plan(plans)
 
     gaps = []
-    wp.evaluate_closed_loop([WAYS["latent"](Point())], POINTMASS, Asking(), 3, steps=2, execute_prefix=2, controls=())
-    wp.evaluate_closed_loop([WAYS["step"](Point())], POINTMASS, Asking(), 3, steps=2, execute_prefix=2, controls=())
-    assert len(gaps) > 0
+    wp.evaluate_closed_loop([WAYS[way](Point())], POINTMASS, Asking(), 3, steps=2, execute_prefix=2, controls=())
     assert max(gaps) < 1e-3
 
 

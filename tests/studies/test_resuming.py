@@ -96,13 +96,14 @@ def test_the_cache_is_per_context_and_keyed_by_what_changes_the_answer(tmp_path)
     for change in changes:
         predictions(30, **change)
         assert set(wp.record(POINTMASS, contexts=30, horizon=change.get("horizon")).ids) <= set(asked)
-    first, second = (predictions(30, revision=None)[0] for _ in range(2))
-    assert first == 30 > 3 * second
+    # Lots are drawn on the ids, whose last bits follow the CPU. Among 30 contexts, a third can be drawn.
+    first, second = (predictions(100, revision=None)[0] for _ in range(2))
+    assert first == 100 > 3 * second
     for path in tmp_path.glob("*/*"):
         path.write_bytes(path.read_bytes()[:-1])
     with pytest.warns(UserWarning, match="damaged"):
-        assert predictions(30)[0] == 30
-    assert predictions(30)[0] < 10
+        assert predictions(100)[0] == 100
+    assert predictions(100)[0] < 33
 
 
 def test_a_cached_baseline_follows_a_change_to_the_users_env_or_score(tmp_path):
