@@ -21,6 +21,7 @@ from wamprobe_gym.harness.env_handle import EnvHandle
 from wamprobe_gym.harness.goals.goals import SuiteChoice
 from wamprobe_gym.harness.options import OPTIONS, Options
 from wamprobe_gym.harness.study import shared_options
+from wamprobe_gym.models.valuation import FrameDistance
 from wamprobe_gym.planners import BUILT_IN
 from wamprobe_gym.planners.choosing import PolicyProposals
 from wamprobe_gym.planners.protocol import Planner
@@ -58,6 +59,9 @@ def _expert(_: str, text: str) -> Any:
 _READERS: dict[Any, Reader] = {
     Planner | None: Reader(_planner, f"One of {', '.join(BUILT_IN)}; or FILE.py:NAME of an instance."),
     Policy | float | None: Reader(_expert, "A number, or FILE.py:NAME."),
+    FrameDistance | str | None: Reader(
+        lambda _, text: load_named(text) if ":" in text else text, "A function is FILE.py:NAME."
+    ),
     SuiteChoice: Reader(lambda _, text: text),
     StrPath | Cache | None: Reader(lambda _, text: Path(text)),
     Mapping[str, Any] | None: Reader(lambda flag, text: parsed_kwargs(text, flag), "As a JSON object."),

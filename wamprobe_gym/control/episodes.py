@@ -46,6 +46,12 @@ class EpisodePlan:
     is_open_ended: bool = False  # the env ends its episodes itself, and `steps` only bounds the wait for that
     stops_at_steps: bool = False  # the env might go on for ever, and the user named no length
     checks_every: int = 1  # decisions, for which the chosen plan is simulated to measure optimism
+    judges_between_decisions: bool = False
+
+    def loop(self, simulator: Simulator, decider: "Decider", starts: StateBatch, seeds: Array) -> "EpisodeLoop":
+        loop = EpisodeLoop.begin(simulator, decider, starts, seeds, self.steps, self.is_random)
+        loop.stops_at_success, loop.judges_between_decisions = self.stops_at_success, self.judges_between_decisions
+        return loop
 
     def latest_start(self, simulator: Simulator) -> int:
         return 0 if self.suite is None else latest_start(simulator, self.suite)
@@ -102,6 +108,7 @@ class EpisodeLoop:
     leftover: Array | None = None  # the unexecuted rest of the last choice
     salt: int = 0  # tells apart episodes that share a seed
     stops_at_success: bool = False
+    judges_between_decisions: bool = False  # so that passing through the goal is no success
 
     def __post_init__(self) -> None:
         self._rows = np.arange(len(self.seeds))
@@ -126,11 +133,16 @@ class EpisodeLoop:
     def execute(self, decisions: Decisions, advance: Callable[[StateBatch, Array], Transition]) -> Iterator[Step]:
         chosen, running = decisions.chosen(decisions.candidates), np.arange(len(self._rows))
         decided, starts = self.situations, self.situations.starts
-        for offset in range(min(self.controller.prefix, chosen.shape[1])):
+        for offset in range(executed := min(self.controller.prefix, chosen.shape[1])):
             actions = chosen[running, offset]
             actions = starts.legal(actions, decided.action_space) if self.controller.keeps_to_mask else actions
             transition = advance(starts, actions)
             self.taken += 1
+            if self.judges_between_decisions and offset + 1 < executed and self.taken != self.steps:
+                unseen = (transition.success == 1) & ~transition.truncated
+                transition = transition._replace(
+                    success=np.where(unseen, 0.0, transition.success), terminated=transition.terminated & ~unseen
+                )
             heartbeat(len(running))
             yield Step(self._rows, self.taken, decided, decisions, running, offset, starts, actions, transition)
             goes_on = ~(transition.terminated | transition.truncated) & (self.taken != self.steps)
@@ -230,13 +242,14 @@ def run_episodes(
     totals["start"], totals["course"] = start_signatures(starts), np.zeros(len(starts))
     latencies, unrepeatable = [], False
     totals["optimism"][:] = 0.0 if plan.forks else np.nan
+    if task.fewest_steps is not None:
+        totals["fewest_steps"] = judge(task.fewest_steps, starts.state, starts.goal).astype(np.float64)
     if plan.keeps_trajectories:
         totals |= _empty_trajectories(simulator, starts, plan.steps)
     decider = decider or controller
     decider = _Checked(decider, controller.valuation, plan.checks_every) if judged else decider
-    loop = EpisodeLoop.begin(simulator, decider, starts, seeds, plan.steps, plan.is_random)
     trail = RewardTrail(controller, len(starts)) if controller.model.capabilities.heads else None
-    for step in replace(loop, stops_at_success=plan.stops_at_success).play(recheck=recheck):
+    for step in plan.loop(simulator, decider, starts, seeds).play(recheck=recheck):
         rows, made, (now, rewards, _, _, success) = step.rows, step.decisions, step.transition
         if step.number == plan.steps:
             totals["stopped"][rows] = ~(step.transition.terminated | step.transition.truncated)

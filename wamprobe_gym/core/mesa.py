@@ -1,4 +1,8 @@
-"""Keeping Mesa's software drawing from crashing a later import."""
+"""Keeping OpenGL from crashing a later import, or hanging a forked process.
+
+A driver's threads don't survive a fork, and the child then waits for them for ever. So nothing is opened before
+the first frame, and a process that was forked after that refuses to draw.
+"""
 
 import ctypes
 import os
@@ -7,6 +11,42 @@ from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+
+from wamprobe_gym.core.errors import WamprobeError
+
+# Other renderers in this process keep their EGL display in one of these.
+_DISPLAY_MODULES = ("mujoco.egl", "robosuite.renderers.context.egl_context", "dm_control._render.pyopengl.egl_renderer")
+_opened = _inherited = False
+
+
+def is_in_use() -> bool:
+    return _opened or any(getattr(sys.modules.get(name), "EGL_DISPLAY", None) for name in _DISPLAY_MODULES)
+
+
+def _after_fork() -> None:
+    global _inherited
+    _inherited = is_in_use()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def is_inherited() -> bool:
+    return _inherited
+
+
+def refuse_inherited() -> None:
+    if _inherited:
+        raise WamprobeError(
+            "this process was forked from one that had already used OpenGL, and can't draw: give gym.make_vec "
+            "vector_kwargs={'context': 'spawn'}, or start the workers before the first frame is drawn"
+        )
+
+
+def note_opened() -> None:
+    global _opened
+    _opened = True
 
 
 @cache

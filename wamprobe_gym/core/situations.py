@@ -184,7 +184,10 @@ class Situations:
     def _goal_image(self, view: View) -> Array:
         if (image := self.goal_image_if_any(view)) is None:
             cause = "its TaskSpec has no `solved` function" if self.can_draw else "none was stored or can be drawn"
-            raise WamprobeError(f"this task has no goal image: {cause}. The suite 'goals' has them for any env")
+            raise WamprobeError(
+                f"this task has no goal image: {cause}. The suite 'goals' has them for any env, and register_family "
+                "takes your own"
+            )
         return image
 
     def frames_of(self, view: View, actions: Array, states: Array, steps: Array, seeds: Array | None = None) -> Array:

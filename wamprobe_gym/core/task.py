@@ -54,6 +54,7 @@ class TaskSpec:
         success: Whether a state solves the task.
         guidance: A shaping term that sampling planners add to the score. It never enters a metric.
         solved: `(states, goal) -> states` with the task done, which is drawn as the goal image.
+        fewest_steps: How few actions reach success from a state. With it, closed loop reports SPL.
         instruction: The task in words.
         policy: Proposes action chunks, among which closed loop then chooses by default.
         costly: Whether simulating is slow. Closed loop then plays few episodes, and has no default planner but the
@@ -81,6 +82,7 @@ class TaskSpec:
     success: StateFunction | None = None
     guidance: StateFunction | None = None
     solved: StateFunction | None = None
+    fewest_steps: StateFunction | None = None
     instruction: str = ""
     policy: ActionPredictorAdapter | None = None
     costly: bool = False

@@ -58,6 +58,9 @@ ENTRIES = (
     EnvEntry("BlockPush", "blockpush", "planar.blockpush:BlockPushEnv", 50, _CALIBRATED),
     EnvEntry("GripperCatch", "gripper-catch", "planar.grippercatch:GripperCatchEnv", 40, _CALIBRATED),
     EnvEntry("OccludedObject", "occluded-object", "planar.occluded:OccludedObjectEnv", 20),
+    EnvEntry(
+        "ImageGoalNav", "navigation", "navigation.env:ImageGoalNavEnv", 100, ("challenge", "walls"), vectorised=False
+    )._replace(libraries=("miniworld",)),
     LIBERO,
 )
 BENCHMARKS = {entry.benchmark: entry for entry in ENTRIES}

@@ -10,13 +10,13 @@ from wamprobe_gym.core.errors import WamprobeError, require_choice
 
 
 class _Window:
-    def __init__(self, title: str, side: int, fps: int) -> None:
+    def __init__(self, title: str, size: tuple[int, ...], fps: int) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         import pygame
 
         try:
             pygame.display.init()
-            self._screen = pygame.display.set_mode((side, side))
+            self._screen = pygame.display.set_mode(size)
         except pygame.error as error:
             raise WamprobeError(f"can't open a window ({error}); use render_mode='rgb_array'") from error
         pygame.display.set_caption(title)
@@ -35,21 +35,21 @@ class _Window:
 class DrawnEnv(gym.Env[Any, Any]):
     """A subclass has `state`, `task_spec` and `draw_states`."""
 
-    def __init__(self, render_mode: str | None, side: int) -> None:
+    def __init__(self, render_mode: str | None, side: int, cameras: tuple[str, ...] = ()) -> None:
         if render_mode is not None:
             require_choice("render_mode", render_mode, self.metadata["render_modes"])
-        self.render_mode, self._side = render_mode, side
+        self.render_mode, self._side, self._shown_cameras = render_mode, side, cameras
         self._window: _Window | None = None
 
     def render(self: Any) -> Any:
         if self.render_mode is None:
             gym.logger.warn("render() needs a render_mode, as in gym.make(..., render_mode='rgb_array')")
             return None
-        frame = self.draw_states(self.state, (self._side, self._side))
+        frame = self.draw_states(self.state, (self._side, self._side), *filter(None, [self._shown_cameras]))
         if self.render_mode == "rgb_array":
             return frame
         if self._window is None:
-            self._window = _Window(self.task_spec.instruction, self._side, self.metadata["render_fps"])
+            self._window = _Window(self.task_spec.instruction, frame.shape[1::-1], self.metadata["render_fps"])
         self._window.show(frame)
         return None
 

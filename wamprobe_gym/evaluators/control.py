@@ -111,6 +111,13 @@ def closed_loop_success(episodes: EpisodeEvidence) -> Array:
     return mean_terms(episodes.totals["success"])
 
 
+@metric(USEFUL, "Success weighted by path length (SPL)", "1", "routes", needs=[_HAS_TEST], bounds=SHARE)
+def spl(episodes: EpisodeEvidence) -> Array:
+    """Lengths are counted in actions."""
+    fewest, taken = episodes.totals["fewest_steps"].clip(min=1), episodes.totals["first_success"]
+    return mean_terms(episodes.totals["success"] * fewest / np.fmax(taken, fewest))
+
+
 @metric(USEFUL, "Planning gap to the oracle", "0", "episodes", needs=[_HAS_ORACLE])
 def planning_gap(episodes: EpisodeEvidence) -> Array:
     assert episodes.controls.oracle is not None

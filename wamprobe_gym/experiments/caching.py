@@ -10,9 +10,11 @@ import numpy as np
 from wamprobe_gym.control.blind import PolicyAlone
 from wamprobe_gym.control.controller import Controller, asks_no_model
 from wamprobe_gym.control.planner_choice import budget_of, proposal_policy
+from wamprobe_gym.harness.declaring import name_of
 from wamprobe_gym.harness.env_handle import EnvHandle
 from wamprobe_gym.harness.model_caches import declared_key
 from wamprobe_gym.harness.options import Options
+from wamprobe_gym.models.distances import NamedDistance
 from wamprobe_gym.models.weights import code_digest, weights_digest
 from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.planners import BUILT_IN
@@ -50,7 +52,11 @@ class EpisodeCache:
         # At most one planner is the user's own, and it may be the agents' alone.
         named = next((each.planner for each in own if type(each.planner) not in BUILT_IN.values()), template.planner)
         planner = _planner_key(named)
-        is_unvouched = planner is None or bool(valuation.distance or valuation.terminal_value)
+        is_unvouched = (
+            planner is None
+            or bool(valuation.terminal_value)
+            or not isinstance(valuation.distance, NamedDistance | None)
+        )
         if is_unvouched and folder.is_temporary and env_key is not None:
             # For work that was just interrupted, the user's code is known by what can be seen of it.
             seen = code_digest([None if planner else named, valuation.distance, valuation.terminal_value])
@@ -58,7 +64,7 @@ class EpisodeCache:
         if env_key is None or is_unvouched:
             warnings.warn(
                 "these episodes are not cached: that needs the id of an env of ours, of Gymnasium or of a built-in "
-                "family, no task, frame_distance or terminal_value, and a revision on a planner of your own",
+                "family, no task, terminal_value or distance of your own, and a revision on a planner of your own",
                 stacklevel=4,
             )
             return None
@@ -95,7 +101,7 @@ class EpisodeCache:
             ),
             [controller.horizon, controller.prefix, controller.takes_shorter_chunks, controller.holds],
             [controller.allow_non_finite, controller.samples, float(controller.valuation.discount)],
-            [controller.is_guided, controller.swap.name],
+            [controller.is_guided, controller.swap.name, name_of(controller.valuation.distance)],
         )
 
     def witnessing(self, controller: Controller) -> Controller:

@@ -44,7 +44,7 @@ from wamprobe_gym.experiments.setup import planners_of, settings_of, setup_of
 from wamprobe_gym.harness.declaring import Topic
 from wamprobe_gym.harness.env_handle import EnvHandle
 from wamprobe_gym.harness.failures import Failures
-from wamprobe_gym.harness.options import CONTROLS, Options
+from wamprobe_gym.harness.options import CONTROLS, MAX_STEPS, Options
 from wamprobe_gym.logs.digests import row_digests
 from wamprobe_gym.logs.origin import Origin
 from wamprobe_gym.models.baselines.faulty import is_oracle
@@ -225,7 +225,7 @@ class ClosedLoop:
     def _table(self, count: int, origin: Origin) -> ContextTable:
         plan, digests = self.episodes.plan, []
         # Episodes that stop at success are not the same episodes, and mustn't be paired with those that don't.
-        length = -plan.steps if plan.stops_at_success else plan.steps
+        length = -plan.steps - MAX_STEPS * plan.judges_between_decisions if plan.stops_at_success else plan.steps
         for rows in batches(count, 1024):
             starts, seeds = plan.starts(self.environment.simulator, np.arange(rows.start, rows.stop), 1)
             digests.append(

@@ -67,4 +67,5 @@ def planned_episodes(environment: EnvHandle, options: Options, *, needs_forks: b
         forks,
         is_open_ended,
         may_stop,
+        judges_between_decisions=options.judges_between_decisions,
     )

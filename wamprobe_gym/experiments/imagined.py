@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_gym.control.controller import Controller
-from wamprobe_gym.control.episodes import EpisodeLoop, Outcomes
+from wamprobe_gym.control.episodes import Outcomes
 from wamprobe_gym.control.imagination import Imagination, SuccessJudge
 from wamprobe_gym.control.resuming import DecisionNotes
 from wamprobe_gym.core.arrays import Array
@@ -83,8 +83,8 @@ class ImaginedEpisodes(Episodes):
     def _run(self, controller: Controller, indices: Array, notes: DecisionNotes | None = None) -> Outcomes:
         inside, simulator, plan = self.imagination, self.environment.simulator, self.plan
         inside.begin(seeds := plan.seeds(simulator, indices))
-        loop = EpisodeLoop.begin(simulator, controller, inside.now(), seeds, plan.steps, plan.is_random)
-        loop.stops_at_success = plan.stops_at_success or self.environment.ends_at_success
+        loop = plan.loop(simulator, controller, inside.now(), seeds)
+        loop.stops_at_success |= self.environment.ends_at_success
         totals = {name: np.zeros(len(seeds)) for name in ("rewards", "success", "diverged")}
 
         def advance(starts: StateBatch, actions: Array) -> Transition:

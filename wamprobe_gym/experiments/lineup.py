@@ -33,7 +33,7 @@ def controllers_for(
     named = scaled_to_the_data(named, models, environment)
     headless = [each.capabilities for each in models if not each.capabilities.heads]
     bases = {value_basis(each, task) for each in headless if predicts_futures(each)}
-    valuation = Valuation(options.frame_distance, options.discount, options.terminal_value)
+    valuation = Valuation(options.distance, options.discount, options.terminal_value)
     shared: dict[str, Any] = {
         # Guidance is a function of states, so a model that is valued otherwise can't have it. Then none does.
         "is_guided": bases <= {"states"},

@@ -65,6 +65,8 @@ def episode_terms(
         not controller.plans and is_baseline(controller.model),
     )
     kinds: dict[str, Any] = {"episodes": evidence}
+    if "fewest_steps" in entrant.totals:
+        kinds["routes"] = evidence
     if "value" in controller.model.capabilities.heads:
         kinds["value head"] = entrant.totals
     best = yardstick_of(controls, shares_planner=shares_planner)

@@ -18,11 +18,12 @@ from wamprobe_gym.harness.declaring import name_of
 from wamprobe_gym.logs.origin import Origin
 from wamprobe_gym.models.baselines.faulty import is_oracle
 from wamprobe_gym.models.checks import is_baseline
+from wamprobe_gym.models.distances import NamedDistance
 from wamprobe_gym.models.weights import code_digest
 from wamprobe_gym.planners import BUILT_IN
 from wamprobe_gym.planners.choosing import FixedCandidates
 from wamprobe_gym.planners.plain_cem import PlainCEM
-from wamprobe_gym.records.run import FIRST_SUCCESS, NO_PROTOCOL
+from wamprobe_gym.records.run import BETWEEN_DECISIONS, FIRST_SUCCESS, NO_PROTOCOL
 from wamprobe_gym.snapshots.layers import Env, comparable, is_setting, is_transparent, stateful_layers
 from wamprobe_gym.snapshots.packages import is_users
 
@@ -64,7 +65,7 @@ def setup_of(env: Env, template: Controller) -> dict[str, str]:
         "planner": None if type(planner) in BUILT_IN.values() else [planner, getattr(planner, "revision", None)],
         "proposals from": None if policy is task.policy else policy and [policy, policy.capabilities.revision],
         "terminal value": valuation.terminal_value,
-        "distance to the goal image": valuation.distance,
+        "distance to the goal image": None if isinstance(valuation.distance, NamedDistance) else valuation.distance,
     }
     made = " under ".join(filter(None, [_arguments(base), *wrappers]))
     return {"env": made} | {name: "" if code is None else _checksum(code) for name, code in own.items()}
@@ -107,7 +108,8 @@ def settings_of(
     settings |= {"executed prefix": first.prefix}
     settings |= {"suite": plan.suite} if plan.suite else {}
     settings |= {"goals": origin.goals} if origin.goals else {}
-    settings |= {"success judged": FIRST_SUCCESS if plan.stops_at_success else judged}
+    when_stopped = BETWEEN_DECISIONS if plan.judges_between_decisions else FIRST_SUCCESS
+    settings |= {"success judged": when_stopped if plan.stops_at_success else judged}
     if entry_for_id(origin.env_id) is LIBERO:
         settings["protocol"] = NO_PROTOCOL
     if (valuation := template.valuation).alters_rewards:

@@ -40,6 +40,7 @@ from wamprobe_gym.simulation.driver import USUAL, Conventions
 from wamprobe_gym.simulation.forking import is_random, simulator_for
 from wamprobe_gym.simulation.images import image_places
 from wamprobe_gym.simulation.lanes import Lanes
+from wamprobe_gym.simulation.stepper import ends_at_success
 from wamprobe_gym.simulation.stepping import SteppingSimulator
 from wamprobe_gym.simulation.trials import keeps_its_limit, require_same_starts, with_tried_noop
 from wamprobe_gym.snapshots.check import check_episodes
@@ -153,8 +154,7 @@ class EnvHandle:
 
     @property
     def ends_at_success(self) -> bool:
-        base = self.env.unwrapped
-        return bool(getattr(base, "_terminate_on_success", family_of(base).ends_only_at_its_goal))
+        return ends_at_success(self.env.unwrapped)
 
     def with_defaults(self, kwargs: Mapping[str, Any]) -> EnvHandle:
         """The same env with these arguments, unless the user gave them or made the env."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from wamprobe_gym.core.defaults import Suggested
 from wamprobe_gym.core.errors import as_list, require_choice, require_count
@@ -13,6 +13,7 @@ from wamprobe_gym.core.limits import MAX_CONTEXTS, MAX_HORIZON
 from wamprobe_gym.core.model import DEFAULT_SAMPLES, Model, Policy, is_adapter
 from wamprobe_gym.core.seeding import require_seed
 from wamprobe_gym.core.task import StateFunction, TaskSpec
+from wamprobe_gym.envs.navigation.proposals import Wanderer
 from wamprobe_gym.evaluators.statistics import DEFAULT_RESAMPLES, require_resamples
 from wamprobe_gym.harness.declaring import (
     Option,
@@ -31,8 +32,10 @@ from wamprobe_gym.harness.goals.suite import GOALS
 from wamprobe_gym.harness.model_caches import ModelCaches
 from wamprobe_gym.harness.workers import checked_executor
 from wamprobe_gym.models.checks import predicts_futures
+from wamprobe_gym.models.distances import DISTANCES, NamedDistance
 from wamprobe_gym.models.valuation import FrameDistance, FrameEncoder
 from wamprobe_gym.models.witnesses import ModelCache
+from wamprobe_gym.planners.choosing import DistinctProposals
 from wamprobe_gym.planners.plain_cem import PlainCEM
 from wamprobe_gym.planners.protocol import Planner
 from wamprobe_gym.planners.sampling import MAX_SAMPLES
@@ -52,7 +55,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "steps": 50,
         # With this planner, the oracle would simulate 450,000 steps for each episode.
         "controls": ("no-op", "random"),
-    }
+    },
+    "world-in-world": {
+        "planner": DistinctProposals(Wanderer(), samples=3, horizon=5),
+        "execute_prefix": 3,
+        "steps": 20 * 3,
+        "judges_between_decisions": True,
+    },
 }
 
 
@@ -74,6 +83,10 @@ def _minutes(name: str, given: Any) -> float:
     if isinstance(given, bool) or not (isinstance(given, Real) and float(given) > 0):
         raise WamprobeError(f"{name} must be a positive number, not {given!r}")
     return float(given)
+
+
+def _frame_distance(name: str, given: Any) -> Any:
+    return NamedDistance.ready(given) if isinstance(given, str) else function_of("two batches of frames")(name, given)
 
 
 def _budgets(name: str, given: Any) -> list[int]:
@@ -154,8 +167,8 @@ class Options:
     preset: str | None = option(
         None,
         Topic.PLANNING,
-        "`jepa` stops at success, and gives the JEPA papers' values to the suite, planner, prefix, steps and controls "
-        "that are left open.",
+        "A published protocol, which stops at success and fills the options that are left open: `jepa` for goals, or "
+        "`world-in-world` for navigation.",
         one_of(*PRESETS),
     )
     discount: float = option(
@@ -168,12 +181,12 @@ class Options:
         "predicts termination.",
         function_of("states and a goal"),
     )
-    frame_distance: FrameDistance | None = option(
+    frame_distance: FrameDistance | str | None = option(
         None,
         Topic.PROFILE | Topic.PLANNING,
-        "Replaces the distances between frames, and to the goal image: a function of two uint8 arrays "
-        "`[M, height, width, 3]` that returns `[M]`, such as LPIPS.",
-        function_of("two batches of frames"),
+        f"Replaces the distances between frames, and to the goal image: one of {', '.join(DISTANCES)}, or a function "
+        "of two uint8 arrays `[M, height, width, 3]` that returns `[M]`.",
+        _frame_distance,
     )
     samples: int = option(
         DEFAULT_SAMPLES, Topic.PROFILE | Topic.PLANNING, "Draws from each stochastic model.", count(1024, 2)
@@ -223,6 +236,7 @@ class Options:
     # These are no options.
     given: frozenset[str] = frozenset()  # the names that the user gave a value
     usual_planner: Planner | None = None  # in place of the task's default, for the oracle and models with no heads
+    judges_between_decisions: bool = False  # and not after every step
     draws_examples: bool = True  # false for a profile that gets no report
     model_caches: ModelCaches = field(default_factory=ModelCaches)
     cache: Cache | None = field(init=False)
@@ -250,6 +264,10 @@ class Options:
     def allow_non_finite(self) -> bool:
         return self.non_finite == "diverge"
 
+    @property
+    def distance(self) -> FrameDistance | None:
+        return cast(FrameDistance | None, self.frame_distance)
+
     def environment(self, env: str | Env | EnvHandle) -> EnvHandle:
         if not isinstance(env, EnvHandle):
             return replace(EnvHandle.of(env, self.env_kwargs, self.task), steps=self.steps)
@@ -261,10 +279,11 @@ class Options:
     def method_settings(self, models: Sequence[Model], *, steers: bool = False) -> dict[str, Any]:
         """Those that bear on these models' figures, and so must agree where two runs are compared."""
         declared, settings = [model.capabilities for model in models], dict[str, Any]()
+        named = name_of(self.frame_distance)
         if any(each.goal_distance and {"scores", "latents"}.isdisjoint(each.outputs) for each in declared):
-            settings["distance to the goal image"] = name_of(self.frame_distance) or "over all scales"
+            settings["distance to the goal image"] = {"all-scales": ""}.get(named, named) or "over all scales"
         if not steers and any("frames" in each.outputs for each in declared):
-            settings["frame distance"] = name_of(self.frame_distance) or "Euclidean"
+            settings["frame distance"] = {"euclidean": ""}.get(named, named) or "Euclidean"
             settings |= {"frame encoder": name_of(self.frame_encoder)} if self.frame_encoder else {}
         if steers and any(each.stochastic and predicts_futures(each) for each in declared):
             settings["samples"] = self.samples

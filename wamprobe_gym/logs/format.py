@@ -24,7 +24,7 @@ from wamprobe_gym.storage.documents import Document, DocumentPart
 
 MANIFEST = "manifest.json"
 FRAME_ARRAYS = ("frames", "goal_image", "future_frames")
-FUNCTIONS = ("visible", "score", "success", "solved", "guidance", "candidates", "policy", "suites")
+FUNCTIONS = ("visible", "score", "success", "solved", "guidance", "fewest_steps", "candidates", "policy", "suites")
 """The parts of a `TaskSpec` that are code, which a file can't hold."""
 
 

@@ -14,6 +14,7 @@ from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.task import StateFunction, TaskSpec, judge
 from wamprobe_gym.core.tensors import as_numpy
 from wamprobe_gym.models.checks import NON_FINITE
+from wamprobe_gym.models.distances import over_all_scales
 from wamprobe_gym.models.runner import ModelRunner, Outputs
 from wamprobe_gym.models.staged import is_staged
 
@@ -120,29 +121,17 @@ def missing_basis(capabilities: ModelCapabilities) -> str:
     return "the model gives no scores, rewards or states, and declares no goal_distance"
 
 
-def _over_all_scales(difference: Array) -> Array:
-    """The length of `difference[..., h, w, 3]`, with each spatial frequency weighed by its wavelength.
-
-    A Euclidean distance stops growing once two shapes no longer overlap. This one goes on, as the work of moving the
-    one onto the other does.
-    """
-    from scipy.fft import dctn
-
-    height, width = difference.shape[-3:-1]
-    frequencies = np.hypot(np.arange(height)[:, None] / height, np.arange(width) / width) * max(height, width)
-    weighed = dctn(difference, axes=(-3, -2), norm="ortho") / frequencies.clip(min=1)[..., None]
-    return length(weighed.reshape(*difference.shape[:-3], -1))
-
-
 def frame_distances(first: Array, second: Array, distance: FrameDistance | None) -> Array:
     """Distances between frames `[..., h, w, 3]` that broadcast together."""
     first, second = np.broadcast_arrays(first, second)
     lead, frame = first.shape[:-3], first.shape[-3:]
     if distance is None:
-        return _over_all_scales(np.subtract(first, second, dtype=np.float32))
+        return over_all_scales(np.subtract(first, second, dtype=np.float32))
     try:
         values = as_numpy(distance(*(np.array(side).reshape(-1, *frame) for side in (first, second))))
         values = values.astype(float).reshape(lead)
+    except WamprobeError:
+        raise
     except Exception as error:
         raise WamprobeError(
             f"frame_distance must give one number for each pair of frames: {one_line(error)}"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from wamprobe_gym.planners.actor import Actor
-from wamprobe_gym.planners.choosing import FixedCandidates, PolicyProposals
+from wamprobe_gym.planners.choosing import DistinctProposals, FixedCandidates, PolicyProposals
 from wamprobe_gym.planners.gradient import Gradient
 from wamprobe_gym.planners.plain_cem import PlainCEM
 from wamprobe_gym.planners.plain_mppi import PlainMPPI
@@ -16,6 +16,7 @@ __all__ = [
     "MCTS",
     "MPPI",
     "Actor",
+    "DistinctProposals",
     "FixedCandidates",
     "Gradient",
     "PlainCEM",
@@ -35,6 +36,7 @@ BUILT_IN: dict[str, Any] = {
     "shooting": RandomShooting,
     "fixed": FixedCandidates,
     "proposals": PolicyProposals,
+    "distinct-proposals": DistinctProposals,
     "actor": Actor,
     "mcts": MCTS,
     "plain-mppi": PlainMPPI,

@@ -13,6 +13,8 @@ from wamprobe_gym.core.policies import as_adapter
 from wamprobe_gym.planners.actor import varied_policy_plans
 from wamprobe_gym.planners.protocol import Plan, PlanningProblem
 
+_SPARE_DRAWS = 5
+
 
 @dataclass(frozen=True, eq=False)
 class FixedCandidates:
@@ -67,3 +69,14 @@ class PolicyProposals:
         if (policy := self.policy or problem.task.policy) is None:
             raise WamprobeError("this task has no policy of its own: pass one to PolicyProposals")
         return Plan(problem.propose(policy, self.samples))
+
+
+@dataclass(frozen=True)
+class DistinctProposals(PolicyProposals):
+    """As `PolicyProposals`, but a proposal that repeats an earlier one is drawn again, up to a few times."""
+
+    def plan(self, problem: PlanningProblem) -> Plan:
+        drawn = PolicyProposals(self.policy, _SPARE_DRAWS + self.samples).plan(problem).candidates
+        flat = drawn.reshape(*drawn.shape[:2], -1)
+        is_repeat = np.tril((flat[:, :, None] == flat[:, None]).all(axis=-1), -1).any(axis=-1)
+        return Plan(drawn[np.arange(len(drawn))[:, None], is_repeat.argsort(axis=1, kind="stable")[:, : self.samples]])

@@ -67,7 +67,7 @@ def _value_evidence(runner: ModelRunner, outputs: Outputs, truth: TrueBranches) 
     log, options = truth.log, truth.options
     if value_basis(runner.capabilities, log.task) is None:
         return missing_basis(runner.capabilities)
-    values = predicted_values(runner, outputs, Valuation(options.frame_distance), every_step=options.by_step)
+    values = predicted_values(runner, outputs, Valuation(options.distance), every_step=options.by_step)
     steps = min(values.shape[-1], truth.returns.shape[-1])
     samples, draws = (side[..., -steps:].transpose(1, 0, 3, 2) for side in (values, truth.returns))
     same_scale, idle = values_are_returns(runner.capabilities, log.task, log.scored), truth.layout.is_noop[:, None]

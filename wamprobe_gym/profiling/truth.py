@@ -111,7 +111,7 @@ class TrueBranches:
             steps = self.kept if is_whole else self.kept[needed]
             frames = self.sorted(self.situations.future_frames(view, self.log.actions, self.log.states, steps))
             frames = frames if is_whole else frames[:, :, np.searchsorted(needed, every).clip(max=len(needed) - 1)]
-            distance = self.options.frame_distance
+            distance = self.options.distance
             measure = cross_distances if distance is None else partial(_user_distances, distance, view)
             self._appearances[key] = Appearances(flat(frames, 3)[:, None], self.layout, FRAME_RESOLUTION, measure)
         return self._appearances[key]

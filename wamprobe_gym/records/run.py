@@ -25,7 +25,7 @@ AnyStudyRecord: TypeAlias = (
     | PoliciesRecord
     | MendingRecord
 )
-FIRST_SUCCESS = "when first reached"
+FIRST_SUCCESS, BETWEEN_DECISIONS = "when first reached", "between decisions"
 NO_PROTOCOL = "none that is published"
 
 

@@ -29,6 +29,7 @@ _CHANGES = {
     "task's score": ("its futures under the task's score", _WRONG_VALUE),
     "task's value": ("the task's value, once it has true futures", _WRONG_VALUE),
     "task's value and no skip": ("the task's value and no frame skip, once it has true futures", _WRONG_VALUE),
+    "other distance": ("the distance {better}, not {present}", _WRONG_VALUE),
     "more candidates": (_CANDIDATES, "The search is too weak: give the planner more candidates."),
     "usual planner": (
         "the default {planner} and plans of {horizon} steps",
@@ -137,6 +138,18 @@ def repair_text(repair: Mapping[str, Any]) -> str:
     return "; ".join(filter(None, parts)).replace("frames channel", "frames with the channel")
 
 
+def _about_distances(values: Mapping[str, Any]) -> str:
+    shares = ", ".join(f"{name} {share:.0%}" for name, share in values["shares"].items())
+    said = (
+        f"Its futures will do, but the distance to the goal image, {values['present']}, would not pick the good ones. "
+        f"Of pairs of its futures, these order so many right: {shares}. "
+    )
+    if values["better"]:
+        return f"{said}So try frame_distance={values['better']!r}."
+    untried = f", or install the extra for {' or '.join(values['untried'])}" * bool(values["untried"])
+    return f"{said}None is clearly better, so give the model a value of its own{untried}."
+
+
 def _detail_and_advice(change: Fact) -> tuple[str, str]:
     values = dict(change.values) | {"search": "search, " * change.values.get("acts_alone", False)}
     if "repair" in values:
@@ -151,7 +164,7 @@ def _detail_and_advice(change: Fact) -> tuple[str, str]:
         advice = _MAKES_UP
     if values.get("encoder_fails"):
         advice = _MEND_THE_ENCODER
-    return detail.format(**values), advice.format(**values)
+    return detail.format(**values), _about_distances(values) if "shares" in values else advice.format(**values)
 
 
 def detail_of(change: Fact) -> str:

@@ -42,6 +42,7 @@ HEADLINES = {
     "ssim": "SSIM",
     "closed_loop_return": "return",
     "closed_loop_success": "success",
+    "spl": "SPL",
     "planning_gap": "gap",
     "steps_to_success": "steps",
     "model_calls": "calls",

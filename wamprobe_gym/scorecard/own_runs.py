@@ -10,7 +10,10 @@ from wamprobe_gym.results.result import Result, run_of
 from wamprobe_gym.scorecard import names
 from wamprobe_gym.scorecard.records import Options, Reading, Score, choose_model
 
-_COLUMNS = {names.MANIP: "closed_loop_success", names.TRACE: "trace_consistency"}
+_COLUMNS = {
+    "Manip": {names.MANIP: "closed_loop_success", names.TRACE: "trace_consistency"},
+    "IGNav": {names.NAV: "closed_loop_success", names.NAV_SPL: "spl", names.TRACE: "trace_consistency"},
+}
 _NOT_COMPARABLE = (
     "come from a wamprobe-gym closed-loop run on other tasks, with our own definition of trace consistency. "
     "They are not comparable with the World-in-World leaderboard."
@@ -20,14 +23,15 @@ _NOT_COMPARABLE = (
 def read_run(result: Result, source: str, options: Options) -> Reading:
     if result.kind not in ("closed_loop", "diagnosis"):
         raise WamprobeError(f"{source} is not a closed-loop run: make one with evaluate --closed-loop")
-    if options.task not in (None, "Manip") and "task" not in options.shared:
-        raise WamprobeError(f"{source} exports as task Manip, but --task says {options.task}")
     reading, table = Reading(), result.table
+    task = "IGNav" if "spl" in table else "Manip"
+    if options.task not in (None, task) and "task" not in options.shared:
+        raise WamprobeError(f"{source} exports as task {task}, but --task says {options.task}")
     # The public tables don't tell a control from a model.
     controls = {entry.model_id for entry in run_of(result).record.models if entry.baseline}
     models = [name for name in table.index if options.model or name not in controls]
     model = choose_model(models or list(table.index), source, options.model)
-    for metric, column in _COLUMNS.items():
+    for metric, column in _COLUMNS[task].items():
         value = float(table[column][model]) if column in table else math.nan
         if math.isnan(value):
             reading.reasons[metric] = f"{source} has no {column} for {model!r}"

@@ -18,7 +18,6 @@ from wamprobe_gym.core.legal_moves import made_legal
 from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.state_batch import StateBatch
 from wamprobe_gym.core.watch import heartbeat
-from wamprobe_gym.envs.planar.base_env import branches_as_arrays
 from wamprobe_gym.simulation.driver import Outcome
 from wamprobe_gym.simulation.stepper import Stepper
 from wamprobe_gym.snapshots.generators import (
@@ -189,13 +188,14 @@ class Brancher:
     def _as_arrays(self, starts: StateBatch, row: int, branches: Array, noise: int | None, *, observe: bool) -> _Paths:
         base: Any = self._stepper.env.unwrapped
         before = self._noise_state(generators := self._fork(starts, row, noise))
-        states, rewards, seen = base._branches(branches, observe=observe)
+        states, rewards, ended, seen = base._branches(branches, observe=observe)
         drew = np.array([self._noise_state(generators) != before])
-        return _Paths(states, rewards, np.zeros(rewards.shape, dtype=bool), seen, np.array(branches), drew)
+        return _Paths(states, rewards, ended, seen, np.array(branches), drew)
 
     def rollout(self, starts: StateBatch, actions: Array, noise: Array | None, *, observe: bool) -> Futures:
         stepper, shape, began = self._stepper, actions.shape[:3], time.perf_counter()
-        as_arrays = stepper.driver.is_bare and branches_as_arrays(stepper.env.unwrapped, observe=observe)
+        offer = getattr(stepper.env.unwrapped, "_branches_as_arrays", None)
+        as_arrays = stepper.driver.is_bare and offer is not None and offer(observe=observe)
         way, steps = self._as_arrays if as_arrays else self._from_one, math.prod(shape)
         cores = 1 if as_arrays else stepper.copier.cores_for(seconds := steps * self._step_seconds)
         size = shape[1] if cores == 1 else -(-shape[1] // -(-_PARTS_PER_CORE * cores // shape[0]))

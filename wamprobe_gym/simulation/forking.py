@@ -67,7 +67,9 @@ def _noise_matters(simulator: Simulator, starts: StateBatch, actions: Array, see
 def is_random(simulator: Simulator, start: StateBatch, steps: int = 0) -> bool:
     """Whether the env's generator affects its steps, going by short runs of random actions and two of `steps`."""
     keys = seeding.derive(np.arange(1), "randomness")
-    for shape in [] if simulator.vectorised else [(8, 8), (2, steps)][: 1 + (steps > 8)]:
+    for shape in (
+        [] if simulator.vectorised else [(2 if simulator.task.costly else 8, 8), (2, steps)][: 1 + (steps > 8)]
+    ):
         actions = random_actions(simulator.action_space, keys, *shape)
         if _noise_matters(simulator, start, actions, simulator.rollout(start, actions), tries=7):
             return True

@@ -36,6 +36,10 @@ from wamprobe_gym.storage.packing import pack
 _DRAWING_LIBRARIES = ("OpenGL", "glfw", "pyglet", "mujoco")
 
 
+def ends_at_success(base: Env) -> bool:
+    return bool(getattr(base, "_terminate_on_success", family_of(base).ends_only_at_its_goal))
+
+
 class Stepper:
     def __init__(self, env: Env, task: TaskSpec | None, conventions: Conventions) -> None:
         # `ClosedLoopWrapper` films its own steps.
@@ -66,7 +70,8 @@ class Stepper:
         draws = bool(image_places(self.env)) and any(name in sys.modules for name in _DRAWING_LIBRARIES)
         has_hooks = any(hasattr(type(each), "snapshot_state") and not is_known(type(each)) for each in layers)
         is_hidden = has_hooks or self.family.is_registered or (self.replays and not is_known(type(base)))
-        return Copier(is_safe=not (is_hidden or self.task.costly or (draws and entry_of(base) is None)))
+        may_need_gl = draws if (entry := entry_of(base)) is None else not entry.vectorised
+        return Copier(is_safe=not (is_hidden or self.task.costly or may_need_gl))
 
     def _begin(self) -> None:
         """Some envs build their simulator in `reset`."""
@@ -110,6 +115,6 @@ class Stepper:
             outcome = step(self.env, action, mask)
         if seeks_a_state:
             return outcome._replace(
-                terminated=outcome.terminated and not self.family.ends_only_at_its_goal, truncated=False
+                terminated=outcome.terminated and not ends_at_success(self.env.unwrapped), truncated=False
             )
         return outcome

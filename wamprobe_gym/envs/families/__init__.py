@@ -102,6 +102,7 @@ def register_family(
     save: Callable[[Any], Any] | None = None,
     load: Callable[[Any, Any], None] | None = None,
     render: Callable[[Any, tuple[int, int]], Any] | None = None,
+    goal_image: Callable[[Any], Any] | None = None,
     libraries: Sequence[str] = (),
 ) -> None:
     """Describe a class of env that you can't or won't edit. It holds for subclasses too, and reaches workers.
@@ -117,12 +118,14 @@ def register_family(
             that holds compiled objects is restored by replay.
         load: `(env, saved)` puts that back.
         render: `(env, (height, width))` gives a uint8 frame, in place of `env.render()`.
+        goal_image: Gives a picture of the present episode's goal, as the env's own frames would show it.
         libraries: Packages whose versions are stored with logs.
     """
     if not (isinstance(env_type, type) and issubclass(env_type, gym.Env)) or issubclass(env_type, gym.Wrapper):
         raise WamprobeError(f"a family is registered for the class of an unwrapped env, not for {env_type!r}")
     described = (lambda env: task) if isinstance(task, TaskSpec) else task
     named = {"task": described, "state": state, "goal": goal, "save": save, "load": load, "render": render}
+    named |= {"goal_image": goal_image}
     given: dict[str, Any] = {name: function for name, function in named.items() if function is not None}
     for name, function in given.items():
         if not callable(function):

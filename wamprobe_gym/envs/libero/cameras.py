@@ -9,8 +9,9 @@ import mujoco
 import numpy as np
 
 from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.mesa import is_inherited
 from wamprobe_gym.envs.libero.geometry import rotate
-from wamprobe_gym.envs.libero.gl import GLContext, is_inherited, no_gl
+from wamprobe_gym.envs.libero.gl import GLContext, no_gl
 from wamprobe_gym.envs.libero.scene import Scene
 
 MODEL_CAMERAS = {"agentview": "agentview", "wrist": "robot0_eye_in_hand"}

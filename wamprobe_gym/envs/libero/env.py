@@ -14,12 +14,13 @@ from gymnasium import spaces
 from wamprobe_gym.core.actions import checked_actions
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, require_choice, require_count
+from wamprobe_gym.core.mesa import refuse_inherited
 from wamprobe_gym.core.model import MAX_IMAGE_SIDE
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.libero.controls import RATE
 from wamprobe_gym.envs.libero.factors import FACTORS
 from wamprobe_gym.envs.libero.files import load_task_files
-from wamprobe_gym.envs.libero.gl import known_to_open, refuse_inherited
+from wamprobe_gym.envs.libero.gl import known_to_open
 from wamprobe_gym.envs.libero.install import load_libero, warn_if_not_pinned
 from wamprobe_gym.envs.libero.protocols import PROTOCOLS, protocol_name
 from wamprobe_gym.envs.libero.spec import completed

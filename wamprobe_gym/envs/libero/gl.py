@@ -2,9 +2,6 @@
 
 MuJoCo frees textures in whichever context is current, so a context left current can be damaged by the
 clean-up of any other renderer in the process, and would damage theirs.
-
-A driver's threads don't survive a fork, and the child then waits for them for ever. So nothing is opened before
-the first frame, and a process that was forked after that refuses to draw.
 """
 
 import functools
@@ -16,11 +13,9 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from wamprobe_gym.core.errors import MissingDependencyError, WamprobeError, one_line
-from wamprobe_gym.core.mesa import shield_triton
+from wamprobe_gym.core.errors import MissingDependencyError, one_line
+from wamprobe_gym.core.mesa import is_in_use, note_opened, refuse_inherited, shield_triton
 
-# Other renderers in this process keep their EGL display in one of these.
-_DISPLAY_MODULES = ("mujoco.egl", "robosuite.renderers.context.egl_context", "dm_control._render.pyopengl.egl_renderer")
 _TRIAL = """
 import importlib, os, sys, mujoco
 context = importlib.import_module("mujoco." + sys.argv[1]).GLContext(8, 8)
@@ -30,32 +25,6 @@ os._exit(0)
 """
 _TRIAL_SECONDS = 60
 _EGL_DEVICE = "MUJOCO_EGL_DEVICE_ID"
-_opened = _inherited = False
-
-
-def _in_use() -> bool:
-    return _opened or any(getattr(sys.modules.get(name), "EGL_DISPLAY", None) for name in _DISPLAY_MODULES)
-
-
-def _after_fork() -> None:
-    global _inherited
-    _inherited = _in_use()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
-
-
-def is_inherited() -> bool:
-    return _inherited
-
-
-def refuse_inherited() -> None:
-    if _inherited:
-        raise WamprobeError(
-            "this process was forked from one that had already used OpenGL, and can't draw: give gym.make_vec "
-            "vector_kwargs={'context': 'spawn'}, or start the workers before the first frame is drawn"
-        )
 
 
 def _backend() -> str:
@@ -93,7 +62,7 @@ def known_to_open() -> bool:
         import_module(f"mujoco.{backend}")
     except Exception as error:
         raise no_gl(backend, error) from error
-    return _in_use() or _opens_in_another_process(backend)
+    return is_in_use() or _opens_in_another_process(backend)
 
 
 @contextmanager
@@ -112,7 +81,6 @@ def _on_the_given_gpu(egl: Any) -> Iterator[None]:
 
 class GLContext:
     def __init__(self, width: int, height: int) -> None:
-        global _opened
         refuse_inherited()
         shield_triton()
         self.backend = _backend()
@@ -126,7 +94,7 @@ class GLContext:
         except Exception as error:
             # A missing library shows as anything from an AttributeError to a GL error.
             raise no_gl(self.backend, error) from error
-        _opened = True
+        note_opened()
 
     @contextmanager
     def _previous_kept(self) -> Iterator[None]:

@@ -144,8 +144,13 @@ class PlanarEnv(DrawnEnv):
         before, self._score = self._score, rules.score(FLOATS, state, goal)
         return self.observe(), self._score - before, False, False, {"is_success": rules.success(FLOATS, state, goal)}
 
-    def _branches(self, actions: Array, *, observe: bool) -> tuple[Array, Array, Array | None]:
-        """The states, rewards and observations of `actions[K, H, A]` from the present. See `branches_as_arrays`."""
+    def _branches_as_arrays(self, *, observe: bool) -> bool:
+        """With hidden state, each episode has its snapshots, but the branches from one still advance together."""
+        is_drawn = observe and self._observer.obs_type != "state"
+        return _is_unmodified(self) and self._conditions is not None and not is_drawn
+
+    def _branches(self, actions: Array, *, observe: bool) -> tuple[Array, Array, Array, Array | None]:
+        """The states, rewards, endings and observations of `actions[K, H, A]` from the present."""
         rules, conditions = self._rules, copy(cast(Conditions, self._conditions))
         conditions.waiting = conditions.waiting.repeat(len(actions), axis=0)
         path = np.tile(self.state, (len(actions), actions.shape[1] + 1, 1))
@@ -154,7 +159,7 @@ class PlanarEnv(DrawnEnv):
             path[:, step + 1] = assemble(rules.step(ARRAYS, rules.state_of(path[:, step]), executed), path.shape[:1])
         named = rules.named(path, self.goal)
         seen = assemble(rules.observe(ARRAYS, *named), path.shape[:2])[:, 1:] if observe else None
-        return path[:, 1:], np.diff(rules.score(ARRAYS, *named), axis=1), seen
+        return path[:, 1:], np.diff(rules.score(ARRAYS, *named), axis=1), np.zeros(actions.shape[:2], dtype=bool), seen
 
     def _overridden_step(self, action: list[float]) -> Any:
         # With a batch axis, which an override may count on.
@@ -204,8 +209,3 @@ def _is_unmodified(env: Any) -> bool:
 def unmodified_observer(env: Any) -> Observer | None:
     """All that it takes to run a planar env as arrays; None if it has hidden state, or was changed by its user."""
     return env._observer if _is_unmodified(env) and env._conditions is None else None
-
-
-def branches_as_arrays(env: Any, *, observe: bool) -> bool:
-    """With hidden state, each episode has its snapshots, but the branches from one still advance together."""
-    return _is_unmodified(env) and env._conditions is not None and not (observe and env._observer.obs_type != "state")

@@ -17,17 +17,19 @@ from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.suite import Suite
 from wamprobe_gym.evaluators.ranking import ValueEvidence, candidate_ranking_pairwise_accuracy
+from wamprobe_gym.experiments.causes.distances import ranked_distances
 from wamprobe_gym.experiments.causes.refusals import answer_or_refusal
 from wamprobe_gym.experiments.causes.repair import Repaired
 from wamprobe_gym.experiments.causes.swaps import Reading, TrueFutures, UnderTaskScore
 from wamprobe_gym.experiments.causes.wiring import find_repair
 from wamprobe_gym.experiments.episodes import Entrant
 from wamprobe_gym.logs.branch_log import BranchLog, situations_of
+from wamprobe_gym.models.distances import NamedDistance
 from wamprobe_gym.models.privileged import needs_simulator
 from wamprobe_gym.models.runner import ModelRunner
 from wamprobe_gym.models.staged import can_follow
 from wamprobe_gym.models.true_steps import TrueParts
-from wamprobe_gym.models.valuation import predicted_values, value_basis
+from wamprobe_gym.models.valuation import FrameDistance, Valuation, predicted_values, value_basis
 from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.planners import CEM, MPPI, RandomShooting
 from wamprobe_gym.planners.sampling import MAX_SAMPLES
@@ -135,12 +137,15 @@ class PossibleChanges:
     def with_true_futures(self) -> Callable[..., ModelRunner]:
         return self._true_futures
 
-    def _values(self, runner_type: Callable[..., ModelRunner]) -> Array:
-        """`[N, K]` on the log, when the model is asked in this way."""
+    def _valuer(self, runner_type: Callable[..., ModelRunner]) -> Callable[[Valuation], Array]:
+        """Of values `[N, K]` on the log, when the model is asked in this way."""
         log = self.log()
         runner = runner_type(self.controller.model, situations_of(log, self.simulator), allow_non_finite=True)
         outputs = runner.predict(log.actions, seeding.seeds(seeding.text_keys(log.ids), 1))
-        return predicted_values(runner, outputs, self.controller.valuation)[:, 0, :, -1]
+        return lambda valuation: predicted_values(runner, outputs, valuation)[:, 0, :, -1]
+
+    def _values(self, runner_type: Callable[..., ModelRunner]) -> Array:
+        return self._valuer(runner_type)(self.controller.valuation)
 
     def _agreement(self, values: Array, reference: Array) -> float:
         """The share of the pairs that `reference` tells apart which `values` order alike; 0 if there are none."""
@@ -203,6 +208,20 @@ class PossibleChanges:
     def _scores_agree_with_task(self) -> bool:
         return self._agreement(self._values(ModelRunner), self._values(UnderTaskScore)) >= _AGREEING
 
+    def _of_the_distance(self, what: Fact, true_futures: Entrant) -> Iterator[Change]:
+        valuation, values = self.controller.valuation, self._valuer(ModelRunner)
+
+        def share(distance: FrameDistance | None) -> float:
+            return self._agreement(values(replace(valuation, distance=distance)), self.log().returns)
+
+        ranked = ranked_distances(valuation.distance, share)
+        yield Change(
+            "value", fact(what.name, **what.values, **ranked._asdict()), self.oracle, true_futures, is_broad=True
+        )
+        if ranked.better is not None:
+            other = replace(self.controller, valuation=replace(valuation, distance=NamedDistance(ranked.better)))
+            yield Change("value", fact("other distance", **ranked._asdict()), Entrant(other))
+
     def _dynamics_and_value(self) -> Iterator[Change | Unavailable]:
         """Where only one can be swapped, and it looks sound, the gap that its swap leaves is the other's."""
         task, capabilities = self.controller.task, self.controller.model.capabilities
@@ -233,7 +252,10 @@ class PossibleChanges:
                 basis=self._basis,
                 encoder_fails=self.encoder_fails,
             )
-            yield Change("value", what, self.oracle, dynamics.after)
+            if self._basis == "goal" and "latents" not in capabilities.outputs:
+                yield from self._of_the_distance(what, dynamics.after)
+            else:
+                yield Change("value", what, self.oracle, dynamics.after)
         else:
             reason = (
                 "its futures are wrong in open loop, so if true ones don't rescue it, its value is at fault as well"

@@ -63,8 +63,8 @@ class _Recorder:
         self._steps, self._plans, self._spent = list[Columns](), list[_Plan](), 0
         self._last, self._count = np.full(len(seeds), -1), 0
         self._seeds = seeds if self._plan.suite is None else np.full(len(seeds), NO_SEED)
-        loop = EpisodeLoop.begin(simulator, self._controller, starts, seeds, self._plan.steps, self._plan.is_random)
-        loop.stops_at_success, seen = self._plan.stops_at_success, _seen(loop.situations, self._view)
+        loop = self._plan.loop(simulator, self._controller, starts, seeds)
+        seen = _seen(loop.situations, self._view)
         rows = loop.rows
         while len(loop.rows) and self._affords(len(loop.rows)):
             # In the space's own precision, so that the stored actions lead to the same steps in a plain env.

@@ -50,7 +50,7 @@ def played_again(simulator: Simulator, episode: GoalEpisode, history: int) -> It
 
 def reaching_states(task: TaskSpec, tolerance: Mapping[str, float]) -> TaskSpec:
     """Without all that concerns the env's own goal."""
-    cleared: dict[str, Any] = dict.fromkeys(("solved", "guidance", "candidates", "policy"))
+    cleared: dict[str, Any] = dict.fromkeys(("solved", "guidance", "fewest_steps", "candidates", "policy"))
     return reaching_a_state(
         replace(task, **cleared, tolerance=tolerance, suites={}, instruction="reach the goal state")
     )

@@ -1,7 +1,7 @@
 """Something that moves through steps, and how it is put on a tile."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -49,6 +49,10 @@ class Stage:
         return can_place(self.base, self.situations)
 
     @property
+    def has_map(self) -> bool:
+        return hasattr(self.base, "_map_path") and self.situations.can_draw
+
+    @property
     def view(self) -> View:
         side = round(self.side * _SHARPER) if self.can_place else self.side
         return View((side, side))
@@ -94,9 +98,20 @@ class Stage:
         self.window = Window.around([*keys, *goal], paths)
 
     def goal_tiles(self) -> list[Tile]:
-        """A goal that is a later situation doesn't show in the scene."""
-        is_later = self.situations.starts.target is not None
-        return [self.tile(frame, "the goal") for frame in goal_frames(self.situations, self.view) if is_later]
+        """A goal that is a later situation, or another view, doesn't show in the scene."""
+        is_elsewhere = self.situations.starts.target is not None or self.has_map
+        return [self.tile(frame, "the goal") for frame in goal_frames(self.situations, self.view) if is_elsewhere]
+
+    def map_tiles(self, state: Array, paths: Sequence[tuple[Array, Colour, int]]) -> list[Tile]:
+        """Where the camera moves, a map shows the state, and each path of states in its colour and width."""
+        if not self.has_map:
+            return []
+        starts, view = self.situations.starts, replace(self.view, cameras=("map",))
+        frame = self.situations.require_simulator("drawing").draw(starts, state[None], view)[0]
+        trails = [
+            Trail(np.nan_to_num(self.base._map_path(path, starts.scene_goal[0])), *style) for path, *style in paths
+        ]
+        return [self.tile(frame, "from above", trails=[each for each in trails if len(each.points) > 1])]
 
     def tile(
         self,

@@ -39,6 +39,13 @@ def _planning_tiles(episode: Episode, stage: Stage, clip: Clip) -> Callable[[flo
 
     def tiles(time: float, candidates: bool) -> tuple[list[Tile], str]:
         paths, caption = episode.plans[min(int(time), len(episode.plans) - 1)]
+        if stage.has_map:
+            shown = (
+                []
+                if paths is None
+                else [*((path, MUTED, 2) for path in paths[:-1] if candidates), (paths[-1], GHOST, 3)]
+            )
+            return [episode.tile(stage, clip, time), *episode.map_tiles(time, shown)], caption
         if paths is None or not stage.can_place:
             beside = [_from_above(stage, paths)] if candidates and paths is not None else []
             return [episode.tile(stage, clip, time), *beside], caption
@@ -54,7 +61,7 @@ def _about_plans(episode: Episode, *, candidates: bool) -> str:
         return "It is a policy, and has no candidates to draw."
     if episode.plans[0].candidates is None:
         return "It predicts no states, so its candidates can't be drawn."
-    if episode.stage.can_place:
+    if episode.stage.can_place or episode.stage.has_map:
         return "Grey: candidates. " * candidates + "Pink: where it expects its plan to lead."
     return (
         "Candidates can't be drawn in this scene"
@@ -72,7 +79,7 @@ def episode_frames(player: Player, seed: int, *, planning: bool) -> Iterator[Arr
 
     def frame(time: float) -> Array:
         if not planning:
-            return compose(title, [[episode.tile(stage, clip, time), *goal]])
+            return compose(title, [[episode.tile(stage, clip, time), *episode.map_tiles(time), *goal]])
         tiles, worth = planned(time, True)
         return compose(title, [[*tiles, *goal]], worth, _about_plans(episode, candidates=True))
 
@@ -104,7 +111,7 @@ def failure_frames(player: Player, seed: int) -> Iterator[Array]:
 
     def frame(time: float) -> Array:
         tiles, worth = planned(time, False)
-        row = [*tiles, theirs.tile(stage, clips[1], time), *goal]
+        row = [*tiles, theirs.tile(stage, clips[1], time), *theirs.map_tiles(time), *goal]
         return compose(title, [row], worth, _about_plans(ours, candidates=False))
 
     return lingering(map(frame, times(steps, player.seconds(steps))))

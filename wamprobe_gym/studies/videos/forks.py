@@ -20,7 +20,7 @@ from wamprobe_gym.profiling.examples import shared_contexts
 from wamprobe_gym.profiling.forecasts import Forecast, forecast_of
 from wamprobe_gym.profiling.truth import TrueBranches
 from wamprobe_gym.recording.plan import plan_for
-from wamprobe_gym.reports.framing import GHOST, Trail
+from wamprobe_gym.reports.framing import GHOST, TRAIL_COLOURS, Trail
 from wamprobe_gym.reports.numbers import apart
 from wamprobe_gym.reports.video import Tile, compose, lingering
 from wamprobe_gym.studies.videos.clips import Clip, Stage, filmed, times
@@ -139,9 +139,11 @@ class _Fork:
         self._stage.frame_on([*true, *filter(None, predicted)])
         columns = list(zip(map(self._caption, branches), true, predicted, strict=True))
         legend, goal = [self._legend, *self._about_values], self._stage.goal_tiles()
+        paths = np.insert(self._truth.log.states[0, self._truth.order[0, branches]], 0, self._truth.log.starts.state, 1)
         for time in times(true[0].steps, _SECONDS):
             first, *others = zip(*(self._column(time, *column) for column in columns), strict=True)
-            yield compose(f"{title}, step {int(time)}", [[*first, *goal], *others], *legend)
+            above = self._stage.map_tiles(paths[0, 0], [(path[: int(time) + 1], TRAIL_COLOURS[0], 2) for path in paths])
+            yield compose(f"{title}, step {int(time)}", [[*first, *above, *goal], *others], *legend)
 
 
 def fork_frames(environment: EnvHandle, model: Model | None, options: Options, side: int) -> Iterator[Array]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wamprobe_gym.control.controller import Controller
-from wamprobe_gym.control.episodes import EpisodeLoop, Step, true_return
+from wamprobe_gym.control.episodes import Step, true_return
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.model import Model
 from wamprobe_gym.core.task import judge
@@ -17,7 +17,7 @@ from wamprobe_gym.experiments.effort import sized
 from wamprobe_gym.harness.env_handle import EnvHandle, environment_baselines
 from wamprobe_gym.harness.options import Options
 from wamprobe_gym.models.checks import capabilities_of, predicts_futures
-from wamprobe_gym.reports.framing import Trail
+from wamprobe_gym.reports.framing import TRAIL_COLOURS, Colour, Trail
 from wamprobe_gym.reports.numbers import apart
 from wamprobe_gym.reports.video import BAD, GOOD, INK, Tile
 from wamprobe_gym.studies.videos.clips import Clip, Stage, filmed
@@ -44,6 +44,10 @@ class Episode:
 
     def clip(self) -> Clip:
         return filmed(self.frames) if self.frames else self.stage.drawn(np.array(self.states))
+
+    def map_tiles(self, time: float, plans: Sequence[tuple[Array, Colour, int]] = ()) -> list[Tile]:
+        walked = np.array(self.states[: int(time) + 1])
+        return self.stage.map_tiles(walked[-1], [*plans, (walked, TRAIL_COLOURS[0], 3)])
 
     def tile(
         self, stage: Stage, clip: Clip, time: float, ghost: Array | None = None, trails: Sequence[Trail] = ()
@@ -113,12 +117,12 @@ class Player:
             starts = simulator.reset(seeds, history)
         else:
             starts, seeds = self._plan.starts(simulator, seeds % len(goals.pairs), history)
-        loop = EpisodeLoop.begin(simulator, controller, starts, seeds, self._plan.steps, self._plan.is_random)
+        loop = self._plan.loop(simulator, controller, starts, seeds)
         stage = Stage(self._environment.env.unwrapped, loop.situations, self._side)
         score = float(judge(task.score, starts.state, starts.goal)[0]) if task.score else 0.0
         frames = [] if stage.can_place else [loop.situations.present_frames(stage.view)[0]]
         episode = Episode(controller, stage, [starts.state[0]], [score], frames)
-        for step in replace(loop, stops_at_success=self._plan.stops_at_success).play():
+        for step in loop.play():
             now, rewards, _, _, success = step.transition
             score = float(judge(task.score, now.state, now.goal)[0] if task.score else score + rewards[0])
             episode.states.append(now.state[0])

@@ -1,0 +1,1 @@
+"""Image-goal navigation, drawn by miniworld."""
