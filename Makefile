@@ -81,10 +81,11 @@ bench-families: .venv-farama/.ready .venv-control/.ready
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[$*]'
 	touch $@
 
+# Later releases of torchvision don't import beside the CPU build of torch.
 .venv-heavy/.ready: pyproject.toml environments/heavy/requirements.txt
 	$(PYTHON) -m venv .venv-heavy
 	$(HEAVY)/python -m pip install -q -c constraints.txt -e '.[test]' -r environments/heavy/requirements.txt
-	$(HEAVY)/python -m pip install -q --no-deps gym-pusht mbrl==0.2.0
+	$(HEAVY)/python -m pip install -q --no-deps gym-pusht mbrl==0.2.0 lpips torchvision==0.16.2
 	touch $@
 
 .venv-libero/.ready: pyproject.toml $(wildcard environments/libero/*)

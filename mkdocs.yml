@@ -21,6 +21,7 @@ nav:
   - Reference:
       - environments.md
       - families.md
+      - navigation.md
       - libero.md
       - adapters.md
       - metrics.md

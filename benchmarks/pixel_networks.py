@@ -115,7 +115,7 @@ class Painter(Keypoints):
     """It predicts frames, by wiping out a blob where the agent was and painting one where it will be."""
 
     def blob(self, latents):
-        centres = self.place(latents)[..., None] / 4
+        centres = (self.place(latents)[..., None] / 4).clamp(-1, 1)
         across, down = torch.exp(-(((torch.linspace(-1, 1, SIDE) - centres) / self.width) ** 2)).unbind(-2)
         return self.colour * (down[..., None, :, None] * across[..., None, None, :])
 

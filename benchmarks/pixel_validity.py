@@ -115,7 +115,7 @@ def faults(task, axis):
     yield "latent", "value", "a cost taken for a score", {"score": backward}, {}
     yield "latent", "value", "half of the goal", {"score": one_axis}, {}
     yield "latent", "horizon", "noise in the last steps", {"predictions": late_noise}, {}
-    yield "latent", "search", "two random candidates", {}, {"planner": RandomShooting(samples=2 + axis)}
+    yield "latent", "search", "a few random candidates", {}, {"planner": RandomShooting(samples=3 + axis)}
 
 
 def planted(task, seed):

@@ -1,4 +1,4 @@
-"""Make the manual's two pictures, of the README's model. Needs Playwright, and Chromium on PATH."""
+"""Make the manual's pictures. Needs Playwright, and Chromium on PATH."""
 
 import re
 import shutil
@@ -31,3 +31,7 @@ with tempfile.TemporaryDirectory() as scratch, chdir(scratch), sync_playwright()
     page.goto(Path(scratch, "runs/network/report.html").as_uri())
     page.screenshot(path="report.png")
     save_small(Image.open("report.png"), "report.png")
+
+    video = wp.render_video("wamprobe/ImageGoalNav-v0", "walk.mp4", size=288, seed=2)
+    header, *frames = imageio_ffmpeg.read_frames(str(video))
+    save_small(Image.frombytes("RGB", header["size"], frames[len(frames) // 3]), "navigation.png")

@@ -14,6 +14,7 @@ import torch
 
 import wamprobe_gym as wp
 from wamprobe_gym.planners import Plan
+from wamprobe_gym.wrappers import CounterfactualWrapper
 
 ORDERS, STEPS, TARGET = (1, 2, 3, 4), 20, np.array([0.7, 0.0])
 # Without a visualiser, their env opens a window. What it films for one is kept as small as can be.
@@ -113,9 +114,15 @@ def steered(folder, env, orders=ORDERS, episodes=10, controls=("random",)):
     return wp.evaluate_closed_loop(models, env, TheirMPPI(), episodes, **rules)
 
 
-def profiled(folder, env, orders=ORDERS, contexts=8):
-    models = [adapted(*loaded(folder, order)) for order in orders]
-    return wp.evaluate(models, env, contexts=contexts, horizon=1, non_finite="diverge")
+def profiled(folder, env, orders=ORDERS, contexts=12):
+    """A fork plays its episode again, so these come after one push, and have three branches."""
+    forking, rng = CounterfactualWrapper(env), np.random.default_rng(0)
+    pushes = rng.uniform(env.action_space.low, env.action_space.high, (contexts, 4, 1, 3))
+    for seed, (first, *branches) in enumerate(pushes):
+        forking.reset(seed=seed)
+        forking.step(first[0])
+        forking.fork(np.array(branches))
+    return wp.evaluate([adapted(*loaded(folder, order)) for order in orders], forking.log, non_finite="diverge")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ class Slower(OccludedObjectEnv):
 
 @pytest.mark.parametrize("entry", [each for each in ENTRIES if not each.costly], ids=lambda entry: entry.name)
 def test_an_entry_describes_its_env(entry):
-    env = gym.make(entry.id)
+    env = gym.make(entry.id, obs_type="state")
     assert set(env.unwrapped.task_spec.suites) == set(entry.suites)
     assert env.spec.max_episode_steps == entry.time_limit
     assert runs_as_arrays(env) == entry.vectorised

@@ -242,6 +242,8 @@ def test_true_frames_under_a_poor_distance_are_the_value():
     recovered = result.causes.groupby("cause").recovered.max()
     assert result.causes.cause[0] == "value"
     assert recovered["dynamics"] == 0
+    assert result.causes.detail[0] == "the distance all-scales, not euclidean"
+    assert "try frame_distance='all-scales'" in result.causes.message[0]
 
 
 class Slide(gym.Env):

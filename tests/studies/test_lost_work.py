@@ -108,7 +108,7 @@ def test_a_command_writes_the_other_models_or_counts_divergence(command, line):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda: wp.evaluate(NEVER, POINTMASS, frame_distance="lpips"), "frame_distance"),
+        (lambda: wp.evaluate(NEVER, POINTMASS, frame_distance="ssim"), "frame_distance"),
         (lambda: wp.evaluate(NEVER, POINTMASS, executor=4), "executor"),
         (lambda: wp.evaluate(NEVER, POINTMASS, non_finite="skip"), "non_finite"),
         (lambda: wp.evaluate([NEVER, gliding(frame_skip=3)], POINTMASS, horizon=4), "frame skip"),

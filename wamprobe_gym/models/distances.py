@@ -15,18 +15,18 @@ _PIXELS_AT_ONCE = 2**19
 _PATCH, _DINO_SIDE, _SMALLEST_FOR_VGG = 14, 224, 16
 
 
-def over_all_scales(difference: Array) -> Array:
-    """The length of `difference[..., h, w, 3]`, with each spatial frequency weighed by its wavelength.
+def at_all_scales(frames: Array) -> Array:
+    """The spatial frequencies of `frames[..., h, w, 3]`, flat, and each weighed by its wavelength.
 
-    A Euclidean distance stops growing once two shapes no longer overlap. This one goes on, as the work of moving the
-    one onto the other does.
+    A Euclidean distance between frames stops growing once two shapes no longer overlap. One between these goes on, as
+    the work of moving the one onto the other does.
     """
     from scipy.fft import dctn
 
-    height, width = difference.shape[-3:-1]
+    height, width = frames.shape[-3:-1]
     frequencies = np.hypot(np.arange(height)[:, None] / height, np.arange(width) / width) * max(height, width)
-    weighed = dctn(difference, axes=(-3, -2), norm="ortho") / frequencies.clip(min=1)[..., None]
-    return length(weighed.reshape(*difference.shape[:-3], -1))
+    weighed = dctn(frames, axes=(-3, -2), norm="ortho") / frequencies.clip(min=1)[..., None]
+    return np.asarray(weighed.reshape(*frames.shape[:-3], -1))
 
 
 def _dinov2() -> Callable[[Any], Any]:
@@ -143,4 +143,4 @@ class NamedDistance:
             some = batches(len(first), max(_PIXELS_AT_ONCE // first[0, ..., 0].size, 1))
             return np.concatenate([_between_codes(self.name, first[rows], second[rows]) for rows in some])
         difference = np.subtract(first, second, dtype=np.float32)
-        return over_all_scales(difference) if self.name == "all-scales" else length(difference.reshape(len(first), -1))
+        return length(at_all_scales(difference) if self.name == "all-scales" else difference.reshape(len(first), -1))

@@ -14,7 +14,7 @@ from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.task import StateFunction, TaskSpec, judge
 from wamprobe_gym.core.tensors import as_numpy
 from wamprobe_gym.models.checks import NON_FINITE
-from wamprobe_gym.models.distances import over_all_scales
+from wamprobe_gym.models.distances import at_all_scales
 from wamprobe_gym.models.runner import ModelRunner, Outputs
 from wamprobe_gym.models.staged import is_staged
 
@@ -126,7 +126,7 @@ def frame_distances(first: Array, second: Array, distance: FrameDistance | None)
     first, second = np.broadcast_arrays(first, second)
     lead, frame = first.shape[:-3], first.shape[-3:]
     if distance is None:
-        return over_all_scales(np.subtract(first, second, dtype=np.float32))
+        return length(at_all_scales(np.subtract(first, second, dtype=np.float32)))
     try:
         values = as_numpy(distance(*(np.array(side).reshape(-1, *frame) for side in (first, second))))
         values = values.astype(float).reshape(lead)

@@ -143,7 +143,7 @@ class ImageGoalNavEnv(DrawnEnv):
         elif options:
             raise WamprobeError("a state needs a goal beside it, which names the layout")
         else:
-            number = self._layouts[self.np_random.integers(len(self._layouts))]
+            number = self._layouts[int(self.np_random.integers(len(self._layouts)))]
             goal = np.append(self._random_pose(number), number)
         given = _given(options, "state", 3) if "state" in options else self._random_pose(number, goal)
         self._situation = np.concatenate([_standing("state", given, number), goal])

@@ -21,6 +21,7 @@ from wamprobe_gym.core.task import whole_state
 from wamprobe_gym.experiments.causes.refusals import answer_or_refusal
 from wamprobe_gym.experiments.causes.repair import FRAME_FLIPS, Repair, Repaired
 from wamprobe_gym.logs.branch_log import BranchLog, situations_of
+from wamprobe_gym.models.distances import at_all_scales
 from wamprobe_gym.models.frames import view_of
 from wamprobe_gym.models.inputs import inputs_of_futures
 from wamprobe_gym.models.runner import ModelRunner, inputs_read
@@ -72,7 +73,9 @@ class _Comparison:
             fields = list(whole_state(log.task, flags=False) or whole_state(log.task))
             return (true + error)[..., fields], true[..., fields]
         if "frames" in outputs:
-            return outputs["frames"][:, :, -1], self._last_inputs(("frames",))["frames"]
+            # Pixel by pixel, a thing that is drawn a little off is as wrong as one that went the other way.
+            sides = outputs["frames"][:, :, -1], self._last_inputs(("frames",))["frames"]
+            return at_all_scales(sides[0].astype(np.float32)), at_all_scales(sides[1].astype(np.float32))
         # A belief also holds the actions that it was told of, so it agrees with itself under any wiring.
         if "latents" in outputs and not (encodes_the_past(self._model) or self._has_own_code):
             return outputs["latents"][:, :, -1], runner.encode(self._last_inputs(inputs_read(self._model)), 2)

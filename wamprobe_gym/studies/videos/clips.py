@@ -108,10 +108,9 @@ class Stage:
             return []
         starts, view = self.situations.starts, replace(self.view, cameras=("map",))
         frame = self.situations.require_simulator("drawing").draw(starts, state[None], view)[0]
-        trails = [
-            Trail(np.nan_to_num(self.base._map_path(path, starts.scene_goal[0])), *style) for path, *style in paths
-        ]
-        return [self.tile(frame, "from above", trails=[each for each in trails if len(each.points) > 1])]
+        placed = ((self.base._map_path(path, starts.scene_goal[0]), colour, width) for path, colour, width in paths)
+        trails = [Trail(np.nan_to_num(points), colour, width) for points, colour, width in placed if len(points) > 1]
+        return [self.tile(frame, "from above", trails=trails)]
 
     def tile(
         self,
