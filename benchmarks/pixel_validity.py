@@ -22,7 +22,7 @@ import wamprobe_gym as wp
 from wamprobe_gym.experiments.causes.explaining import Explaining
 from wamprobe_gym.planners import CEM, RandomShooting
 
-SETS, RACES, TRUTH_SEED, TRUTH_EPISODES = {0: "tuned on", 1: "held out"}, 3, 100, 40
+SETS, RACES, TRUTH_SEED, TRUTH_EPISODES = {0: "tuned on", 1: "held out"}, 2, 100, 40
 
 
 def kept(name, work):

@@ -125,7 +125,9 @@ def test_the_suites_catch_a_model_that_walks_through_walls(tmp_path):
     walls.save(tmp_path / "walls")
     model = wp.from_step(ghost, "ghost")
     assert wp.evaluate(model, tmp_path / "walls").table.state_fde_position["ghost"] > 0.2
-    phases = wp.evaluate(model, ENV, contexts=30, env_kwargs=BLIND).per_context.groupby("phase").state_fde_position.mean()
+    phases = (
+        wp.evaluate(model, ENV, contexts=30, env_kwargs=BLIND).per_context.groupby("phase").state_fde_position.mean()
+    )
     assert len(phases) == 3
     assert phases["facing a wall"] > 3 * phases["goal in this room"]
 

@@ -17,7 +17,7 @@ from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.suite import Suite
 from wamprobe_gym.evaluators.ranking import ValueEvidence, candidate_ranking_pairwise_accuracy
-from wamprobe_gym.experiments.causes.distances import ranked_distances
+from wamprobe_gym.experiments.causes.distances import RankedDistances, ranked_distances
 from wamprobe_gym.experiments.causes.refusals import answer_or_refusal
 from wamprobe_gym.experiments.causes.repair import Repaired
 from wamprobe_gym.experiments.causes.swaps import Reading, TrueFutures, UnderTaskScore
@@ -208,19 +208,13 @@ class PossibleChanges:
     def _scores_agree_with_task(self) -> bool:
         return self._agreement(self._values(ModelRunner), self._values(UnderTaskScore)) >= _AGREEING
 
-    def _of_the_distance(self, what: Fact, true_futures: Entrant) -> Iterator[Change]:
+    def _ranked_distances(self) -> RankedDistances:
         valuation, values = self.controller.valuation, self._valuer(ModelRunner)
 
         def share(distance: FrameDistance | None) -> float:
             return self._agreement(values(replace(valuation, distance=distance)), self.log().returns)
 
-        ranked = ranked_distances(valuation.distance, share)
-        yield Change(
-            "value", fact(what.name, **what.values, **ranked._asdict()), self.oracle, true_futures, is_broad=True
-        )
-        if ranked.better is not None:
-            other = replace(self.controller, valuation=replace(valuation, distance=NamedDistance(ranked.better)))
-            yield Change("value", fact("other distance", **ranked._asdict()), Entrant(other))
+        return ranked_distances(valuation.distance, share)
 
     def _dynamics_and_value(self) -> Iterator[Change | Unavailable]:
         """Where only one can be swapped, and it looks sound, the gap that its swap leaves is the other's."""
@@ -235,6 +229,12 @@ class PossibleChanges:
                 yield self._whole_dynamics()
             return
         yield (dynamics := self._whole_dynamics())
+        is_by_frames = self._basis == "goal" and "latents" not in capabilities.outputs
+        distances = self._ranked_distances()._asdict() if is_by_frames else {}
+        if distances.get("better"):
+            valuation = replace(self.controller.valuation, distance=NamedDistance(distances["better"]))
+            other = Entrant(replace(self.controller, valuation=valuation))
+            yield Change("value", fact("other distance", **distances), other)
         if self._basis == "states":
             yield Unavailable("value", "its futures are valued by the task's score already")
             if skip > 1 and self.resembles_truth and isinstance(dynamics, Change):
@@ -251,11 +251,9 @@ class PossibleChanges:
                 "task's value and no skip" if skip > 1 else "task's value",
                 basis=self._basis,
                 encoder_fails=self.encoder_fails,
+                **distances,
             )
-            if self._basis == "goal" and "latents" not in capabilities.outputs:
-                yield from self._of_the_distance(what, dynamics.after)
-            else:
-                yield Change("value", what, self.oracle, dynamics.after)
+            yield Change("value", what, self.oracle, dynamics.after, is_broad=bool(distances))
         else:
             reason = (
                 "its futures are wrong in open loop, so if true ones don't rescue it, its value is at fault as well"
