@@ -1,7 +1,7 @@
 """`diagnose` on outside envs, as whole processes, beside release 0.2.0. Rewrites the tables in docs/performance.md.
 
 Usage: field.py FOLDER [PART ...]. The folder keeps the networks and each finished measurement, so a run can go on.
-The parts are `before`, `now` and `whole`; with none, all run. `before` takes about an hour.
+The parts are `before`, `now` and `whole`; with none, all run. All three take about two hours.
 """
 
 import json
@@ -64,14 +64,18 @@ def verdict(name):
 
 
 def now(name):
-    """The two models, each with a cold cache. Unless the first fails, another like it then finds the first's."""
+    """The two models, each with a cold cache. Where that is quick, another sound one then finds the first's."""
     with tempfile.TemporaryDirectory() as scratch:
 
         def timed(kind, cache):
             return measured(f"now-{name}-{kind}", lambda: process(name, kind, XDG_CACHE_HOME=f"{scratch}/{cache}"))
 
         found = {"sound": timed("sound", "a"), "failing": timed("failing", "b")}
-        return found if verdict(name) == "no" else found | {"second": timed("second", "a"), "own": timed("own", "c")}
+        return (
+            found
+            if verdict(name) == "no" or name in PROJECTED
+            else found | {"second": timed("second", "a"), "own": timed("own", "c")}
+        )
 
 
 def whole(name):
@@ -114,5 +118,5 @@ if __name__ == "__main__":
         header += ["Times faster", "Second checkpoint", "Estimate off by"]
         rewrite_table("field", header, rows, "performance.md")
     if "whole" in parts:
-        rows = [[name, f"{whole(name)['wall']:.0f}"] for name in SUBJECTS]
+        rows = [[name, f"{whole(name)['wall']:.0f}"] for name in SUBJECTS if name not in PROJECTED]
         rewrite_table("whole", ["Env", "Seconds"], rows, "performance.md")

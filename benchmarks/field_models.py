@@ -113,6 +113,7 @@ if __name__ == "__main__":
         sys.exit()
     options = {"steps": int(steps[0])} if steps else {}
     options |= {"suite": "goals"} if name == "TwoRoom" else {}
+    options |= {"non_finite": "diverge"} if (name, kind) == ("LunarLander", "failing") else {}  # its rollouts blow up
     if kind == "own":
         # What no diagnosis can do without: the second model's episodes, and its profile.
         model, env = model_of(name, "second", folder), SUBJECTS[name].env

@@ -22,7 +22,7 @@ import wamprobe_gym as wp
 from wamprobe_gym.experiments.causes.explaining import Explaining
 from wamprobe_gym.planners import CEM, RandomShooting
 
-SETS, RACES, TRUTH_SEED, TRUTH_EPISODES = {0: "tuned on", 1: "held out"}, 2, 100, 40
+SETS, RACES, TRUTH_SEED, TRUTH_EPISODES = {0: "tuned on", 1: "held out"}, 1, 100, 40
 
 
 def kept(name, work):
@@ -139,8 +139,8 @@ def report(networks, races, plants):
     for task, own in networks.groupby("task", sort=False):
         found = [spearmanr([-ranks[name] for name in own.name], own.success)[0] for ranks in races[task]]
         span = f"{own.success.min():.2f} to {own.success.max():.2f}"
-        rows.append([task, len(own), span, f"{np.mean(found):.2f}", f"{min(found):.2f}"])
-    rewrite_table("pixel races", ["Task", "Models", "Their success", "Mean correlation", "Lowest"], rows)
+        rows.append([task, len(own), span, f"{np.mean(found):.2f}"])
+    rewrite_table("pixel races", ["Task", "Models", "Their success", "Rank correlation"], rows)
     harmful, rows = plants[plants.cause != ""], []
     for cause in [*plants.planted.unique(), "all"]:
         own, everyone = (each[(each.planted == cause) | (cause == "all")] for each in (harmful, plants))

@@ -216,7 +216,12 @@ def _fitted(search: _Search, model: Model, space: Any) -> Repair:
     sides += [["flips_in", "flips_out"]] * (len(sides) == 2)
     flips = [chosen for count in (1, 2, 3) for chosen in combinations(FRAME_FLIPS, count)]
     flipped = [replace(repair, **dict.fromkeys(side, chosen)) for chosen in flips for side in sides]  # type: ignore[arg-type]
-    repair = search.better(repair, min(flipped, key=search.error, default=repair))
+    # In a symmetric scene, mirrored frames all but make up for a negated action. So the actions get a try alone too.
+    starts = dict.fromkeys([repair, search.better(repair, min(flipped, key=search.error, default=repair))])
+    return min((_with_actions_fitted(search, each, space) for each in starts), key=search.error)
+
+
+def _with_actions_fitted(search: _Search, repair: Repair, space: Any) -> Repair:
     # Of several choices at once, only the timing is looked into.
     aligned = repair if isinstance(space, spaces.MultiDiscrete | MixedBox) else search.aligned(repair)
     if type(space) is not MixedBox and isinstance(space, spaces.Box) and search.error(aligned) > _EXACT:
