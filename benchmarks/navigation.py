@@ -52,7 +52,7 @@ def row(label, result, model_id, alone):
     found = result.intervals.set_index(["model_id", "metric"]).loc[model_id, ["estimate", "lower", "upper"]]
     cells = [label, *(told(*found.loc[metric]) for metric in ("closed_loop_success", "spl", "closed_loop_return"))]
     gain = result.compare(model_id, "policy-alone", "closed_loop_success") if not alone else None
-    cells.append("" if alone else told(gain.difference, gain.lower, gain.upper))
+    cells.append("" if alone else told(gain.estimate, gain.lower, gain.upper))
     print(cells, flush=True)
     return cells
 

@@ -13,7 +13,7 @@ from support import sampled, trace
 
 import wamprobe_gym as wp
 
-IDS = [name for name in gym.registry if name.startswith("wamprobe/") and "Libero" not in name]
+IDS = [name for name, spec in gym.registry.items() if name.startswith("wamprobe/") and spec.vector_entry_point]
 pytestmark = pytest.mark.parametrize("env_id", IDS)
 
 

@@ -91,6 +91,14 @@ def test_the_fewest_actions_count_turns(degrees, fewest):
     assert fewest_actions(state, goal) == fewest
 
 
+@pytest.mark.parametrize("action", [3, -1, 0.5, math.nan, "left", [0, 1]])
+def test_a_bad_action_is_refused_and_changes_nothing(action):
+    env = placed([1.5, 1.5, 0], [1.5, 2.5, 0, 0]).unwrapped
+    with pytest.raises(wp.WamprobeError, match="action"):
+        env.step(action)
+    assert env.state.tolist() == [1.5, 1.5, 0]
+
+
 def test_layouts_can_be_held_out():
     env = gym.make(ENV, layouts=[5, 77], **BLIND)
     assert {env.reset(seed=seed)[0][-1] for seed in range(12)} == {5, 77}
