@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import wamprobe_gym as wp
+from wamprobe_gym.core.choice import UNUSABLE
 from wamprobe_gym.planners import Plan
 from wamprobe_gym.wrappers import CounterfactualWrapper
 
@@ -96,11 +97,13 @@ class TheirMPPI:
         limits = {name: limit.float() for name, limit in limits.items()}
         search = MPPI(None, None, 1, 0.1 * torch.eye(3), 100, problem.horizon, lambda_=0.01, **limits)
         search.U = torch.tensor(problem.previous[0]).float() if problem.carried else search.U
-        search._compute_rollout_costs = lambda plans: (
-            -torch.tensor(problem.score(plans[None].numpy())[0]).float(),
-            None,
-            plans.clone(),
-        )
+
+        def rollout_costs(plans):
+            scores = torch.tensor(problem.score(plans[None].numpy())[0])
+            # The study gives a rollout that blew up its lowest score. Their own cost is NaN there.
+            return torch.where(scores <= UNUSABLE, torch.nan, -scores).float(), None, plans.clone()
+
+        search._compute_rollout_costs = rollout_costs
         search._command(torch.zeros(1))
         return search.U.nan_to_num(0.0, 0.0, 0.0)[None].numpy()
 

@@ -145,7 +145,7 @@ def test_all_controllers_get_the_same_starts_and_none_replays(case, monkeypatch)
             return self.env.step(action)
 
     # A restore of any kind would now fail.
-    monkeypatch.setattr("wamprobe_gym.simulation.stepping.load_snapshot", None)
+    monkeypatch.setattr("wamprobe_gym.simulation.stepper.load_snapshot", None)
     frozen = Frozen(history=3)
     models, planner = [noting("one"), noting("two"), frozen], RandomShooting(samples=3, horizon=2)
     wp.evaluate_closed_loop(models, Counting(env), planner, episodes=2, steps=4, execute_prefix=2, controls=[])
