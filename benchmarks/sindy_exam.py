@@ -1,6 +1,6 @@
 """Four released pixel models under their own controller, and under a study of ours. Rewrites docs/validity.md's table.
 
-Usage: sindy_exam.py FOLDER, as for examples/released_sindy.py. It takes about a quarter of an hour.
+Usage: sindy_exam.py FOLDER, as for examples/released_sindy.py. It takes about twenty minutes.
 """
 
 import sys
