@@ -59,8 +59,14 @@ ENTRIES = (
     EnvEntry("GripperCatch", "gripper-catch", "planar.grippercatch:GripperCatchEnv", 40, _CALIBRATED),
     EnvEntry("OccludedObject", "occluded-object", "planar.occluded:OccludedObjectEnv", 20),
     EnvEntry(
-        "ImageGoalNav", "navigation", "navigation.env:ImageGoalNavEnv", 100, ("challenge", "walls"), vectorised=False
-    )._replace(libraries=("miniworld",)),
+        "ImageGoalNav",
+        "navigation",
+        "navigation.env:ImageGoalNavEnv",
+        100,
+        ("challenge", "walls"),
+        vectorised=False,
+        libraries=("miniworld",),
+    ),
     LIBERO,
 )
 BENCHMARKS = {entry.benchmark: entry for entry in ENTRIES}

@@ -97,13 +97,9 @@ _PERCEPTUAL = {
 DISTANCES = ("all-scales", "euclidean", *_PERCEPTUAL)
 
 
-def is_installed(name: str) -> bool:
-    return name not in _PERCEPTUAL or all(map(find_spec, _PERCEPTUAL[name].needs))
-
-
 @cache
 def _coder(name: str) -> Callable[[Any], Any]:
-    if not is_installed(name):
+    if not all(map(find_spec, _PERCEPTUAL[name].needs)):
         raise MissingDependencyError(f"the distance {name!r} needs an extra: pip install 'wamprobe-gym[{name}]'")
     try:
         return _PERCEPTUAL[name].load()

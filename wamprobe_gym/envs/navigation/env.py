@@ -15,7 +15,7 @@ from wamprobe_gym.core.errors import WamprobeError, as_list, require_choice, req
 from wamprobe_gym.core.model import MAX_IMAGE_SIDE
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.navigation.layout import SIDE, layout_of, random_poses
-from wamprobe_gym.envs.navigation.pictures import on_the_map, picture, require_miniworld
+from wamprobe_gym.envs.navigation.pictures import CAMERAS, on_the_map, picture, require_miniworld
 from wamprobe_gym.envs.navigation.routes import REACHED, distance
 from wamprobe_gym.envs.navigation.spec import TASK
 from wamprobe_gym.envs.rendering import DrawnEnv
@@ -69,6 +69,7 @@ class ImageGoalNavEnv(DrawnEnv):
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 6}  # noqa: RUF012
     task_spec = TASK
+    _map_path = staticmethod(on_the_map)
 
     def __init__(
         self,
@@ -78,7 +79,7 @@ class ImageGoalNavEnv(DrawnEnv):
         terminate_on_success: bool = True,
         render_mode: str | None = None,
     ) -> None:
-        super().__init__(render_mode, 320, ("front", "map", "goal"))
+        super().__init__(render_mode, 320, CAMERAS)
         require_choice("obs_type", obs_type, ("pixels", "state", "pixels_state"))
         side = require_count("image_size", image_size, MAX_IMAGE_SIDE, 16)
         self._obs_type, self._size, self._layouts = obs_type, (side, side), _layout_numbers(layouts)
@@ -192,7 +193,3 @@ class ImageGoalNavEnv(DrawnEnv):
             for pose in poses.reshape(-1, 3)
         ]
         return np.array(frames).reshape(*poses.shape[:-1], *frames[0].shape)
-
-    @staticmethod
-    def _map_path(states: Array, goal: Array) -> Array:
-        return on_the_map(states, goal)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import count, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -83,8 +83,8 @@ def distance(states: Array, goal: Array) -> Array:
 def _fewest(pose: tuple[float, ...], goal: tuple[float, ...]) -> int:
     """Breadth first, over the most promising poses that haven't been met before."""
     layout, poses, met = layout_of(int(goal[3])), np.array([pose]), np.zeros(0, dtype=int)
-    for taken in count():
-        if not len(poses) or taken > _MOST_ACTIONS:
+    for taken in range(_MOST_ACTIONS + 1):
+        if not len(poses):
             break
         if _distance(poses, np.array(goal)).min() <= REACHED:
             return taken

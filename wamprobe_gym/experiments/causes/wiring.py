@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
@@ -63,6 +63,10 @@ class _Comparison:
             self._inputs = map_nest(lambda path: path[:, :, 0], shown)
         return self._inputs
 
+    @cached_property
+    def _true_frames_at_all_scales(self) -> Array:
+        return at_all_scales(self._last_inputs(("frames",))["frames"].astype(np.float32))
+
     def _sides(self, runner: Repaired) -> tuple[Array, Array]:
         """What it predicts and the truth, `[N, K, ...]`, in the most telling output that it has."""
         log, skip = self._log, runner.capabilities.frame_skip
@@ -74,8 +78,7 @@ class _Comparison:
             return (true + error)[..., fields], true[..., fields]
         if "frames" in outputs:
             # Pixel by pixel, a thing that is drawn a little off is as wrong as one that went the other way.
-            sides = outputs["frames"][:, :, -1], self._last_inputs(("frames",))["frames"]
-            return at_all_scales(sides[0].astype(np.float32)), at_all_scales(sides[1].astype(np.float32))
+            return at_all_scales(outputs["frames"][:, :, -1].astype(np.float32)), self._true_frames_at_all_scales
         # A belief also holds the actions that it was told of, so it agrees with itself under any wiring.
         if "latents" in outputs and not (encodes_the_past(self._model) or self._has_own_code):
             return outputs["latents"][:, :, -1], runner.encode(self._last_inputs(inputs_read(self._model)), 2)
