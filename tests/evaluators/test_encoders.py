@@ -102,7 +102,7 @@ def test_true_futures_tell_a_bad_cost_from_a_bad_predictor():
     result = wp.evaluate(models, POINTMASS, contexts=20)
     assert result.table.true_future_ranking.tolist() == [0, 1]
     cost_said, predictor_said = result.findings.query("finding == 'poor_ranking'").message
-    assert "exact predictions wouldn't mend it" in cost_said
+    assert "a fault in that cost" in cost_said
     assert "its predictions are at fault" in predictor_said
 
 

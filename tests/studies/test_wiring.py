@@ -11,6 +11,7 @@ from support import POINTMASS, Model, dynamics, glide
 
 import wamprobe_gym as wp
 from wamprobe_gym.experiments.causes.wiring import find_repair
+from wamprobe_gym.models.valuation import Valuation
 from wamprobe_gym.reports.cause_sentences import repair_text
 from wamprobe_gym.simulation.forking import simulator_for
 
@@ -139,3 +140,53 @@ def test_a_repair_that_holds_only_where_it_was_fitted_is_not_reported(challenge)
         }
 
     assert repair_of(Model(predict), log, POINTMASS) is None
+
+
+def with_noisy_encoder(sign, score=None):
+    """A latent model whose encoder gives the position, and beside it noise that nothing can predict."""
+
+    def encode(states):
+        return np.concatenate([states, 2 * np.sin(1e3 * states)], axis=1)
+
+    def step(latents, actions):
+        return latents + np.pad(0.25 * actions * sign, [(0, 0), (0, 2)])
+
+    def value(future, goal):
+        return score * np.linalg.norm(future.latents[:, -1, :2] - goal, axis=1)
+
+    return wp.from_latent(encode, step, inputs="states", score=value)
+
+
+def test_under_a_noisy_encoder_the_ranking_shows_the_repair(challenge):
+    log, simulator = challenge("PointMass", 48), simulator_for(gym.make(POINTMASS))
+    miswired = with_noisy_encoder([1, -1], -1)
+    assert find_repair(miswired, log, simulator) is None
+    assert worded(find_repair(miswired, log, simulator, None, Valuation()).repair) == "give it actions * [1, -1]"
+    # Negated actions would mend the ranking of the second as well.
+    for wired_right in (with_noisy_encoder(1, -1), with_noisy_encoder(1, 1)):
+        assert find_repair(wired_right, log, simulator, None, Valuation()) is None
+
+
+def test_under_a_noisy_encoder_a_cost_is_told_from_negated_actions():
+    cost, negated = (
+        wp.diagnose(with_noisy_encoder(*signs), POINTMASS, episodes=8, contexts=48).causes
+        for signs in ((1, 1), (-1, -1))
+    )
+    assert (cost.cause[0], cost.detail[0]) == ("value", "its scores negated")
+    assert (negated.cause[0], negated.detail[0]) == ("wiring", "give it actions * -1")
+    assert "wiring" not in set(cost.cause)
+    assert "value" not in set(negated.cause)
+
+
+def test_a_frame_model_that_is_a_little_off_gets_the_repair_of_its_actions(challenge):
+    env, size = gym.make(POINTMASS).unwrapped, (32, 32)
+
+    def drawn(state, goal, actions):
+        env.reset(options={"state": state, "goal": goal})
+        return env.draw_states(state + 0.15 + 0.25 * actions[..., ::-1].cumsum(axis=1), size)
+
+    def predict(context, actions, seeds):
+        return {"frames": np.stack(list(map(drawn, context.state, context.goal, actions)))}
+
+    model = Model(predict, outputs=("frames",), inputs=("frames", "states"), image_size=size)
+    assert worded(repair_of(model, challenge("PointMass", 8), POINTMASS)).startswith("give it actions[..., [1, 0]]")

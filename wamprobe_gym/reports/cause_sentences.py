@@ -29,6 +29,10 @@ _CHANGES = {
     "task's score": ("its futures under the task's score", _WRONG_VALUE),
     "task's value": ("the task's value, once it has true futures", _WRONG_VALUE),
     "task's value and no skip": ("the task's value and no frame skip, once it has true futures", _WRONG_VALUE),
+    "negated value": (
+        "{value} negated",
+        "It prefers the worst futures. Higher must be better, so if it returns a cost or a distance, negate that.",
+    ),
     "other distance": ("the distance {better}, not {present}", _WRONG_VALUE),
     "more candidates": (_CANDIDATES, "The search is too weak: give the planner more candidates."),
     "usual planner": (
@@ -185,9 +189,10 @@ def _message(tried: TriedChange, outcome: str) -> str:
     if tried.helps:
         sentences.append(_detail_and_advice(tried.change)[1])
     if tried.cause == "wiring":
+        error = "its wrongly ordered pairs" if tried.change.values.get("by_ranking") else "the error"
         sentences.append(
-            "The repair was fitted on {fitted_on} contexts, and removes {removed:.0%} of the error on {checked_on} "
-            "others. All other figures are without it.".format(**tried.change.values)
+            "The repair was fitted on {fitted_on} contexts, and removes {removed:.0%} of {error} on {checked_on} "
+            "others. All other figures are without it.".format(error=error, **tried.change.values)
         )
     return " ".join(sentences)
 

@@ -99,7 +99,7 @@ def _of_rule(found: Finding) -> str:
     sentence = _SENTENCES[rule.finding, rule.metric].format(part=f"the {found.part}", value=value)
     if (share := found.true_future_ranking) is not None:
         blame = (
-            "so exact predictions wouldn't mend its ranking"
+            "so there is a fault in that cost, or in an encoder beneath it"
             if share < POOR_RANKING
             else "so its predictions are at fault"
         )

@@ -16,11 +16,11 @@ from wamprobe_gym.core.errors import ModelError
 from wamprobe_gym.core.simulator import Simulator
 from wamprobe_gym.core.situations import Situations
 from wamprobe_gym.core.suite import Suite
-from wamprobe_gym.evaluators.ranking import ValueEvidence, candidate_ranking_pairwise_accuracy
 from wamprobe_gym.experiments.causes.distances import RankedDistances, ranked_distances
+from wamprobe_gym.experiments.causes.mismatch import agreement
 from wamprobe_gym.experiments.causes.refusals import answer_or_refusal
 from wamprobe_gym.experiments.causes.repair import Repaired
-from wamprobe_gym.experiments.causes.swaps import Reading, TrueFutures, UnderTaskScore
+from wamprobe_gym.experiments.causes.swaps import Negated, Reading, TrueFutures, UnderTaskScore
 from wamprobe_gym.experiments.causes.wiring import find_repair
 from wamprobe_gym.experiments.episodes import Entrant
 from wamprobe_gym.logs.branch_log import BranchLog, situations_of
@@ -37,7 +37,7 @@ from wamprobe_gym.records.diagnosis import CauseName
 from wamprobe_gym.records.parts import Fact, fact
 from wamprobe_gym.simulation.stepping import SteppingSimulator
 
-_AGREEING = 0.8
+_AGREEING, _BETTER_THAN_CHANCE = 0.8, 0.7
 
 
 class Change(NamedTuple):
@@ -148,16 +148,12 @@ class PossibleChanges:
         return self._valuer(runner_type)(self.controller.valuation)
 
     def _agreement(self, values: Array, reference: Array) -> float:
-        """The share of the pairs that `reference` tells apart which `values` order alike; 0 if there are none."""
-        resolution, idle = self.controller.task.resolution["returns"], np.zeros(1, dtype=bool)
-        evidence = ValueEvidence(values[None, :, None], reference[None, :, None], idle, resolution, same_scale=False)
-        agreeing, contexts = candidate_ranking_pairwise_accuracy(evidence).sum(axis=(0, 1))
-        return float(agreeing / max(contexts, 1))
+        return agreement(values, reference, self.controller.task.resolution["returns"])
 
     def wiring(self) -> Change | Unavailable:
-        found = find_repair(
-            self.controller.model, self.log(), self.simulator, self.cache, has_own_code=self.has_own_code
-        )
+        model = self.controller.model
+        valuation = None if model.capabilities.heads else self.controller.valuation
+        found = find_repair(model, self.log(), self.simulator, self.cache, valuation, has_own_code=self.has_own_code)
         if found is None:
             return Unavailable(
                 "wiring", "no repair of its actions, timing or frames halves its error, so none was played"
@@ -208,6 +204,15 @@ class PossibleChanges:
     def _scores_agree_with_task(self) -> bool:
         return self._agreement(self._values(ModelRunner), self._values(UnderTaskScore)) >= _AGREEING
 
+    def _is_upside_down(self) -> bool:
+        """Reversed predictions are ranked backward too, so its value must also rank true futures so."""
+        returns = self.log().returns
+        return (
+            self._basis in ("scores", "rewards")
+            and self._agreement(self._values(Negated), returns) >= _BETTER_THAN_CHANCE
+            and self._agreement(self._values(self._true_futures), returns) < 0.5
+        )
+
     def _ranked_distances(self) -> RankedDistances:
         valuation, values = self.controller.valuation, self._valuer(ModelRunner)
 
@@ -229,6 +234,8 @@ class PossibleChanges:
                 yield self._whole_dynamics()
             return
         yield (dynamics := self._whole_dynamics())
+        if is_upside_down := isinstance(dynamics, Change) and self._is_upside_down():
+            yield Change("value", fact("negated value", basis=self._basis), self._swapped("negated", Negated))
         is_by_frames = self._basis == "goal" and "latents" not in capabilities.outputs
         distances = self._ranked_distances()._asdict() if is_by_frames else {}
         if distances.get("better"):
@@ -253,7 +260,7 @@ class PossibleChanges:
                 encoder_fails=self.encoder_fails,
                 **distances,
             )
-            yield Change("value", what, self.oracle, dynamics.after, is_broad=bool(distances))
+            yield Change("value", what, self.oracle, dynamics.after, is_broad=bool(distances) or is_upside_down)
         else:
             reason = (
                 "its futures are wrong in open loop, so if true ones don't rescue it, its value is at fault as well"

@@ -33,6 +33,10 @@ class Repair:
     def none(cls, size: int, first_label: int | None) -> "Repair":
         return cls(tuple(range(size)), (1.0,) * size, (0.0,) * size, first_label)
 
+    @property
+    def only_relabels(self) -> bool:
+        return set(self.scale) <= {1, -1} and not any(self.offset)
+
     def actions(self, actions: Array) -> Array:
         if self.first_label is not None:
             return np.asarray(self.first_label + np.array(self.order)[actions - self.first_label])

@@ -9,6 +9,7 @@ import numpy as np
 
 from wamprobe_gym.core.actions import resting_actions
 from wamprobe_gym.core.arrays import Array, map_nest
+from wamprobe_gym.core.choice import UNUSABLE
 from wamprobe_gym.core.model import Model
 from wamprobe_gym.core.simulator import Futures
 from wamprobe_gym.core.situations import Situations
@@ -31,6 +32,15 @@ class UnderTaskScore(ModelRunner):
         super().__init__(model, situations, **options)
         kept = [name for name in self.capabilities.outputs if name in ("states", "terminated")]
         self.capabilities = replace(self.capabilities, outputs=kept, goal_distance=False)
+
+
+class Negated(ModelRunner):
+    """Its scores and rewards with the other sign. A veto stays one."""
+
+    def predict(self, actions: Array, seeds: Array) -> Outputs:
+        outputs = super().predict(actions, seeds)
+        values = {name: outputs[name] for name in outputs.keys() & {"scores", "rewards"}}
+        return outputs | {name: np.where(own <= UNUSABLE, own, -own) for name, own in values.items()}
 
 
 def _steps_from_the_truth(

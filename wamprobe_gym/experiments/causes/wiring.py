@@ -3,29 +3,20 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from wamprobe_gym.core import seeding
 from wamprobe_gym.core.actions import MixedBox, bounds
-from wamprobe_gym.core.arrays import Array, length, map_nest
-from wamprobe_gym.core.errors import ModelError
+from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.model import Model
-from wamprobe_gym.core.rotations import difference
-from wamprobe_gym.core.simulator import Futures, Simulator
-from wamprobe_gym.core.task import whole_state
-from wamprobe_gym.experiments.causes.refusals import answer_or_refusal
-from wamprobe_gym.experiments.causes.repair import FRAME_FLIPS, Repair, Repaired
-from wamprobe_gym.logs.branch_log import BranchLog, situations_of
-from wamprobe_gym.models.distances import at_all_scales
-from wamprobe_gym.models.frames import view_of
-from wamprobe_gym.models.inputs import inputs_of_futures
-from wamprobe_gym.models.runner import ModelRunner, inputs_read
-from wamprobe_gym.models.staged import ModelInputs, encodes_the_past
+from wamprobe_gym.core.simulator import Simulator
+from wamprobe_gym.experiments.causes.mismatch import Comparison
+from wamprobe_gym.experiments.causes.repair import FRAME_FLIPS, Repair
+from wamprobe_gym.logs.branch_log import BranchLog
+from wamprobe_gym.models.valuation import Valuation
 from wamprobe_gym.models.witnesses import ModelCache
 
 # Each part of a repair must leave at most this share of the error; and the whole repair, on new contexts, this.
@@ -33,81 +24,8 @@ _WORTHWHILE, _CONFIRMED = 0.8, 0.5
 # A model that is merely inaccurate can lose half its error to a repair, but seldom more than this leaves.
 _COMPLETE = 0.2
 _EXACT = 1e-4
-
-
-class Mismatch(NamedTuple):
-    error: float  # in units of how far the true branches lie apart
-    misalignment: float  # 1 − the cosine between predicted and true effects, which no scale changes
-
-
-class _Comparison:
-    """One model against the true branches of some contexts, under any repair."""
-
-    def __init__(
-        self, model: Model, log: BranchLog, simulator: Simulator, cache: ModelCache | None, *, has_own_code: bool
-    ) -> None:
-        self._cache, self._has_own_code = cache, has_own_code
-        self._model, self._log, self._situations = model, log, situations_of(log, simulator)
-        self._seeds = seeding.seeds(seeding.derive(seeding.text_keys(log.ids), "wiring"), 1)
-        self._known: dict[Repair, Mismatch] = {}
-        self._inputs: ModelInputs | None = None
-
-    def _last_inputs(self, reads: tuple[str, ...]) -> ModelInputs:
-        if self._inputs is None:
-            log, situations = self._log, self._situations
-            futures = Futures(log.states, log.all_rewards[:, 0], log.all_terminated[:, 0])
-            if "observations" in reads:
-                futures = situations.require_simulator("encoding").rollout(log.starts, log.actions, observe=True)
-            view, last = view_of(self._model.capabilities), np.array([log.actions.shape[2] - 1])
-            shown = inputs_of_futures(situations, reads, view, log.actions, futures, last)
-            self._inputs = map_nest(lambda path: path[:, :, 0], shown)
-        return self._inputs
-
-    @cached_property
-    def _true_frames_at_all_scales(self) -> Array:
-        return at_all_scales(self._last_inputs(("frames",))["frames"].astype(np.float32))
-
-    def _sides(self, runner: Repaired) -> tuple[Array, Array]:
-        """What it predicts and the truth, `[N, K, ...]`, in the most telling output that it has."""
-        log, skip = self._log, runner.capabilities.frame_skip
-        outputs = {name: array[:, 0] for name, array in runner.predict(log.actions, self._seeds).items()}
-        if "states" in outputs:
-            true = log.all_states.mean(axis=1)[:, :, skip - 1 :: skip]
-            error = difference(log.task, outputs["states"], true) * ~log.all_terminated[:, 0, :, skip - 1 :: skip, None]
-            fields = list(whole_state(log.task, flags=False) or whole_state(log.task))
-            return (true + error)[..., fields], true[..., fields]
-        if "frames" in outputs:
-            # Pixel by pixel, a thing that is drawn a little off is as wrong as one that went the other way.
-            return at_all_scales(outputs["frames"][:, :, -1].astype(np.float32)), self._true_frames_at_all_scales
-        # A belief also holds the actions that it was told of, so it agrees with itself under any wiring.
-        if "latents" in outputs and not (encodes_the_past(self._model) or self._has_own_code):
-            return outputs["latents"][:, :, -1], runner.encode(self._last_inputs(inputs_read(self._model)), 2)
-        from scipy.stats import rankdata
-
-        values = outputs["scores"] if "scores" in outputs else outputs["rewards"].sum(axis=-1)
-        return rankdata(values, axis=1), rankdata(log.all_returns.mean(axis=1), axis=1)
-
-    def _mismatch(self, repair: Repair) -> Mismatch:
-        def asked(repair: Repair) -> tuple[Array, Array]:
-            return self._sides(Repaired(self._model, self._situations, repair=repair, cache=self._cache))
-
-        def as_usual() -> None:
-            runner = ModelRunner(self._model, self._situations, allow_non_finite=True)
-            runner.predict(self._log.actions, self._seeds)
-
-        if isinstance(sides := answer_or_refusal(partial(asked, repair), as_usual), ModelError):
-            return Mismatch(math.inf, math.inf)
-        ours, theirs = (side.reshape(*side.shape[:2], -1).astype(np.float64) for side in sides)
-        effects, true_effects = (side - side.mean(axis=1, keepdims=True) for side in (ours, theirs))
-        if not (spread := float(length(true_effects).mean())):
-            return Mismatch(math.inf, math.inf)
-        cosine = np.vdot(effects, true_effects) / (np.linalg.norm(effects) * np.linalg.norm(true_effects) or 1.0)
-        return Mismatch(float(length(ours - theirs).mean()) / spread, 1 - float(cosine))
-
-    def __call__(self, repair: Repair) -> Mismatch:
-        if repair not in self._known:
-            self._known[repair] = self._mismatch(repair)
-        return self._known[repair]
+# A few contexts leave some points of noise in a share of pairs.
+_CLEARLY_FEWER = 0.15
 
 
 def _with(values: tuple[Any, ...], changes: dict[int, Any]) -> tuple[Any, ...]:
@@ -141,7 +59,7 @@ def _rounded(value: float, digits: int = 2) -> float:
 class _Search:
     """Greedy, one kind of fault at a time. A model that is merely inaccurate gains little from any."""
 
-    def __init__(self, compare: _Comparison, tries: int) -> None:
+    def __init__(self, compare: Comparison, tries: int) -> None:
         self._compare, self._tries = compare, tries
 
     def error(self, repair: Repair) -> float:
@@ -243,17 +161,43 @@ class ConfirmedRepair(NamedTuple):
     checked_on: int
     removed: float  # the share of the error, on those
     is_partial: bool
+    by_ranking: bool = False  # whether that error is the share of pairs that it orders wrongly
+
+
+def _by_ranking(fit: Comparison, confirm: Comparison, plain: Repair) -> tuple[Repair, float] | None:
+    """Of the repairs that were tried, the one that ranks best, and the share of wrong pairs that it leaves.
+
+    A weak predictor or a noisy encoder leaves so much error that no repair halves it, though the right one mends the
+    model's choices.
+    """
+    ranked = [each for each, found in fit.known.items() if not math.isnan(found.disorder)]
+    repair = min([plain, *ranked], key=lambda each: fit(each).disorder)
+    before, after = confirm(plain), confirm(repair)
+    ranks_better = after.disorder <= min(_CONFIRMED * before.disorder, before.disorder - _CLEARLY_FEWER)
+    # Negated actions also make up for a value that is upside down, but they turn its futures away from the truth.
+    is_nearer = all(half(repair).misalignment < half(plain).misalignment for half in (fit, confirm))
+    return (repair, after.disorder / before.disorder) if ranks_better and is_nearer else None
 
 
 def find_repair(
-    model: Model, log: BranchLog, simulator: Simulator, cache: ModelCache | None = None, *, has_own_code: bool = False
+    model: Model,
+    log: BranchLog,
+    simulator: Simulator,
+    cache: ModelCache | None = None,
+    valuation: Valuation | None = None,
+    *,
+    has_own_code: bool = False,
 ) -> ConfirmedRepair | None:
     half = len(log) // 2
     fit, confirm = (
-        _Comparison(model, part, simulator, cache, has_own_code=has_own_code) for part in (log[:half], log[half:])
+        Comparison(model, part, simulator, cache, valuation, has_own_code=has_own_code)
+        for part in (log[:half], log[half:])
     )
     repair = _fitted(_Search(fit, 24 if log.task.costly else 90), model, log.action_space)
-    before, after = (confirm(each).error for each in (Repair.none(len(repair.order), repair.first_label), repair))
-    if not (_EXACT < before < math.inf and after <= _CONFIRMED * before):
+    plain = Repair.none(len(repair.order), repair.first_label)
+    before, after = confirm(plain).error, confirm(repair).error
+    if _EXACT < before < math.inf and after <= _CONFIRMED * before:
+        return ConfirmedRepair(repair, half, len(log) - half, 1 - after / before, is_partial=after > _COMPLETE * before)
+    if (found := _by_ranking(fit, confirm, plain)) is None:
         return None
-    return ConfirmedRepair(repair, half, len(log) - half, 1 - after / before, is_partial=after > _COMPLETE * before)
+    return ConfirmedRepair(found[0], half, len(log) - half, 1 - found[1], is_partial=True, by_ranking=True)
