@@ -75,7 +75,8 @@ def shared_options():
 def api():
     sections = [(title, "wamprobe_gym", names.split()) for title, names in SECTIONS.items()]
     for module in ("wamprobe_gym.wrappers", "wamprobe_gym.planners", "wamprobe_gym.models"):
-        sections.append((f"`{module}`", module, import_module(module).__all__))
+        names = [name for name in import_module(module).__all__ if callable(getattr(import_module(module), name))]
+        sections.append((f"`{module}`", module, names))
     entries = (
         part for title, module, names in sections for part in (f"## {title}", *(entry(module, each) for each in names))
     )

@@ -13,8 +13,7 @@ import numpy as np
 import torch
 
 import wamprobe_gym as wp
-from wamprobe_gym.core.choice import UNUSABLE
-from wamprobe_gym.planners import Plan
+from wamprobe_gym.planners import UNUSABLE, Plan
 from wamprobe_gym.wrappers import CounterfactualWrapper
 
 ORDERS, STEPS, TARGET = (1, 2, 3, 4), 20, np.array([0.7, 0.0])

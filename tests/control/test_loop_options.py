@@ -6,7 +6,7 @@ import pytest
 from support import POINTMASS, Model, Policy, Walk, glide, gliding
 
 import wamprobe_gym as wp
-from wamprobe_gym.planners import CEM, FixedCandidates
+from wamprobe_gym.planners import CEM, UNUSABLE, FixedCandidates, Plan
 from wamprobe_gym.wrappers import ClosedLoopWrapper
 
 QUICK = CEM(samples=16, horizon=4, iterations=2)
@@ -147,3 +147,19 @@ def test_altered_trajectories_are_refused_and_outdated_ones_removed(kept, tmp_pa
         wp.Result.load(tmp_path)
     wp.evaluate_closed_loop(gliding(), POINTMASS, QUICK, 1, steps=1, controls=()).save(tmp_path)
     assert not (tmp_path / "trajectories.npz").exists()
+
+
+def test_a_planner_can_tell_which_rollouts_blew_up():
+    def predict(context, actions, seeds):
+        return {"states": np.where(actions[:, :, :1, :1] > 0, np.nan, glide(context, actions))}
+
+    class Asking:
+        horizon, scores = 2, None
+
+        def plan(self, problem):
+            candidates = np.broadcast_to(np.array([-1.0, 1.0])[:, None, None], (1, 2, problem.horizon, 2))
+            Asking.scores = problem.score(candidates)
+            return Plan(candidates)
+
+    wp.evaluate_closed_loop(Model(predict), POINTMASS, Asking(), 1, steps=2, non_finite="diverge", controls=())
+    assert (Asking.scores == UNUSABLE).tolist() == [[False, True]]

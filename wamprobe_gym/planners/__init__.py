@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from wamprobe_gym.core.choice import UNUSABLE
 from wamprobe_gym.planners.actor import Actor
 from wamprobe_gym.planners.choosing import DistinctProposals, FixedCandidates, PolicyProposals
 from wamprobe_gym.planners.gradient import Gradient
@@ -15,6 +16,7 @@ __all__ = [
     "CEM",
     "MCTS",
     "MPPI",
+    "UNUSABLE",
     "Actor",
     "DistinctProposals",
     "FixedCandidates",

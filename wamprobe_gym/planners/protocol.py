@@ -63,7 +63,8 @@ class PlanningProblem(Protocol):
     def score(self, candidates: Array, *, guided: bool = False) -> Array:
         """The model's values `[B, K]` of `candidates[B, K, H, A]`, in one batched call.
 
-        With `guided`, the task's guidance is added, if every model of the study is valued by its states.
+        With `guided`, the task's guidance is added, if every model of the study is valued by its states. A
+        veto, or a prediction that blew up, counts as `wamprobe_gym.planners.UNUSABLE`, which is −1e30.
         """
         ...
 
