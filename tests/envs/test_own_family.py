@@ -123,3 +123,22 @@ def test_bad_declarations_are_refused(kind, given, message):
 def test_a_missing_package_is_named_with_its_extra():
     with pytest.raises(wp.WamprobeError, match=r"pip install 'wamprobe-gym\[minigrid\]'"):
         wp.evaluate(Model(len), "MiniGrid-Empty-5x5-v0")
+
+
+def test_a_model_is_shown_the_goal_image_that_the_family_gives():
+    wp.register_family(
+        kind := fresh_class(),
+        task=wp.TaskSpec(["x"], score=lambda states, goal: -np.abs(states[..., 0])),
+        state=lambda env: [env.engine.x],
+        render=lambda env, size: np.zeros((*size, 3), np.uint8),
+        goal_image=lambda env: np.full((8, 8, 3), 77, np.uint8),
+    )
+    seen = []
+
+    def predict(context, actions, seeds):
+        seen.append(context.goal_image)
+        return {"scores": actions[:, :, 0, 0]}
+
+    model = Model(predict, outputs="scores", inputs=("frames", "goal_image"), image_size=(8, 8))
+    wp.evaluate_closed_loop(model, kind(), episodes=2, steps=2, controls=())
+    assert np.unique(np.concatenate(seen)).tolist() == [77]

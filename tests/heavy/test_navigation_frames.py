@@ -56,7 +56,7 @@ def test_we_bump_into_what_miniworld_does(number):
     views(1)
     from wamprobe_gym.envs.navigation import scene
 
-    with scene._context_kept():
+    with scene.context_kept(scene._EGL):
         house, layout = scene.house(), layout_of(number)
         house.shadow_window.switch_to()
         house.number = number

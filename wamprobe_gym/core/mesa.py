@@ -1,4 +1,4 @@
-"""Keeping OpenGL from crashing a later import, or hanging a forked process.
+"""Keeping OpenGL from crashing a later import, hanging a forked process, or upsetting another renderer.
 
 A driver's threads don't survive a fork, and the child then waits for them for ever. So nothing is opened before
 the first frame, and a process that was forked after that refuses to draw.
@@ -7,10 +7,12 @@ the first frame, and a process that was forked after that refuses to draw.
 import ctypes
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from wamprobe_gym.core.errors import WamprobeError
 
@@ -47,6 +49,24 @@ def refuse_inherited() -> None:
 def note_opened() -> None:
     global _opened
     _opened = True
+
+
+@contextmanager
+def context_kept(egl: Any) -> Iterator[None]:
+    """MuJoCo draws, and frees its textures, in whichever context is current. `egl` is a binding, if EGL is used."""
+    if egl is None:
+        yield
+        return
+    display, context = egl.eglGetCurrentDisplay(), egl.eglGetCurrentContext()
+    surfaces = egl.eglGetCurrentSurface(egl.EGL_DRAW), egl.eglGetCurrentSurface(egl.EGL_READ)
+    try:
+        yield
+    finally:
+        if context:
+            egl.eglBindAPI(egl.EGL_OPENGL_API)
+            egl.eglMakeCurrent(display, *surfaces, context)
+        else:
+            egl.eglReleaseThread()
 
 
 @cache

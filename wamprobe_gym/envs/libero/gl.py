@@ -14,7 +14,7 @@ from importlib import import_module
 from typing import Any
 
 from wamprobe_gym.core.errors import MissingDependencyError, one_line
-from wamprobe_gym.core.mesa import is_in_use, note_opened, refuse_inherited, shield_triton
+from wamprobe_gym.core.mesa import context_kept, is_in_use, note_opened, refuse_inherited, shield_triton
 
 _TRIAL = """
 import importlib, os, sys, mujoco
@@ -89,7 +89,7 @@ class GLContext:
             self._egl: Any = module.EGL if self.backend == "egl" else None
             # MuJoCo's own destructor prints a traceback after a failed start, and at the interpreter's exit.
             quiet = type("GLContext", (module.GLContext,), {"__del__": lambda _: None})
-            with self._previous_kept(), _on_the_given_gpu(self._egl):
+            with context_kept(self._egl), _on_the_given_gpu(self._egl):
                 self._context = quiet(width, height)
         except Exception as error:
             # A missing library shows as anything from an AttributeError to a GL error.
@@ -97,29 +97,12 @@ class GLContext:
         note_opened()
 
     @contextmanager
-    def _previous_kept(self) -> Iterator[None]:
-        egl = self._egl
-        if egl is None:
-            yield
-            return
-        display, context = egl.eglGetCurrentDisplay(), egl.eglGetCurrentContext()
-        surfaces = egl.eglGetCurrentSurface(egl.EGL_DRAW), egl.eglGetCurrentSurface(egl.EGL_READ)
-        try:
-            yield
-        finally:
-            if context:
-                egl.eglBindAPI(egl.EGL_OPENGL_API)
-                egl.eglMakeCurrent(display, *surfaces, context)
-            else:
-                egl.eglReleaseThread()
-
-    @contextmanager
     def current(self) -> Iterator[None]:
         refuse_inherited()
-        with self._previous_kept():
+        with context_kept(self._egl):
             self._context.make_current()
             yield
 
     def free(self) -> None:
-        with self._previous_kept():
+        with context_kept(self._egl):
             self._context.free()

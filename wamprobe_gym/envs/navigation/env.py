@@ -13,6 +13,7 @@ from wamprobe_gym.core.actions import checked_actions
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError, as_list, require_choice, require_count
 from wamprobe_gym.core.model import MAX_IMAGE_SIDE
+from wamprobe_gym.core.shadowing import still_has
 from wamprobe_gym.core.task import TaskSpec
 from wamprobe_gym.envs.navigation.layout import SIDE, layout_of, random_poses
 from wamprobe_gym.envs.navigation.pictures import CAMERAS, on_the_map, picture, require_miniworld
@@ -158,10 +159,7 @@ class ImageGoalNavEnv(DrawnEnv):
         return self.observe(), reward, self._terminate_on_success and info["is_success"], False, info
 
     def _branches_as_arrays(self, *, observe: bool) -> bool:
-        own = ("step", "state", "goal", "observe")
-        return not observe and all(
-            getattr(type(self), n) is vars(ImageGoalNavEnv)[n] and n not in vars(self) for n in own
-        )
+        return not observe and still_has(self, _OWN)
 
     def _branches(self, actions: Array, *, observe: bool) -> tuple[Array, Array, Array, None]:
         """The states, rewards and endings of `actions[K, H]` from the present, with nothing drawn."""
@@ -193,3 +191,6 @@ class ImageGoalNavEnv(DrawnEnv):
             for pose in poses.reshape(-1, 3)
         ]
         return np.array(frames).reshape(*poses.shape[:-1], *frames[0].shape)
+
+
+_OWN = {name: vars(ImageGoalNavEnv)[name] for name in ("step", "state", "goal", "observe")}

@@ -4,9 +4,9 @@ import io
 import math
 import sys
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from pyglet import gl
 from pyglet.image import ImageData
 
 from wamprobe_gym.core.arrays import Array
+from wamprobe_gym.core.mesa import context_kept
 from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.envs.navigation.layout import DOOR, RADIUS, Layout, layout_of
 
@@ -123,30 +124,16 @@ class House(MiniWorldEnv):  # type: ignore[misc]
         return np.asarray(self.render_obs(self._buffers[size]))
 
 
-@contextmanager
-def _context_kept() -> Iterator[None]:
-    """MuJoCo draws, and frees its textures, in whichever context is current."""
-    if not pyglet.options["headless"]:
-        yield
-        return
-    from pyglet.libs.egl import egl
-
-    display, context = egl.eglGetCurrentDisplay(), egl.eglGetCurrentContext()
-    surfaces = egl.eglGetCurrentSurface(0x3059), egl.eglGetCurrentSurface(0x305A)  # to draw on, and to read
-    try:
-        yield
-    finally:
-        previous = (display, *surfaces, context) if context else (egl.eglGetCurrentDisplay(), None, None, None)
-        egl.eglMakeCurrent(*previous)
+_EGL = import_module("pyglet.libs.egl.egl") if pyglet.options["headless"] else None
 
 
 @cache
 def house() -> House:
     """One serves every env of the process."""
-    with _context_kept(), redirect_stdout(io.StringIO()):  # where it says how many samples a pixel gets
+    with context_kept(_EGL), redirect_stdout(io.StringIO()):  # where it says how many samples a pixel gets
         return House()
 
 
 def view(number: int, pose: tuple[float, ...], size: tuple[int, int]) -> Array:
-    with _context_kept():
+    with context_kept(_EGL):
         return house().seen_from(number, pose, size)

@@ -13,6 +13,7 @@ import numpy as np
 from wamprobe_gym.core.actions import checked_actions
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.errors import WamprobeError
+from wamprobe_gym.core.shadowing import still_has
 from wamprobe_gym.core.task import TaskSpec, position_groups
 from wamprobe_gym.envs.families import entry_of
 from wamprobe_gym.envs.planar.conditions import Conditions, episode_keys, has_hidden_state, varied_rules
@@ -147,7 +148,7 @@ class PlanarEnv(DrawnEnv):
     def _branches_as_arrays(self, *, observe: bool) -> bool:
         """With hidden state, each episode has its snapshots, but the branches from one still advance together."""
         is_drawn = observe and self._observer.obs_type != "state"
-        return _is_unmodified(self) and self._conditions is not None and not is_drawn
+        return still_has(self, _OWN) and self._conditions is not None and not is_drawn
 
     def _branches(self, actions: Array, *, observe: bool) -> tuple[Array, Array, Array, Array | None]:
         """The states, rewards, endings and observations of `actions[K, H, A]` from the present."""
@@ -202,10 +203,6 @@ _OWN = {
 }
 
 
-def _is_unmodified(env: Any) -> bool:
-    return all(getattr(type(env), name, None) is own and name not in vars(env) for name, own in _OWN.items())
-
-
 def unmodified_observer(env: Any) -> Observer | None:
     """All that it takes to run a planar env as arrays; None if it has hidden state, or was changed by its user."""
-    return env._observer if _is_unmodified(env) and env._conditions is None else None
+    return env._observer if still_has(env, _OWN) and env._conditions is None else None
