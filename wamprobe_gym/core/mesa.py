@@ -41,8 +41,9 @@ def is_inherited() -> bool:
 def refuse_inherited() -> None:
     if _inherited:
         raise WamprobeError(
-            "this process was forked from one that had already used OpenGL, and can't draw: give gym.make_vec "
-            "vector_kwargs={'context': 'spawn'}, or start the workers before the first frame is drawn"
+            "this process was forked from one that had already used OpenGL, and can't draw: start the workers "
+            "before the first frame is drawn, or spawn them. An async vector env takes vector_kwargs={'context': "
+            "'spawn'}, and a ProcessPoolExecutor takes mp_context=multiprocessing.get_context('spawn')"
         )
 
 

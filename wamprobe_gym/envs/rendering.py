@@ -16,6 +16,9 @@ class _Window:
 
         try:
             pygame.display.init()
+            if pygame.display.get_driver() == "offscreen":
+                # It would take EGL's display, and on closing end the context of every renderer in the process.
+                os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")
             self._screen = pygame.display.set_mode(size)
         except pygame.error as error:
             raise WamprobeError(f"can't open a window ({error}); use render_mode='rgb_array'") from error

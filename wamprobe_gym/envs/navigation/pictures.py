@@ -1,6 +1,8 @@
 """What each camera shows."""
 
 import math
+import threading
+from contextlib import ExitStack
 from functools import lru_cache
 from importlib.util import find_spec
 
@@ -16,6 +18,7 @@ CAMERAS = ("front", "map", "goal")
 # The rooms' colours are pale forms of their walls'.
 _ROOMS = ("#e3b5a8", "#d2b899", "#b5d0ee", "#e6dfc8", "#e8c9a0", "#bfe0b0", "#cfcfcf", "#f4f4f0")
 _INK, _FURNITURE, _AGENT, _GOAL = "#33373d", "#80858c", "#1f62c9", "#1d9448"
+_DRAWING = threading.Lock()  # all threads share one scene
 
 
 def require_miniworld() -> None:
@@ -27,18 +30,20 @@ def require_miniworld() -> None:
 def _first_person(number: int, pose: tuple[float, ...], size: tuple[int, int]) -> Array:
     mesa.refuse_inherited()
     mesa.shield_triton()
-    try:
-        from wamprobe_gym.envs.navigation.scene import house, view
+    with _DRAWING, ExitStack() as stack:
+        try:
+            from wamprobe_gym.envs.navigation import scene
 
-        house()
-    except Exception as error:
-        require_miniworld()
-        raise MissingDependencyError(
-            f"navigation needs OpenGL, and got none ({one_line(error)}); on Debian or Ubuntu run `apt-get install "
-            "libegl1 libgl1 libglu1-mesa libegl-mesa0 libgl1-mesa-dri`"
-        ) from error
-    mesa.note_opened()
-    return view(number, pose, size)
+            stack.enter_context(mesa.context_kept(scene.EGL))
+            house = scene.house()
+        except Exception as error:
+            require_miniworld()
+            raise MissingDependencyError(
+                f"navigation needs OpenGL, and got none ({one_line(error)}); on Debian or Ubuntu run `apt-get install "
+                "libegl1 libgl1 libglu1-mesa libegl-mesa0 libgl1-mesa-dri`"
+            ) from error
+        mesa.note_opened()
+        return house.seen_from(number, pose, size)
 
 
 def on_the_map(points: Array, goal: Array) -> Array:

@@ -5,7 +5,6 @@ import math
 import sys
 from collections import OrderedDict
 from contextlib import redirect_stdout
-from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -17,13 +16,13 @@ if sys.platform == "linux" and "pyglet.gl" not in sys.modules:
 
 from miniworld.entity import Box, ImageFrame, MeshEnt
 from miniworld.miniworld import MiniWorldEnv
-from miniworld.opengl import FrameBuffer
+from miniworld.objmesh import ObjMesh
+from miniworld.opengl import FrameBuffer, Texture
 from PIL import Image
 from pyglet import gl
 from pyglet.image import ImageData
 
 from wamprobe_gym.core.arrays import Array
-from wamprobe_gym.core.mesa import context_kept
 from wamprobe_gym.core.shadowing import shadowed
 from wamprobe_gym.envs.navigation.layout import DOOR, RADIUS, Layout, layout_of
 
@@ -124,16 +123,28 @@ class House(MiniWorldEnv):  # type: ignore[misc]
         return np.asarray(self.render_obs(self._buffers[size]))
 
 
-_EGL = import_module("pyglet.libs.egl.egl") if pyglet.options["headless"] else None
+EGL: Any = import_module("pyglet.libs.egl.egl") if pyglet.options["headless"] else None
 
 
-@cache
+_houses: list[House] = []  # the last serves every env of the process; pyglet mustn't tidy up after a lost one
+
+
+def _is_lost(house: House) -> bool:
+    """Without a screen, SDL ends every EGL context when a pygame window closes. OpenGL then draws nothing, silently."""
+    context = house.shadow_window.context
+    return EGL is not None and not EGL.eglMakeCurrent(
+        context.display_connection, context.egl_surface, context.egl_surface, context.egl_context
+    )
+
+
 def house() -> House:
-    """One serves every env of the process."""
-    with context_kept(_EGL), redirect_stdout(io.StringIO()):  # where it says how many samples a pixel gets
-        return House()
-
-
-def view(number: int, pose: tuple[float, ...], size: tuple[int, int]) -> Array:
-    with context_kept(_EGL):
-        return house().seen_from(number, pose, size)
+    if _houses and _is_lost(_houses[-1]):
+        EGL.eglInitialize(_houses[-1].shadow_window.context.display_connection, None, None)
+        gl.current_context = None
+        Texture.tex_cache.clear()
+        ObjMesh.cache.clear()
+    elif _houses:
+        return _houses[-1]
+    with redirect_stdout(io.StringIO()):  # where it says how many samples a pixel gets
+        _houses.append(House())
+    return _houses[-1]
