@@ -18,7 +18,7 @@ from wamprobe_gym.profiling.examples import PendingExample
 from wamprobe_gym.profiling.trails import can_place, goal_frames, trails_of
 from wamprobe_gym.recording.sources import LogSource, simulator_in_use
 from wamprobe_gym.records.profile import Example
-from wamprobe_gym.reports.framing import GHOST, Trail, Window, ghosted, resized
+from wamprobe_gym.reports.framing import GHOST, Trail, Window, can_overlay, ghosted, resized, side_by_side
 from wamprobe_gym.reports.video import Tile, picture_of
 from wamprobe_gym.storage.cache import Cache
 
@@ -27,6 +27,7 @@ _SIDES = {"shared": 200, "worst": 380, "choice": 380}
 _NEEDS_GL = "a MuJoCo scene is drawn only if the variable MUJOCO_GL is set, such as to egl, or a model uses frames"
 _PREDICTION = "The true future is solid, and the prediction is the ghost with a pink outline."
 _OUT_OF_VIEW = "The prediction ends beyond the edge of the scene."
+_APART = "The views differ too much to overlay, so the ghost is on the right."
 _OWN = "The prediction lies nearest to this true future, which is its own."
 _ANOTHERS = "The pink ghost is the true future that the prediction lies nearest to, which is another action's."
 
@@ -77,9 +78,12 @@ def _drawn(exhibit: PendingExample, situations: Situations, source: LogSource) -
 
 
 def _jpeg(scene: _Scene, window: Window, side: int) -> str:
-    frame = resized(ghosted(window.cut(scene.true), window.cut(scene.ghost)), side)
+    if can_overlay(scene.true, scene.ghost):
+        frame = resized(ghosted(window.cut(scene.true), window.cut(scene.ghost)), side)
+        picture = picture_of(Tile(frame, "", trails=[window.placed(trail, frame) for trail in scene.trails]))
+    else:
+        picture = side_by_side(resized(scene.true, side // 2), resized(scene.ghost, side // 2))
     buffer = io.BytesIO()
-    picture = picture_of(Tile(frame, "", trails=[window.placed(trail, frame) for trail in scene.trails]))
     Image.fromarray(picture).save(buffer, "JPEG", quality=85, subsampling=0)
     return base64.b64encode(buffer.getvalue()).decode()
 
@@ -93,7 +97,8 @@ def _finish(exhibits: Sequence[PendingExample], scenes: Sequence[_Scene | None])
     )
     for exhibit, scene in found:
         about_ghost = scene.caption or _PREDICTION * (exhibit.example.kind == "worst")
-        caption = " ".join(filter(None, (about_ghost, _OUT_OF_VIEW * scene.is_out_of_view, exhibit.example.caption)))
+        where = _OUT_OF_VIEW * scene.is_out_of_view if can_overlay(scene.true, scene.ghost) else _APART
+        caption = " ".join(filter(None, (about_ghost, where, exhibit.example.caption)))
         drawn = {"scene_jpeg": _jpeg(scene, window, _SIDES[exhibit.example.kind]), "caption": caption}
         exhibit.example = exhibit.example.model_copy(update=drawn)
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageChops, ImageFilter
+from PIL import Image, ImageChops, ImageFilter, ImageOps
 
 from wamprobe_gym.core.arrays import Array
 
 Colour = tuple[int, int, int]
 GHOST: Colour = (214, 0, 160)
 TRAIL_COLOURS: tuple[Colour, ...] = ((16, 62, 130), (160, 70, 0))
-_CHANGED, _GHOST_OPACITY = 24, 0.3
+_CHANGED, _GHOST_OPACITY, _MOST_OVERLAID = 24, 0.3, 0.2
 _SMALLEST_SHARE, _FEWEST_PIXELS, _MARGIN = 0.45, 56, 0.05
 _ENOUGH_PIXELS = 96
 _EDGE_TO_OPACITY = [min(max(6 * (level - 12), 0), 255) for level in range(256)]
@@ -85,3 +85,17 @@ def ghosted(true: Array, predicted: Array) -> Array:
     both.paste(GHOST, mask=new_edges.point(_EDGE_TO_OPACITY))
     picture.paste(both, box)
     return np.asarray(picture)
+
+
+def can_overlay(true: Array, predicted: Array) -> bool:
+    """A camera that has moved changes most of the picture, and a ghost is then a blur."""
+    changed = np.abs(np.subtract(true, predicted, dtype=np.int16)).max(axis=-1) > _CHANGED
+    return bool(changed.mean() < _MOST_OVERLAID)
+
+
+def side_by_side(true: Array, predicted: Array) -> Array:
+    """The second in the ghost's colour of frame."""
+    framed = [
+        ImageOps.expand(Image.fromarray(each), 6, colour) for each, colour in ((true, "white"), (predicted, GHOST))
+    ]
+    return np.concatenate(list(map(np.asarray, framed)), axis=1)
