@@ -184,11 +184,6 @@ def test_the_preset_tests_success_only_between_decisions(lead, success):
     assert table.closed_loop_success.item() == success
 
 
-def test_the_preset_refuses_other_moves():
-    with pytest.raises(wp.WamprobeError, match="forward, left and right"):
-        wp.evaluate_closed_loop([], "wamprobe/PointMass-v0", episodes=1, preset="world-in-world")
-
-
 def test_spl_and_the_scorecard(tmp_path):
     planner = DistinctProposals(Wanderer(), samples=3, horizon=5)
     model, options = wp.from_step(ghost, "ghost"), {"keep_trajectories": True, "controls": ("policy-alone",)}
@@ -219,3 +214,9 @@ def test_an_episode_toward_a_goal_state_goes_on_past_the_envs_own_goal():
     result = wp.evaluate_closed_loop([], ENV, episodes=6, suite="goals", stop_at_success=True, env_kwargs=BLIND)
     assert result.table.closed_loop_success["oracle-simulator"] >= 0.8
     assert "spl" not in result.table
+
+
+@pytest.mark.parametrize("env", ["wamprobe/PointMass-v0", "CartPole-v1"])
+def test_the_preset_is_refused_on_an_env_with_other_moves(env):
+    with pytest.raises(wp.WamprobeError, match=r"the preset 'world-in-world' proposes actions in Discrete\(3\)"):
+        wp.evaluate_closed_loop([], env, preset="world-in-world", episodes=1)

@@ -3,6 +3,8 @@
 import math
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 
 import gymnasium as gym
 import imageio_ffmpeg
@@ -14,8 +16,12 @@ from test_docs import run_blocks
 from test_examples import run_example
 
 import wamprobe_gym as wp
+from wamprobe_gym.core.mesa import context_kept
 from wamprobe_gym.envs.navigation.layout import layout_of
+from wamprobe_gym.experiments.causes.wiring import find_repair
 from wamprobe_gym.models.distances import NamedDistance, lpips_network
+from wamprobe_gym.reports.cause_sentences import repair_text
+from wamprobe_gym.simulation.forking import simulator_for
 
 ENV = "wamprobe/ImageGoalNav-v0"
 
@@ -56,7 +62,7 @@ def test_we_bump_into_what_miniworld_does(number):
     views(1)
     from wamprobe_gym.envs.navigation import scene
 
-    with scene.context_kept(scene._EGL):
+    with context_kept(scene.EGL):
         house, layout = scene.house(), layout_of(number)
         house.shadow_window.switch_to()
         house.number = number
@@ -92,6 +98,71 @@ assert np.array_equal(house.unwrapped.draw_states(house.unwrapped.state + [0, 0,
 """
     monkeypatch.setenv("MUJOCO_GL", "egl")
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
+
+
+def test_it_draws_on_after_a_window_has_closed(monkeypatch):
+    """Ours leaves every renderer alone. With no screen, Gymnasium's ends them all, and the house is rebuilt."""
+    code = f"""
+import os, gymnasium as gym, numpy as np, wamprobe_gym
+from wamprobe_gym.envs.navigation.pictures import _first_person
+def views():
+    _first_person.cache_clear()
+    return np.array([house.reset(seed=seed)[0]["front"] for seed in range(3)])
+def watch(name):
+    with gym.make(name, render_mode="human") as env:
+        env.reset(seed=0)
+arm, house = gym.make("Reacher-v5", render_mode="rgb_array", width=32, height=32), gym.make("{ENV}", image_size=32)
+arm.reset(seed=0)
+arm_before, before = arm.render(), views()
+watch("{ENV}")
+assert np.array_equal(arm.render(), arm_before) and np.array_equal(views(), before)
+arm.close()
+os.environ["SDL_FRAMEBUFFER_ACCELERATION"] = "1"
+watch("CartPole-v1")
+assert np.array_equal(views(), before)
+"""
+    monkeypatch.setenv("MUJOCO_GL", "egl")
+    monkeypatch.setenv("SDL_VIDEODRIVER", "offscreen")
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
+
+
+def test_threads_see_what_one_thread_does():
+    def walk(seed):
+        env = gym.make(ENV, image_size=24)
+        return [env.reset(seed=seed)[0]["front"], *(env.step(1)[0]["front"] for _ in range(15))]
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(walk, range(8)))
+    assert np.array_equal(together, [walk(seed) for seed in range(8)])
+
+
+class Panning:
+    """It slides the frame sideways for a turn, and does nothing for a step."""
+
+    capabilities = wp.ModelCapabilities(
+        "panning", ("frames",), inputs=("frames",), image_size=(32, 32), goal_distance=True
+    )
+
+    def __init__(self, pixels_for_a_left_turn):
+        self.slides = np.array([0, 1, -1]) * pixels_for_a_left_turn
+
+    def predict_future(self, context, actions, *, seeds):
+        columns = (np.arange(32) - self.slides[actions].cumsum(axis=2)[..., None]).clip(0, 31)
+        frames = [np.moveaxis(frame[:, own], 0, 3) for frame, own in zip(context.frames[:, -1], columns, strict=True)]
+        return wp.Prediction(frames=np.array(frames))
+
+
+def test_a_rough_video_model_with_its_turns_swapped_gets_that_repair():
+    log, simulator = wp.record(ENV, contexts=32), simulator_for(gym.make(ENV))
+    assert find_repair(Panning(7), log, simulator) is None
+    assert repair_text(asdict(find_repair(Panning(-7), log, simulator).repair)) == (
+        "give it the actions [0, 1, 2] as [0, 2, 1]"
+    )
+
+
+def test_a_report_shows_views_from_two_places_side_by_side(tmp_path):
+    wp.evaluate(Panning(-7), ENV, contexts=3).save(tmp_path / "run")
+    assert "the ghost is on the right" in (tmp_path / "run/report.html").read_text()
 
 
 def test_forked_workers_draw_or_say_why_not():

@@ -138,3 +138,14 @@ def test_no_note_says_that_states_are_unused_where_rewards_follow_from_them():
     model = wp.from_step(step, outputs=("states", "rewards"))
     result = wp.evaluate_closed_loop(model, "Pendulum-v1", episodes=2, steps=3, controls=[])
     assert "rests on the states" not in " ".join(str(result).split())
+
+
+def test_a_model_that_ignores_its_actions_is_not_sent_to_its_value_first():
+    """Most of its latent is noise, so true futures don't rescue it."""
+
+    def encode(states):
+        return np.concatenate([states, 8 * np.sin(1e3 * states)], axis=1)
+
+    frozen = wp.from_latent(encode, lambda latents, actions: latents, inputs="states", goal_distance=True)
+    said = str(wp.diagnose(frozen, POINTMASS, CEM(samples=16, iterations=2), **SMALL))
+    assert "Likeliest cause: perhaps dynamics" in said

@@ -12,6 +12,7 @@ from support import POINTMASS, Model, dynamics, glide
 import wamprobe_gym as wp
 from wamprobe_gym.experiments.causes.wiring import find_repair
 from wamprobe_gym.models.valuation import Valuation
+from wamprobe_gym.planners import CEM
 from wamprobe_gym.reports.cause_sentences import repair_text
 from wamprobe_gym.simulation.forking import simulator_for
 
@@ -142,11 +143,12 @@ def test_a_repair_that_holds_only_where_it_was_fitted_is_not_reported(challenge)
     assert repair_of(Model(predict), log, POINTMASS) is None
 
 
+def noisily_encoded(states):
+    return np.concatenate([states, 8 * np.sin(1e3 * states)], axis=1)
+
+
 def with_noisy_encoder(sign, score=None):
     """A latent model whose encoder gives the position, and beside it noise that nothing can predict."""
-
-    def encode(states):
-        return np.concatenate([states, 2 * np.sin(1e3 * states)], axis=1)
 
     def step(latents, actions):
         return latents + np.pad(0.25 * actions * sign, [(0, 0), (0, 2)])
@@ -154,7 +156,7 @@ def with_noisy_encoder(sign, score=None):
     def value(future, goal):
         return score * np.linalg.norm(future.latents[:, -1, :2] - goal, axis=1)
 
-    return wp.from_latent(encode, step, inputs="states", score=value)
+    return wp.from_latent(noisily_encoded, step, inputs="states", score=value)
 
 
 def test_under_a_noisy_encoder_the_ranking_shows_the_repair(challenge):
@@ -169,7 +171,7 @@ def test_under_a_noisy_encoder_the_ranking_shows_the_repair(challenge):
 
 def test_under_a_noisy_encoder_a_cost_is_told_from_negated_actions():
     cost, negated = (
-        wp.diagnose(with_noisy_encoder(*signs), POINTMASS, episodes=8, contexts=48).causes
+        wp.diagnose(with_noisy_encoder(*signs), POINTMASS, CEM(samples=16, iterations=2), 8, contexts=48).causes
         for signs in ((1, 1), (-1, -1))
     )
     assert (cost.cause[0], cost.detail[0]) == ("value", "its scores negated")
@@ -178,15 +180,33 @@ def test_under_a_noisy_encoder_a_cost_is_told_from_negated_actions():
     assert "value" not in set(negated.cause)
 
 
-def test_a_frame_model_that_is_a_little_off_gets_the_repair_of_its_actions(challenge):
+@pytest.mark.parametrize(
+    ("change", "repair"),
+    [(lambda a: a[..., ::-1], "actions[..., [1, 0]]"), (lambda a: a * [-1, 1], "actions * [-1, 1]")],
+)
+def test_a_frame_model_that_is_a_little_off_gets_the_repair_of_its_actions(change, repair, challenge):
     env, size = gym.make(POINTMASS).unwrapped, (32, 32)
 
     def drawn(state, goal, actions):
         env.reset(options={"state": state, "goal": goal})
-        return env.draw_states(state + 0.15 + 0.25 * actions[..., ::-1].cumsum(axis=1), size)
+        return env.draw_states(state + 0.15 + 0.25 * change(actions).cumsum(axis=1), size)
 
     def predict(context, actions, seeds):
         return {"frames": np.stack(list(map(drawn, context.state, context.goal, actions)))}
 
     model = Model(predict, outputs=("frames",), inputs=("frames", "states"), image_size=size)
-    assert worded(repair_of(model, challenge("PointMass", 8), POINTMASS)).startswith("give it actions[..., [1, 0]]")
+    assert worded(repair_of(model, challenge("PointMass", 8), POINTMASS)).startswith(f"give it {repair}")
+
+
+def test_a_repair_that_does_as_much_as_true_futures_comes_before_them():
+    """Its actions are negated, and its score knows only one axis of the goal."""
+
+    def value(future, goal):
+        return -np.abs(future.latents[:, -1, 0] - goal[:, 0])
+
+    def step(latents, actions):
+        return latents - np.pad(0.25 * actions, [(0, 0), (0, 2)])
+
+    model = wp.from_latent(noisily_encoded, step, inputs="states", score=value)
+    said = str(wp.diagnose(model, POINTMASS, CEM(samples=16, iterations=2), 24, contexts=48))
+    assert "Likeliest cause: perhaps wiring" in said

@@ -25,6 +25,7 @@ def controllers_for(
 ) -> tuple[Controller, list[Controller]]:
     """The template that the controls are made from, and the models' own."""
     task, space = environment.simulator.task, environment.simulator.action_space
+    options.require_preset_suits(space)
     named, horizon, stride = options.planner, options.horizon, common_stride(models)
     usual, prefix = options.usual_planner, options.execute_prefix
     if named is None and usual is None and plan.suite is not None and all_suites(task)[plan.suite].is_calibration:

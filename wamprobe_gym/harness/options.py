@@ -7,6 +7,9 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any, Self, cast
 
+from gymnasium import spaces
+
+from wamprobe_gym.core.actions import ActionSpace
 from wamprobe_gym.core.defaults import Suggested
 from wamprobe_gym.core.errors import as_list, require_choice, require_count
 from wamprobe_gym.core.limits import MAX_CONTEXTS, MAX_HORIZON
@@ -63,6 +66,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "judges_between_decisions": True,
     },
 }
+_ACTIONS_OF_PRESET: dict[str, ActionSpace] = {"world-in-world": spaces.Discrete(3)}
 
 
 def _controls(name: str, given: Any) -> list[str]:
@@ -267,6 +271,12 @@ class Options:
     @property
     def distance(self) -> FrameDistance | None:
         return cast(FrameDistance | None, self.frame_distance)
+
+    def require_preset_suits(self, space: ActionSpace) -> None:
+        if "planner" not in self.given and space != (needed := _ACTIONS_OF_PRESET.get(self.preset or "", space)):
+            raise WamprobeError(
+                f"the preset {self.preset!r} proposes actions in {needed}, but this env's are in {space}"
+            )
 
     def environment(self, env: str | Env | EnvHandle) -> EnvHandle:
         if not isinstance(env, EnvHandle):

@@ -13,6 +13,7 @@ Ending = Literal[
     "confirmed",
     "hinted",
     "value suspected",
+    "wiring suspected",
     "by elimination",
     "unexplained",
     "planner is the limit",
@@ -47,6 +48,7 @@ class CauseSearch(DocumentPart):
     decisive: TriedChange | None = None  # the one that the ending rests on
     obstacles: list[str] = Field(default_factory=list)  # the reasons in `skipped` that may hide a single cause
     encoder_fails: bool = False  # by the profile's findings
+    ignores_actions: bool = False  # likewise
     stronger_planner: Fact | None = None  # the change that the oracle needed too
     oracle_fails: bool = False  # without that change
     yardstick: str = "oracle"  # what the gap is to

@@ -7,6 +7,7 @@ from typing import NamedTuple, get_args
 
 from wamprobe_gym.evaluators.findings import QUESTION_OF
 from wamprobe_gym.evaluators.metric import CORRECT, MATTERS, USEFUL
+from wamprobe_gym.evaluators.rules import MIN_CONTEXTS
 from wamprobe_gym.records.diagnosis import CauseName, DiagnosisRecord
 from wamprobe_gym.records.mending import MendingRecord
 from wamprobe_gym.records.profile import Example
@@ -182,7 +183,12 @@ class Answers:
             parts = [_counted(names, *_GROUPS[word]) for word, names in groups.items() if names]
         else:
             faulty = [card.model_id for card in self.cards if card.fault]
-            parts = [_counted(faulty, "has a finding", "have findings") if faulty else "none has a finding"]
+            none = (
+                "none has a finding"
+                if content.summary.contexts >= MIN_CONTEXTS
+                else "none was judged on so few contexts"
+            )
+            parts = [_counted(faulty, "has a finding", "have findings") if faulty else none]
         sentence = f"Of {count} {whose}, {'; '.join(parts)}."
         for fault, times in self._faults.most_common(1):
             kind = "cause" if fault in get_args(CauseName) else "main fault"

@@ -112,6 +112,7 @@ _WITHOUT_A_SEARCH = {
     "no clear gap": "These episodes show no clear gap to the oracle, so no cause was looked for.",
     "not far short": "Despite its findings, it is not far short of {best}, so no cause was looked for.",
 }
+_ERRORS = {"error": "the error", "misalignment": "the error in direction", "disorder": "its wrongly ordered pairs"}
 _SHIFTS = {1: "drop its first predicted step", -1: "put one more action before the first"}
 
 
@@ -146,7 +147,7 @@ def _about_distances(values: Mapping[str, Any]) -> str:
     shares = ", ".join(f"{name} {share:.0%}" for name, share in values["shares"].items())
     said = (
         f"Its futures will do, but the distance to the goal image, {values['present']}, would not pick the good ones. "
-        f"Of pairs of its futures, these order so many right: {shares}. "
+        f"On a few contexts, the share of pairs of its futures that each distance orders right is: {shares}. "
     )
     if values["better"]:
         return f"{said}So try frame_distance={values['better']!r}."
@@ -189,7 +190,7 @@ def _message(tried: TriedChange, outcome: str) -> str:
     if tried.helps:
         sentences.append(_detail_and_advice(tried.change)[1])
     if tried.cause == "wiring":
-        error = "its wrongly ordered pairs" if tried.change.values.get("by_ranking") else "the error"
+        error = _ERRORS[tried.change.values.get("measure", "error")]
         sentences.append(
             "The repair was fitted on {fitted_on} contexts, and removes {removed:.0%} of {error} on {checked_on} "
             "others. All other figures are without it.".format(error=error, **tried.change.values)
@@ -215,7 +216,10 @@ def _remedy(search: CauseSearch) -> Remedy | None:
         return None
     effect, (detail, advice) = _effect(tried, search.outcome), _detail_and_advice(tried.change)
     if search.ending == "confirmed":
-        advice = f"In your adapter, {detail}." if tried.cause == "wiring" else advice
+        if tried.cause == "wiring":
+            advice = f"In your adapter, {detail}."
+        elif repair := next((each for each in search.tried if each.cause == "wiring"), None):
+            advice = f"{advice} But its wiring looks wrong too, so first {detail_of(repair.change)}."
         return Remedy(cause=tried.cause, evidence=effect, advice=advice)
     if search.ending == "by elimination":
         return Remedy(cause=tried.cause, confirmed=False, evidence=effect, advice=advice)
@@ -225,6 +229,14 @@ def _remedy(search: CauseSearch) -> Remedy | None:
             f"Diagnose it on more episodes. {advice}",
         )
         return Remedy(cause=tried.cause, confirmed=False, evidence=evidence, advice=advice)
+    if search.ending == "wiring suspected":
+        evidence = f"{effect} That repair also makes it a better predictor, though another fault may remain."
+        advice = f"In your adapter, {detail}, and then diagnose it again."
+        return Remedy(cause="wiring", confirmed=False, evidence=evidence, advice=advice)
+    if search.ignores_actions and not search.encoder_fails:
+        evidence = f"It ignores its actions, so no value could steer it. {effect} So its value may fall short as well."
+        advice = "Make its predictions follow the actions first, and then diagnose it again."
+        return Remedy(cause="dynamics", confirmed=False, evidence=evidence, advice=advice)
     evidence = f"{effect} That points to its value, though its futures are wrong in open loop too."
     first = "encoder" if search.encoder_fails else "rewards, scores or goal distance"
     advice = f"Mend its {first} first, and then diagnose it again."
@@ -258,7 +270,8 @@ def _conclusion(search: CauseSearch, rows: Sequence[Cause], remedy: Remedy | Non
             remedy.evidence,
             remedy.advice,
         ]
-    sentences += [f"Its wiring looks wrong too. {each.message}" for each in rows[1:] if each.cause == "wiring"]
+    if remedy is None or remedy.cause != "wiring":
+        sentences += [f"Its wiring looks wrong too. {each.message}" for each in rows[1:] if each.cause == "wiring"]
     return _about_the_planner(search) + " ".join(sentences)
 
 

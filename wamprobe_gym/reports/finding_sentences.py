@@ -98,12 +98,11 @@ def _of_rule(found: Finding) -> str:
         return _MISSED_FIELD.format(part=found.part, value=value)
     sentence = _SENTENCES[rule.finding, rule.metric].format(part=f"the {found.part}", value=value)
     if (share := found.true_future_ranking) is not None:
-        blame = (
-            "so there is a fault in that cost, or in an encoder beneath it"
-            if share < POOR_RANKING
-            else "so its predictions are at fault"
-        )
-        sentence += f" Its own cost orders {share:.0%} of pairs of true futures right, {blame}."
+        is_on_frames = found.part == "frames"
+        suspect = "that distance" if is_on_frames else "that cost, or in an encoder beneath it"
+        blame = f"so there is a fault in {suspect}" if share < POOR_RANKING else "so its predictions are at fault"
+        value_of = "The distance to the goal image" if is_on_frames else "Its own cost"
+        sentence += f" {value_of} orders {share:.0%} of pairs of true futures right, {blame}."
     return sentence
 
 

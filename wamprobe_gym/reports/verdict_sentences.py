@@ -11,7 +11,7 @@ from wamprobe_gym.reports.numbers import as_share, listed, some_of
 
 _CANT_TELL = "This task or planner can't tell: in these episodes"
 _NO_LEAD = f"{_CANT_TELL} {NO_LEAD}, in"
-_MORE = "More steps or a stronger planner may give it one."
+_MORE = "More episodes, more steps or a stronger planner may give it one."
 _ORDERS = "It orders {share} of pairs of actions right"
 _KEEPS = "keeps {share} of {whose} lead in {outcome} over the best blind control"
 YARDSTICKS = {

@@ -15,7 +15,7 @@ _COLUMNS = {
     "IGNav": {names.NAV: "closed_loop_success", names.NAV_SPL: "spl", names.TRACE: "trace_consistency"},
 }
 _NOT_COMPARABLE = (
-    "come from a wamprobe-gym closed-loop run on other tasks, with our own definition of trace consistency. "
+    "come from a wamprobe-gym closed-loop run on other tasks, and any trace consistency is by our own definition. "
     "They are not comparable with the World-in-World leaderboard."
 )
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from numbers import Integral
+from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -26,7 +26,7 @@ _NEAREST, _FARTHEST = 1.5, 4.5
 
 
 def _layout_numbers(layouts: Any) -> Sequence[int]:
-    if isinstance(layouts, Integral):
+    if isinstance(layouts, Real):
         return range(require_count("layouts", layouts, _MOST_LAYOUTS))
     numbers = [require_count("each of layouts", each, _MOST_LAYOUTS - 1, 0) for each in as_list("layouts", layouts)]
     require_count("the number of layouts", len(numbers), _MOST_LAYOUTS)

@@ -5,7 +5,6 @@ import numpy as np
 from wamprobe_gym.core import seeding
 from wamprobe_gym.core.arrays import Array
 from wamprobe_gym.core.context import Context
-from wamprobe_gym.core.errors import WamprobeError
 from wamprobe_gym.core.model import ModelCapabilities
 from wamprobe_gym.envs.navigation.layout import FORWARD, LEFT, RIGHT
 
@@ -35,6 +34,4 @@ class Wanderer:
     )
 
     def predict_action(self, context: Context, *, seeds: Array) -> Array:
-        if context.actions.ndim != 2:
-            raise WamprobeError("these proposals are for an env whose actions are forward, left and right, as 0 to 2")
         return wandering(context.actions, seeding.uniform(seeding.derive(np.asarray(seeds), "wanderer"), CHUNK))

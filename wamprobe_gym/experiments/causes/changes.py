@@ -121,6 +121,7 @@ class PossibleChanges:
     planner_is_weak: bool  # whether the oracle fails under it too
     has_own_code: bool  # its imagined latents are no predictions of its encodings
     encoder_fails: bool
+    ignores_actions: bool
     cache: ModelCache | None  # for the many small answers that a repair is fitted on
 
     def __post_init__(self) -> None:
@@ -237,7 +238,7 @@ class PossibleChanges:
         if is_upside_down := isinstance(dynamics, Change) and self._is_upside_down():
             yield Change("value", fact("negated value", basis=self._basis), self._swapped("negated", Negated))
         is_by_frames = self._basis == "goal" and "latents" not in capabilities.outputs
-        distances = self._ranked_distances()._asdict() if is_by_frames else {}
+        distances = self._ranked_distances()._asdict() if is_by_frames and not self.ignores_actions else {}
         if distances.get("better"):
             valuation = replace(self.controller.valuation, distance=NamedDistance(distances["better"]))
             other = Entrant(replace(self.controller, valuation=valuation))

@@ -26,6 +26,7 @@ from wamprobe_gym.experiments.known_figures import PERFECT, as_totals
 from wamprobe_gym.harness.failures import Failures
 from wamprobe_gym.logs.branch_log import BranchLog
 from wamprobe_gym.models.checks import common_stride
+from wamprobe_gym.models.valuation import value_basis
 from wamprobe_gym.models.witnesses import ModelCache
 from wamprobe_gym.recording.plan import PlanPiece, RecordingPlan
 from wamprobe_gym.records.diagnosis import CauseSearch, DiagnosisRecord, ImaginedReturn
@@ -34,7 +35,8 @@ from wamprobe_gym.records.run import Skip
 from wamprobe_gym.records.summary import RunSummary
 from wamprobe_gym.results.run import Run
 
-_RESEMBLES_TRUTH = 0.5  # in retrieval skill
+# In retrieval skill. A frame is easily nearer to another future: models that control well get as little as this.
+_RESEMBLES_TRUTH, _FRAMES_RESEMBLE_TRUTH = 0.5, 0.25
 _OF_THE_ENCODER = ("collapsed", "blind_encoder")
 Found: TypeAlias = tuple[CauseSearch, list[Skip]]
 
@@ -83,16 +85,22 @@ class Explaining:
         skills = (
             each for each in profile.intervals if (each.model_id, each.metric) == (name, "branch_retrieval_skill")
         )
+        declared = entrant.controller.model.capabilities
+        is_on_frames = {"states", "latents"}.isdisjoint(declared.outputs)
+        enough = _FRAMES_RESEMBLE_TRUTH if is_on_frames else _RESEMBLES_TRUTH
+        found = {each.finding for each in profile.findings if each.model_id == name}
         return PossibleChanges(
             entrant.controller,
             cast(Entrant, self.loop.oracle),
             self._usual,
             self.plan.environment.simulator,
             lambda: self._log,
-            resembles_truth=all((each.estimate or 0.0) >= _RESEMBLES_TRUTH for each in skills),
+            resembles_truth=all((each.estimate or 0.0) >= enough for each in skills),
             planner_is_weak=planner_is_weak,
             has_own_code=any(each.has_own_code for each in profile.run.models if each.model_id == name),
-            encoder_fails=any(each.model_id == name and each.finding in _OF_THE_ENCODER for each in profile.findings),
+            encoder_fails=not found.isdisjoint(_OF_THE_ENCODER),
+            # Rewards and scores may follow the actions though the rest doesn't.
+            ignores_actions="ignores_action" in found and value_basis(declared, entrant.controller.task) == "goal",
             cache=self._resuming_cache(entrant.controller.model),
         )
 
@@ -169,7 +177,8 @@ class Explaining:
                 self._possible_changes(entrant, planner_is_weak=bool(said)),
                 self._finder(entrant, ceiling, outcome),
             )
-            return _with(finder.summed_up(finder.likeliest(possible)), encoder_fails=possible.encoder_fails, **said)
+            seen = {"encoder_fails": possible.encoder_fails, "ignores_actions": possible.ignores_actions}
+            return _with(finder.summed_up(finder.likeliest(possible)), **seen, **said)
         if not is_worth_it and entrant.totals["success"].mean() < ENOUGH and controls.outcome == "success":
             controls = controls._replace(known={**controls.known, PERFECT: as_totals(self.loop.count, success=1.0)})
         outcome = shortfall(entrant.totals, controls) if controls.known else None

@@ -37,6 +37,11 @@ class Repair:
     def only_relabels(self) -> bool:
         return set(self.scale) <= {1, -1} and not any(self.offset)
 
+    @property
+    def parts(self) -> int:
+        changes = list(self.order) != sorted(self.order), set(self.scale) != {1}, any(self.offset), self.shift != 0
+        return sum(changes) + len(self.flips_in) + len(self.flips_out)
+
     def actions(self, actions: Array) -> Array:
         if self.first_label is not None:
             return np.asarray(self.first_label + np.array(self.order)[actions - self.first_label])

@@ -105,6 +105,20 @@ class CauseFinder:
         estimate = self.recovered(change).estimate
         return _MOST_SPECIFIC_FIRST.index(change.cause), change.is_broad, 0.0 if math.isnan(estimate) else -estimate
 
+    @property
+    def _repair(self) -> Change | None:
+        return next((each for each in self.changes if each.cause == "wiring"), None)
+
+    def _nearly_matches(self, change: Change, other: Change) -> bool:
+        return self.recovered(change).estimate > max(ENOUGH * self.recovered(other).estimate, 0)
+
+    def _first_to_recover(self, candidates: list[Change]) -> Change | None:
+        for change in candidates:
+            self._follow_up(change)
+            if self._recovers(change, ENOUGH):
+                return change
+        return next((each for each in candidates if self._recovers(each, _MOST)), None)
+
     def likeliest(self, possible: PossibleChanges) -> Change | None:
         self.screen(possible.changes())
         if any(each.cause == "dynamics" and self.is_promising(each) for each in self.changes):
@@ -112,13 +126,17 @@ class CauseFinder:
         ordered = sorted(self.changes, key=self._specificity)
         # True futures mend every fault of a prediction, and a partial repair may only offset some other fault.
         last_resorts = [each for each in ordered if each.cause == "dynamics" or each.is_partial]
-        for candidates in ([each for each in ordered if each not in last_resorts], last_resorts):
-            for change in candidates:
-                self._follow_up(change)
-                if self._recovers(change, ENOUGH):
-                    return change
-            if recovering := [each for each in candidates if self._recovers(each, _MOST)]:
-                return recovering[0]
+        if found := self._first_to_recover([each for each in ordered if each not in last_resorts]):
+            return found
+        if repair := self._repair:
+            # It holds in open loop, so a poor start doesn't rule it out. Nor do true futures that add little to it.
+            futures = [each for each in last_resorts if each.cause == "dynamics" and each.is_broad]
+            self._play([repair, *futures], self.loop.count)
+            if self._repair and all(self._nearly_matches(repair, each) for each in futures if each in self.changes):
+                last_resorts = [repair]
+        if found := self._first_to_recover(last_resorts):
+            return found
+        ordered = [each for each in ordered if each.cause != "dynamics" or each in last_resorts]
         # Before nothing is named, the best of those that were given up on little evidence plays to the end.
         doubtful = [each for each in ordered if each in self.changes and self.recovered(each).upper >= ENOUGH]
         if (best := max(doubtful, key=lambda each: self.recovered(each).estimate, default=None)) is None:
@@ -143,6 +161,8 @@ class CauseFinder:
     def _ending(self, likeliest: Change | None) -> tuple[Ending, Change | None]:
         if likeliest is not None:
             return "confirmed", likeliest
+        if (repair := self._repair) and self.recovered(repair).estimate > 0:
+            return "wiring suspected", repair
         best = min(self.changes, key=lambda each: self._specificity(each)[-1], default=None)
         if best is not None and self.recovered(best).estimate > _MOST:
             return "hinted", best

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import combinations, product
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -24,8 +25,8 @@ _WORTHWHILE, _CONFIRMED = 0.8, 0.5
 # A model that is merely inaccurate can lose half its error to a repair, but seldom more than this leaves.
 _COMPLETE = 0.2
 _EXACT = 1e-4
-# A few contexts leave some points of noise in a share of pairs.
-_CLEARLY_FEWER = 0.15
+# A few contexts leave some noise in a share of pairs, and in a cosine.
+_CLEAR = {"disorder": 0.15, "misalignment": 0.3}
 
 
 def _with(values: tuple[Any, ...], changes: dict[int, Any]) -> tuple[Any, ...]:
@@ -139,7 +140,7 @@ def _fitted(search: _Search, model: Model, space: Any) -> Repair:
     flipped = [replace(repair, **dict.fromkeys(side, chosen)) for chosen in flips for side in sides]  # type: ignore[arg-type]
     # In a symmetric scene, mirrored frames all but make up for a negated action. So the actions get a try alone too.
     starts = dict.fromkeys([repair, search.better(repair, min(flipped, key=search.error, default=repair))])
-    return min((_with_actions_fitted(search, each, space) for each in starts), key=search.error)
+    return reduce(search.better, (_with_actions_fitted(search, each, space) for each in starts))
 
 
 def _with_actions_fitted(search: _Search, repair: Repair, space: Any) -> Repair:
@@ -161,22 +162,33 @@ class ConfirmedRepair(NamedTuple):
     checked_on: int
     removed: float  # the share of the error, on those
     is_partial: bool
-    by_ranking: bool = False  # whether that error is the share of pairs that it orders wrongly
+    measure: Literal["error", "misalignment", "disorder"] = "error"
 
 
-def _by_ranking(fit: Comparison, confirm: Comparison, plain: Repair) -> tuple[Repair, float] | None:
-    """Of the repairs that were tried, the one that ranks best, and the share of wrong pairs that it leaves.
+def _simplest_best(fit: Comparison, plain: Repair, measure: str) -> Repair:
+    """Of the orders, signs, shifts and flips that were tried."""
+    found = {each: getattr(own, measure) for each, own in fit.known.items() if each.only_relabels}
+    least = min((each for each in found.values() if math.isfinite(each)), default=0.0)
+    good = (each for each, own in found.items() if own <= least + _CLEAR[measure] / 2)
+    return min(good, key=lambda each: (each.parts, len(each.flips_in + each.flips_out), found[each]), default=plain)
 
-    A weak predictor or a noisy encoder leaves so much error that no repair halves it, though the right one mends the
-    model's choices.
+
+def _of_a_weak_model(fit: Comparison, confirm: Comparison, plain: Repair) -> tuple[Repair, Any] | None:
+    """A weak predictor, a noisy encoder or a moving camera leaves so much error that no repair halves it.
+
+    The right one still turns the model's effects toward the true ones, or mends its choices.
     """
-    ranked = [each for each, found in fit.known.items() if not math.isnan(found.disorder)]
-    repair = min([plain, *ranked], key=lambda each: fit(each).disorder)
-    before, after = confirm(plain), confirm(repair)
-    ranks_better = after.disorder <= min(_CONFIRMED * before.disorder, before.disorder - _CLEARLY_FEWER)
+
+    def nearer_by(repair: Repair) -> float:
+        return min(half(plain).misalignment - half(repair).misalignment for half in (fit, confirm))
+
+    if nearer_by(repair := _simplest_best(fit, plain, "misalignment")) >= _CLEAR["misalignment"]:
+        return repair, "misalignment"
+    before, after = confirm(plain).disorder, confirm(repair := _simplest_best(fit, plain, "disorder")).disorder
     # Negated actions also make up for a value that is upside down, but they turn its futures away from the truth.
-    is_nearer = all(half(repair).misalignment < half(plain).misalignment for half in (fit, confirm))
-    return (repair, after.disorder / before.disorder) if ranks_better and is_nearer else None
+    if after <= min(_CONFIRMED * before, before - _CLEAR["disorder"]) and nearer_by(repair) > 0:
+        return repair, "disorder"
+    return None
 
 
 def find_repair(
@@ -198,6 +210,8 @@ def find_repair(
     before, after = confirm(plain).error, confirm(repair).error
     if _EXACT < before < math.inf and after <= _CONFIRMED * before:
         return ConfirmedRepair(repair, half, len(log) - half, 1 - after / before, is_partial=after > _COMPLETE * before)
-    if (found := _by_ranking(fit, confirm, plain)) is None:
+    if not math.isfinite(before) or (found := _of_a_weak_model(fit, confirm, plain)) is None:
         return None
-    return ConfirmedRepair(found[0], half, len(log) - half, 1 - found[1], is_partial=True, by_ranking=True)
+    repair, measure = found
+    removed = 1 - getattr(confirm(repair), measure) / getattr(confirm(plain), measure)
+    return ConfirmedRepair(repair, half, len(log) - half, removed, is_partial=True, measure=measure)
