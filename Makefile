@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 HEAVY := .venv-heavy/bin
-CORE_TESTS ?= -n 2
+INSTALL_HEAVY := UV_NATIVE_TLS=1 $(BIN)/uv pip install -q --python $(HEAVY)/python
 # The tests start many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -12,7 +12,7 @@ demo: .venv/.base
 	$(BIN)/wamprobe-gym demo --benchmark pointmass --contexts 12 --seed 7 --output runs/pointmass-demo
 
 test: .venv/.test
-	$(BIN)/python -m pytest $(CORE_TESTS)
+	$(BIN)/python -m pytest -n 2
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -81,11 +81,13 @@ bench-families: .venv-farama/.ready .venv-control/.ready
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[$*]'
 	touch $@
 
+# pip follows a machine's choice of torch's build, and uv is quicker for the rest.
 # Later releases of torchvision don't import beside the CPU build of torch.
-.venv-heavy/.ready: pyproject.toml environments/heavy/requirements.txt
+.venv-heavy/.ready: .venv/.lint environments/heavy/requirements.txt
 	$(PYTHON) -m venv .venv-heavy
-	$(HEAVY)/python -m pip install -q -c constraints.txt -e '.[test]' -r environments/heavy/requirements.txt
-	$(HEAVY)/python -m pip install -q --no-deps gym-pusht mbrl==0.2.0 lpips torchvision==0.16.2
+	$(HEAVY)/python -m pip install -q --no-deps --no-compile $$(grep '^torch==' environments/heavy/requirements.txt)
+	$(INSTALL_HEAVY) -e '.[test]' -r environments/heavy/requirements.txt
+	$(INSTALL_HEAVY) --no-deps gym-pusht mbrl==0.2.0 lpips torchvision==0.16.2
 	touch $@
 
 .venv-libero/.ready: pyproject.toml $(wildcard environments/libero/*)
