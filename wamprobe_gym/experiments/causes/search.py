@@ -128,7 +128,7 @@ class CauseFinder:
         last_resorts = [each for each in ordered if each.cause == "dynamics" or each.is_partial]
         if found := self._first_to_recover([each for each in ordered if each not in last_resorts]):
             return found
-        if repair := self._repair:
+        if (repair := self._repair) and not (self.mends(repair) and self._recovers(repair, ENOUGH)):
             # It holds in open loop, so a poor start doesn't rule it out. Nor do true futures that add little to it.
             futures = [each for each in last_resorts if each.cause == "dynamics" and each.is_broad]
             self._play([repair, *futures], self.loop.count)
