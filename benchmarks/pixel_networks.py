@@ -25,6 +25,8 @@ TASKS = {
 }
 # Updates, and the share of the data. The second list is held out from all tuning.
 EFFORTS = {0: [(3, 1), (40, 1), (600, 0.01), (1000, 1)], 1: [(15, 1), (800, 0.5)]}
+# On navigation, all but the best of those seldom succeed. These latent models lie in between.
+MIDDLING = {0: [(100, 1), (250, 1)], 1: [(150, 1), (400, 0.2)]}
 
 
 class Recipe(NamedTuple):
@@ -40,7 +42,8 @@ class Recipe(NamedTuple):
 
 
 def recipes(task, seed):
-    return [Recipe(task, kind, *effort, seed) for kind in ("latent", "frames") for effort in EFFORTS[seed]]
+    more = [Recipe(task, "latent", *effort, seed) for effort in MIDDLING[seed] if task == "Navigation"]
+    return more + [Recipe(task, kind, *effort, seed) for kind in ("latent", "frames") for effort in EFFORTS[seed]]
 
 
 def _clips(task):

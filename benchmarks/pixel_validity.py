@@ -1,7 +1,7 @@
 """Do verdicts, causes and rankings hold for trained models of pixels? Rewrites the tables in docs/validity.md.
 
 Usage: pixel_validity.py [TASK ...]. TwoRoom needs stable-worldmodel and Navigation needs miniworld, so each task may be
-run in its own environment; the tables are written once all are there. It takes over an hour of processor time. What is
+run in its own environment; the tables are written once all are there. It takes about two hours of one core. What is
 finished is kept in runs/pixels: delete that to start again.
 """
 
@@ -22,7 +22,8 @@ import wamprobe_gym as wp
 from wamprobe_gym.experiments.causes.explaining import Explaining
 from wamprobe_gym.planners import CEM, RandomShooting
 
-SETS, RACES, TRUTH_SEED, TRUTH_EPISODES = {0: "tuned on", 1: "held out"}, 1, 100, 40
+SETS, RACES, TRUTH_SEED = {0: "tuned on", 1: "held out"}, 3, 100
+TRUTH_EPISODES = {"PointMass": 100, "TwoRoom": 40, "Navigation": 100}  # TwoRoom draws slowly
 
 
 def kept(name, work):
@@ -55,7 +56,8 @@ def measured(recipe):
     """Its success is measured on episodes that neither `diagnose` nor a race plays."""
 
     def success():
-        options = as_in_a_diagnosis(recipe.task) | {"episodes": TRUTH_EPISODES, "seed": TRUTH_SEED, "controls": ()}
+        options = as_in_a_diagnosis(recipe.task) | {"episodes": TRUTH_EPISODES[recipe.task], "seed": TRUTH_SEED}
+        options |= {"controls": ()}
         return {"success": wp.evaluate_closed_loop(model_of(recipe), **options).table.closed_loop_success.item()}
 
     label = f"{recipe.task}-{recipe.name}"
@@ -67,11 +69,7 @@ def measured(recipe):
 def raced(task, seed):
     def ranks():
         models = [model_of(recipe) for each in SETS for recipe in recipes(task, each)]
-        return (
-            wp.rank_models(models, budget=10 * len(models), seed=seed, **as_in_a_diagnosis(task))
-            .table["rank"]
-            .to_dict()
-        )
+        return wp.rank_models(models, seed=seed, **as_in_a_diagnosis(task)).table["rank"].to_dict()
 
     return kept(f"race-{task}-{seed}", ranks)
 
@@ -138,9 +136,14 @@ def report(networks, races, plants):
     rows = []
     for task, own in networks.groupby("task", sort=False):
         found = [spearmanr([-ranks[name] for name in own.name], own.success)[0] for ranks in races[task]]
+        best = spearmanr(own.success.rank(method="first"), own.success)[0]
         span = f"{own.success.min():.2f} to {own.success.max():.2f}"
-        rows.append([task, len(own), span, f"{np.mean(found):.2f}"])
-    rewrite_table("pixel races", ["Task", "Models", "Their success", "Rank correlation"], rows)
+        rows.append(
+            [task, len(own), span, f"{np.mean(found):.2f} ({min(found):.2f} to {max(found):.2f})", f"{best:.2f}"]
+        )
+    rewrite_table(
+        "pixel races", ["Task", "Models", "Their success", "Rank correlation", "The most that ties allow"], rows
+    )
     harmful, rows = plants[plants.cause != ""], []
     for cause in [*plants.planted.unique(), "all"]:
         own, everyone = (each[(each.planted == cause) | (cause == "all")] for each in (harmful, plants))
