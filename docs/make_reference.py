@@ -58,6 +58,8 @@ def members(kind):
 
 def entry(module, name):
     thing = getattr(import_module(module), name)
+    if not callable(thing):
+        return f"### `{name}`\n\n`{thing!r}`"
     parts = [f"### `{name}`", "" if name in WITHOUT_CONSTRUCTOR else f"`{call(name, thing)}`", markdown(thing)]
     parts += [f"**`{member}`**: {text}" for member, text in members(thing) if text] if inspect.isclass(thing) else []
     return "\n\n".join(filter(None, parts))
@@ -75,8 +77,7 @@ def shared_options():
 def api():
     sections = [(title, "wamprobe_gym", names.split()) for title, names in SECTIONS.items()]
     for module in ("wamprobe_gym.wrappers", "wamprobe_gym.planners", "wamprobe_gym.models"):
-        names = [name for name in import_module(module).__all__ if callable(getattr(import_module(module), name))]
-        sections.append((f"`{module}`", module, names))
+        sections.append((f"`{module}`", module, import_module(module).__all__))
     entries = (
         part for title, module, names in sections for part in (f"## {title}", *(entry(module, each) for each in names))
     )

@@ -138,13 +138,16 @@ def test_a_diverging_model_squashes_no_chart():
     assert chart.rows[1].value.estimate > 1e19
 
 
-def test_wrong_futures_under_a_wrong_value_point_to_the_value():
+@pytest.mark.parametrize(
+    ("reward", "word"), [(lambda actions: -np.abs(actions), "Perhaps value"), (np.negative, "value")]
+)
+def test_wrong_futures_under_a_wrong_value_point_to_the_value(reward, word):
     def step(states, actions):
-        return states, -actions[:, 0]
+        return states, reward(actions[:, 0])
 
     model = wp.from_step(step, outputs=("states", "rewards"))
     card = card_of(wp.diagnose(model, Walk(), SMALL["planner"], 12, contexts=12, steps=6))
-    assert card.cause.word == "Perhaps value"
+    assert card.cause.word == word
     assert "the model's return is below the oracle's" in card.controls.text
 
 

@@ -218,7 +218,7 @@ def _remedy(search: CauseSearch) -> Remedy | None:
     if search.ending == "confirmed":
         if tried.cause == "wiring":
             advice = f"In your adapter, {detail}."
-        elif repair := next((each for each in search.tried if each.cause == "wiring"), None):
+        elif repair := next((each for each in search.tried if each.change.values.get("on_futures")), None):
             advice = f"{advice} But its wiring looks wrong too, so first {detail_of(repair.change)}."
         return Remedy(cause=tried.cause, evidence=effect, advice=advice)
     if search.ending == "by elimination":

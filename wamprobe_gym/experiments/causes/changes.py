@@ -207,12 +207,12 @@ class PossibleChanges:
 
     def _is_upside_down(self) -> bool:
         """Reversed predictions are ranked backward too, so its value must also rank true futures so."""
-        returns = self.log().returns
-        return (
-            self._basis in ("scores", "rewards")
-            and self._agreement(self._values(Negated), returns) >= _BETTER_THAN_CHANCE
-            and self._agreement(self._values(self._true_futures), returns) < 0.5
-        )
+        if self._basis not in ("scores", "rewards"):
+            return False
+        if self._agreement(self._values(Negated), self.log().returns) < _BETTER_THAN_CHANCE:
+            return False
+        true = answer_or_refusal(partial(self._values, self._true_futures), partial(self._values, ModelRunner))
+        return not isinstance(true, ModelError) and self._agreement(true, self.log().returns) < 0.5
 
     def _ranked_distances(self) -> RankedDistances:
         valuation, values = self.controller.valuation, self._valuer(ModelRunner)

@@ -53,7 +53,11 @@ class Comparison:
         *,
         has_own_code: bool,
     ) -> None:
-        self._cache, self._valuation, self._has_own_code = cache, valuation, has_own_code
+        outputs = set(model.capabilities.outputs)
+        # A belief also holds the actions that it was told of, so it agrees with itself under any wiring.
+        has_latents = "latents" in outputs and not (encodes_the_past(model) or has_own_code)
+        self.has_futures = has_latents or bool(outputs & {"states", "frames"})  # that can be held against the truth
+        self._cache, self._valuation = cache, valuation
         self._model, self._log, self._situations = model, log, situations_of(log, simulator)
         self._seeds = seeding.seeds(seeding.derive(seeding.text_keys(log.ids), "wiring"), 1)
         self.known: dict[Repair, Mismatch] = {}
@@ -86,8 +90,7 @@ class Comparison:
         if "frames" in outputs:
             # Pixel by pixel, a thing that is drawn a little off is as wrong as one that went the other way.
             return at_all_scales(outputs["frames"][:, :, -1].astype(np.float32)), self._true_frames_at_all_scales
-        # A belief also holds the actions that it was told of, so it agrees with itself under any wiring.
-        if "latents" in outputs and not (encodes_the_past(self._model) or self._has_own_code):
+        if self.has_futures:
             return outputs["latents"][:, :, -1], runner.encode(self._last_inputs(inputs_read(self._model)), 2)
         from scipy.stats import rankdata
 
@@ -104,9 +107,8 @@ class Comparison:
         def asked() -> tuple[tuple[Array, Array], float]:
             runner = Repaired(self._model, self._situations, repair=repair, cache=self._cache)
             predicted = runner.predict(self._log.actions, self._seeds)
-            return self._sides(runner, predicted), self._disorder(
-                runner, predicted
-            ) if repair.only_relabels else math.nan
+            disorder = self._disorder(runner, predicted) if repair.only_relabels else math.nan
+            return self._sides(runner, predicted), disorder
 
         def as_usual() -> None:
             runner = ModelRunner(self._model, self._situations, allow_non_finite=True)

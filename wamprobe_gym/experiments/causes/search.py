@@ -107,7 +107,8 @@ class CauseFinder:
 
     @property
     def _repair(self) -> Change | None:
-        return next((each for each in self.changes if each.cause == "wiring"), None)
+        """One that is known to make its futures better, whatever it does for control."""
+        return next((each for each in self.changes if each.what.values.get("on_futures")), None)
 
     def _nearly_matches(self, change: Change, other: Change) -> bool:
         return self.recovered(change).estimate > max(ENOUGH * self.recovered(other).estimate, 0)

@@ -163,6 +163,7 @@ class ConfirmedRepair(NamedTuple):
     removed: float  # the share of the error, on those
     is_partial: bool
     measure: Literal["error", "misalignment", "disorder"] = "error"
+    on_futures: bool = True  # False if only its values could be judged, which other faults spoil too
 
 
 def _simplest_best(fit: Comparison, plain: Repair, measure: str) -> Repair:
@@ -209,8 +210,10 @@ def find_repair(
     plain = Repair.none(len(repair.order), repair.first_label)
     before, after = confirm(plain).error, confirm(repair).error
     if _EXACT < before < math.inf and after <= _CONFIRMED * before:
-        return ConfirmedRepair(repair, half, len(log) - half, 1 - after / before, is_partial=after > _COMPLETE * before)
-    if not math.isfinite(before) or (found := _of_a_weak_model(fit, confirm, plain)) is None:
+        removed, is_partial = 1 - after / before, after > _COMPLETE * before
+        return ConfirmedRepair(repair, half, len(log) - half, removed, is_partial, on_futures=fit.has_futures)
+    # By its values alone, a weak model with negated actions looks like one whose value is upside down.
+    if not (fit.has_futures and math.isfinite(before)) or (found := _of_a_weak_model(fit, confirm, plain)) is None:
         return None
     repair, measure = found
     removed = 1 - getattr(confirm(repair), measure) / getattr(confirm(plain), measure)
