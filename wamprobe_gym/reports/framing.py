@@ -89,7 +89,8 @@ def ghosted(true: Array, predicted: Array) -> Array:
 
 def can_overlay(true: Array, predicted: Array) -> bool:
     """A camera that has moved changes most of the picture, and a ghost is then a blur."""
-    changed = np.abs(np.subtract(true, predicted, dtype=np.int16)).max(axis=-1) > _CHANGED
+    step = max(len(true) // 32, 1)  # a thousand pixels tell
+    changed = np.abs(true[::step, ::step].astype(np.int16) - predicted[::step, ::step]).max(axis=-1) > _CHANGED
     return bool(changed.mean() < _MOST_OVERLAID)
 
 
