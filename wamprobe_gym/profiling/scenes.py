@@ -77,8 +77,8 @@ def _drawn(exhibit: PendingExample, situations: Situations, source: LogSource) -
     return _Scene(true, ghost, others, trails + ghostly, caption, has_left and not caption)
 
 
-def _jpeg(scene: _Scene, window: Window, side: int) -> str:
-    if can_overlay(scene.true, scene.ghost):
+def _jpeg(scene: _Scene, window: Window, side: int, *, is_overlaid: bool) -> str:
+    if is_overlaid:
         frame = resized(ghosted(window.cut(scene.true), window.cut(scene.ghost)), side)
         picture = picture_of(Tile(frame, "", trails=[window.placed(trail, frame) for trail in scene.trails]))
     else:
@@ -97,10 +97,11 @@ def _finish(exhibits: Sequence[PendingExample], scenes: Sequence[_Scene | None])
     )
     for exhibit, scene in found:
         about_ghost = scene.caption or _PREDICTION * (exhibit.example.kind == "worst")
-        where = _OUT_OF_VIEW * scene.is_out_of_view if can_overlay(scene.true, scene.ghost) else _APART
+        is_overlaid = can_overlay(scene.true, scene.ghost)
+        where = _OUT_OF_VIEW * scene.is_out_of_view if is_overlaid else _APART
         caption = " ".join(filter(None, (about_ghost, where, exhibit.example.caption)))
-        drawn = {"scene_jpeg": _jpeg(scene, window, _SIDES[exhibit.example.kind]), "caption": caption}
-        exhibit.example = exhibit.example.model_copy(update=drawn)
+        jpeg = _jpeg(scene, window, _SIDES[exhibit.example.kind], is_overlaid=is_overlaid)
+        exhibit.example = exhibit.example.model_copy(update={"scene_jpeg": jpeg, "caption": caption})
 
 
 def _by_context(exhibits: Sequence[PendingExample]) -> list[list[PendingExample]]:

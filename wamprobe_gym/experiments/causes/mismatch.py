@@ -57,7 +57,7 @@ class Comparison:
         # A belief also holds the actions that it was told of, so it agrees with itself under any wiring.
         has_latents = "latents" in outputs and not (encodes_the_past(model) or has_own_code)
         self.has_futures = has_latents or bool(outputs & {"states", "frames"})  # that can be held against the truth
-        self._cache, self._valuation = cache, valuation
+        self._cache, self._valuation = cache, valuation if self.has_futures else None
         self._model, self._log, self._situations = model, log, situations_of(log, simulator)
         self._seeds = seeding.seeds(seeding.derive(seeding.text_keys(log.ids), "wiring"), 1)
         self.known: dict[Repair, Mismatch] = {}

@@ -110,8 +110,18 @@ class CauseFinder:
         """One that is known to make its futures better, whatever it does for control."""
         return next((each for each in self.changes if each.what.values.get("on_futures")), None)
 
-    def _nearly_matches(self, change: Change, other: Change) -> bool:
-        return self.recovered(change).estimate > max(ENOUGH * self.recovered(other).estimate, 0)
+    def _displaces_true_futures(self, repair: Change, others: list[Change]) -> bool:
+        """Whether a repair that falls short still does nearly all that true futures do."""
+        if self.mends(repair) and self._recovers(repair, ENOUGH):
+            return False  # it is named as it is, and true futures are slow
+        # It holds in open loop, so a poor start doesn't rule it out.
+        futures = [each for each in others if each.cause == "dynamics" and each.is_broad]
+        self._play([repair, *futures], self.loop.count)
+        return repair in self.changes and all(
+            self.recovered(repair).estimate > max(ENOUGH * self.recovered(each).estimate, 0)
+            for each in futures
+            if each in self.changes
+        )
 
     def _first_to_recover(self, candidates: list[Change]) -> Change | None:
         for change in candidates:
@@ -129,15 +139,10 @@ class CauseFinder:
         last_resorts = [each for each in ordered if each.cause == "dynamics" or each.is_partial]
         if found := self._first_to_recover([each for each in ordered if each not in last_resorts]):
             return found
-        if (repair := self._repair) and not (self.mends(repair) and self._recovers(repair, ENOUGH)):
-            # It holds in open loop, so a poor start doesn't rule it out. Nor do true futures that add little to it.
-            futures = [each for each in last_resorts if each.cause == "dynamics" and each.is_broad]
-            self._play([repair, *futures], self.loop.count)
-            if self._repair and all(self._nearly_matches(repair, each) for each in futures if each in self.changes):
-                last_resorts = [repair]
+        if (repair := self._repair) and self._displaces_true_futures(repair, last_resorts):
+            last_resorts, ordered = [repair], [each for each in ordered if each.cause != "dynamics"]
         if found := self._first_to_recover(last_resorts):
             return found
-        ordered = [each for each in ordered if each.cause != "dynamics" or each in last_resorts]
         # Before nothing is named, the best of those that were given up on little evidence plays to the end.
         doubtful = [each for each in ordered if each in self.changes and self.recovered(each).upper >= ENOUGH]
         if (best := max(doubtful, key=lambda each: self.recovered(each).estimate, default=None)) is None:
